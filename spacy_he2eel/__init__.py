@@ -1,0 +1,1 @@
+"""End-to-end entity linking for spaCy, trained by hierarchical reinforcement learning."""

@@ -1,0 +1,1 @@
+"""The he2eel command: argument parsing only, a file per command."""

@@ -1,0 +1,1 @@
+"""Outside files to documents and KB rows, a file per format."""

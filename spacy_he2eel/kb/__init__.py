@@ -1,0 +1,1 @@
+"""The knowledge base, its store and the search for candidates."""

@@ -1,0 +1,1 @@
+"""The paper's equations, the replay memory and the update steps. No spaCy."""

@@ -1,0 +1,1 @@
+"""The spaCy side: factory, component, alignment, thinc wrapper and scorer."""

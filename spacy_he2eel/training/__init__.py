@@ -1,0 +1,1 @@
+"""The custom training loop: stages, checkpoints and resuming."""
