@@ -1,0 +1,179 @@
+"""The SQLite file behind a KB: its format, opening, private copies and saving."""
+
+import os
+import sqlite3
+import tempfile
+import threading
+import uuid
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from spacy_he2eel.errors import He2eelError
+
+FILE_NAME = "kb.sqlite"
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"HE2E")
+_MMAP_BYTES = 1 << 40  # SQLite lowers this to its own ceiling.
+_WRITE_CACHE_KIB = 128_000
+_HOW_TO_BUILD = "Build one with: he2eel kb build OUT --entities FILE"
+_SCHEMA = f"""
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE summary (revision INTEGER, entities INTEGER);
+INSERT INTO summary VALUES (0, 0);
+CREATE TABLE entities (
+    id TEXT PRIMARY KEY, name TEXT, description TEXT, types TEXT, count REAL, corpus_count INTEGER
+) WITHOUT ROWID;
+CREATE TABLE aliases (
+    key TEXT, alias TEXT, entity_id TEXT, count REAL, corpus_count INTEGER, listed INTEGER,
+    PRIMARY KEY (key, alias, entity_id)
+) WITHOUT ROWID;
+CREATE TABLE alt_ids (alt_id TEXT, entity_id TEXT, UNIQUE (alt_id, entity_id));
+CREATE TABLE counted_texts (digest BLOB PRIMARY KEY) WITHOUT ROWID;
+"""
+
+
+class Database:
+    """One connection, shared by threads. It writes only to a temporary file of its own."""
+
+    def __init__(self) -> None:
+        self._connection = sqlite3.connect(":memory:", check_same_thread=False)
+        self._connection.executescript(_SCHEMA)
+        self._lock = threading.RLock()
+        self._pid = os.getpid()
+        self._file: tuple[Path, os.stat_result] | None = None
+        self._is_private = False
+        self._inherited: list[sqlite3.Connection] = []
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        if not folder.exists():
+            raise He2eelError(f"{folder} does not exist, so it is no KB. {_HOW_TO_BUILD}")
+        if not (folder / FILE_NAME).is_file():
+            raise He2eelError(
+                f"{folder} is not a KB folder: it has no {FILE_NAME}. {_HOW_TO_BUILD}"
+            )
+        database = cls()
+        database._connect((folder / FILE_NAME).resolve(), private=False)
+        return database
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        database = cls()
+        path = database._new_private_file()
+        path.write_bytes(data)
+        database._connect(path, private=True)
+        return database
+
+    def to_bytes(self) -> bytes:
+        with self._locked():
+            return self._connection.serialize()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_bytes, (self.to_bytes(),)
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        with self._locked():
+            try:
+                return self._connection.execute(sql, parameters).fetchall()
+            except sqlite3.DatabaseError as error:
+                raise _unreadable(self._file[0] if self._file else FILE_NAME, error) from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """All of the changes or none. The first change moves the KB to a private file."""
+        with self._locked():
+            if not self._is_private:
+                path = self._new_private_file()
+                self._copy_to(path)
+                self._connection.close()
+                self._connect(path, private=True)
+            with self._connection:
+                yield self._connection
+
+    def save(self, folder: Path) -> None:
+        """Write under another name and rename, so that a failure leaves the earlier KB whole."""
+        if folder.exists() and not folder.is_dir():
+            raise He2eelError(f"{folder} is a file, and a KB is a folder. Choose another path.")
+        folder.mkdir(parents=True, exist_ok=True)
+        target = folder / FILE_NAME
+        unfinished = folder / f".{FILE_NAME}.{uuid.uuid4().hex}"
+        with self._locked():
+            if self._is_reading(target):
+                return
+            try:
+                if self._is_private:  # Edits leave half-empty pages and deleted rows behind.
+                    self._connection.execute("VACUUM INTO ?", (str(unfinished.resolve()),))
+                else:
+                    self._copy_to(unfinished)
+                with unfinished.open("r+b") as file:
+                    os.fsync(file.fileno())
+                unfinished.replace(target)
+            except sqlite3.DatabaseError as error:
+                raise He2eelError(f"Cannot write the KB to {folder}: {error}") from error
+            finally:
+                unfinished.unlink(missing_ok=True)
+
+    def _connect(self, path: Path, *, private: bool) -> None:
+        uri = f"{path.as_uri()}?mode={'rw' if private else 'ro'}"
+        try:
+            connection = sqlite3.connect(uri, uri=True, check_same_thread=False)
+            _check_format(connection, path)
+        except sqlite3.DatabaseError as error:
+            raise _unreadable(path, error) from error
+        connection.execute(f"PRAGMA mmap_size = {_MMAP_BYTES}")
+        if private:  # It dies with the process, so it need not survive a crash.
+            connection.execute("PRAGMA journal_mode = MEMORY")
+            connection.execute("PRAGMA synchronous = OFF")
+            connection.execute(f"PRAGMA cache_size = -{_WRITE_CACHE_KIB}")
+        self._connection, self._file, self._is_private = connection, (path, path.stat()), private
+
+    def _locked(self) -> threading.RLock:
+        if self._pid != os.getpid():
+            self._pid, self._lock, self._is_private = os.getpid(), threading.RLock(), False
+            # If the file was deleted or replaced, only the parent's handle still reaches it.
+            if self._file and self._is_reading(self._file[0]):
+                self._inherited.append(self._connection)  # SQLite forbids closing it here.
+                self._connect(self._file[0], private=False)
+        return self._lock
+
+    def _is_reading(self, path: Path) -> bool:
+        return bool(self._file and path.exists() and os.path.samestat(self._file[1], path.stat()))
+
+    def _copy_to(self, path: Path) -> None:
+        with closing(sqlite3.connect(path)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")
+            copy.execute("PRAGMA synchronous = OFF")
+            self._connection.backup(copy)
+
+    def _new_private_file(self) -> Path:
+        handle, name = tempfile.mkstemp(prefix="he2eel-kb-", suffix=".sqlite")
+        os.close(handle)
+        # The finalizer holds the attributes, not the object, to reach the latest connection.
+        weakref.finalize(self, _delete_private_file, Path(name), os.getpid(), vars(self))
+        return Path(name)
+
+
+def _delete_private_file(path: Path, owner_pid: int, attributes: dict[str, Any]) -> None:
+    if os.getpid() == owner_pid:
+        attributes["_connection"].close()  # Windows cannot delete an open file.
+        path.unlink(missing_ok=True)
+
+
+def _check_format(connection: sqlite3.Connection, path: Path) -> None:
+    if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+        raise sqlite3.DatabaseError("not a he2eel KB")
+    version = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT_VERSION:
+        raise He2eelError(
+            f"{path} has KB format {version}, and this release reads format {FORMAT_VERSION}. "
+            "Upgrade spacy-he2eel, or build the KB again."
+        )
+    connection.execute("SELECT * FROM summary").fetchall()
+
+
+def _unreadable(path: Path | str, error: Exception) -> He2eelError:
+    return He2eelError(f"{path} is damaged or unreadable ({error}). Copy or build the KB again.")

@@ -1,0 +1,144 @@
+"""spaCy's KnowledgeBase interface over the on-disk store."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy
+from spacy.kb import Candidate, KnowledgeBase
+from spacy.strings import get_string_id
+from spacy.tokens import Span
+from spacy.vocab import Vocab
+
+from spacy_he2eel.episode.entities import AliasRow, Entity
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.kb.keys import alias_key, can_name
+from spacy_he2eel.kb.store import Store
+
+
+class DiskKB(KnowledgeBase):
+    """Entities with names, descriptions and aliases, kept out of memory and out of the Vocab."""
+
+    def __init__(
+        self, vocab: Vocab, entity_vector_length: int = 64, store: Store | None = None
+    ) -> None:
+        super().__init__(vocab, entity_vector_length)
+        self.store = Store() if store is None else store
+
+    def add(
+        self,
+        id: str,
+        *,
+        name: str | None = None,
+        aliases: Iterable[str] = (),
+        description: str | None = None,
+        types: Iterable[str] | None = None,
+        alt_ids: Iterable[str] = (),
+    ) -> None:
+        """Add an entity. For a known id, merge aliases and alt ids and replace the fields given."""
+        for field, value in (("name", name), ("description", description)):
+            if not isinstance(value, str | None):
+                raise He2eelError(f"the {field} of {id!r} must be a string, not {value!r}")
+        with self.store.edit() as writer:
+            writer.put_entity(
+                id,
+                name=name,
+                aliases=_strings(aliases, "aliases"),
+                description=description,
+                types=None if types is None else _strings(types, "types"),
+                alt_ids=_strings(alt_ids, "alt_ids"),
+            )
+
+    def remove(self, id: str) -> None:
+        with self.store.edit() as writer:
+            writer.remove(id)
+
+    def get(self, id: str) -> Entity | None:
+        return self.store.entities([id]).get(id)
+
+    def __contains__(self, id: object) -> bool:
+        return isinstance(id, str) and self.get(id) is not None
+
+    def __len__(self) -> int:
+        return len(self.store)
+
+    def is_empty(self) -> bool:
+        return len(self) == 0
+
+    def get_candidates(self, mention: Span) -> list[Candidate]:
+        return self.get_alias_candidates(mention.text)
+
+    def get_alias_candidates(self, alias: str) -> list[Candidate]:
+        """One candidate for each entity that the text can name, likeliest first."""
+        rows: dict[str, list[AliasRow]] = {}
+        for row in self.store.match(alias_key(alias), -1):
+            if can_name(alias, row.alias):
+                rows.setdefault(row.entity_id, []).append(row)
+        counts = {id: sum(row.count + row.corpus_count for row in rows[id]) for id in rows}
+        total = sum(counts.values())
+        entities = self.store.entities(rows)
+        return [
+            _Candidate(
+                self,
+                entities[id],
+                rows[id][0].alias,
+                counts[id] / total if total else 1 / len(rows),
+            )
+            for id in sorted(rows, key=lambda id: -counts[id])
+        ]
+
+    def get_vector(self, entity: str) -> list[float]:
+        """A fixed random direction per id, for spaCy's own linker; zeros for an unknown id."""
+        length = self.entity_vector_length
+        return _direction(entity, length) if entity in self else [0.0] * length
+
+    def to_disk(self, path: str | Path, exclude: Iterable[str] = ()) -> None:
+        self.store.save(Path(path))
+
+    def from_disk(self, path: str | Path, exclude: Iterable[str] = ()) -> Self:
+        self.store = Store.open(Path(path))
+        return self
+
+    def to_bytes(self, **kwargs: Any) -> bytes:
+        return self.store.to_bytes()
+
+    def from_bytes(self, bytes_data: bytes, *, exclude: Iterable[str] = ()) -> Self:
+        self.store = Store.from_bytes(bytes_data)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.vocab, self.entity_vector_length, self.store)
+
+
+class _Candidate(Candidate):
+    """Carries its own strings, where spaCy's looks them up in the Vocab."""
+
+    def __init__(self, kb: DiskKB, entity: Entity, alias: str, prior: float) -> None:
+        frequency = entity.count + entity.corpus_count
+        vector = _direction(entity.id, kb.entity_vector_length)
+        entity_hash, alias_hash = get_string_id(entity.id), get_string_id(alias)
+        super().__init__(kb, entity_hash, frequency, vector, alias_hash, prior)
+        self._entity_id, self._alias = entity.id, alias
+
+    @property
+    def entity_(self) -> str:
+        return self._entity_id
+
+    @property
+    def alias_(self) -> str:
+        return self._alias
+
+
+def _direction(entity_id: str, length: int) -> list[float]:
+    vector = numpy.random.default_rng(get_string_id(entity_id)).standard_normal(length)
+    return (vector / numpy.linalg.norm(vector)).tolist()
+
+
+def _strings(values: Iterable[str], field: str) -> list[str]:
+    """A bare string is one value, not a run of characters."""
+    strings = [values] if isinstance(values, str) else values
+    if isinstance(strings, Iterable):
+        strings = list(strings)
+        if all(isinstance(value, str) for value in strings):
+            return strings
+    raise He2eelError(f"{field} must be a string or a list of strings, not {values!r}")
