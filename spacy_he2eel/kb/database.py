@@ -5,9 +5,9 @@ import sqlite3
 import tempfile
 import threading
 import uuid
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, Self
 
@@ -150,17 +150,17 @@ class Database:
             self._connection.backup(copy)
 
     def _new_private_file(self) -> Path:
-        handle, name = tempfile.mkstemp(prefix="he2eel-kb-", suffix=".sqlite")
+        handle, name = tempfile.mkstemp(prefix=f"he2eel-kb-{os.getpid()}-", suffix=".sqlite")
         os.close(handle)
-        # The finalizer holds the attributes, not the object, to reach the latest connection.
-        weakref.finalize(self, _delete_private_file, Path(name), os.getpid(), vars(self))
+        # Unlike weakref's, this finalizer runs only in the process that made it, and also when
+        # a worker exits. It holds the attributes, not the object, to reach the last connection.
+        Finalize(self, _delete_private_file, (Path(name), vars(self)), exitpriority=-1)
         return Path(name)
 
 
-def _delete_private_file(path: Path, owner_pid: int, attributes: dict[str, Any]) -> None:
-    if os.getpid() == owner_pid:
-        attributes["_connection"].close()  # Windows cannot delete an open file.
-        path.unlink(missing_ok=True)
+def _delete_private_file(path: Path, attributes: dict[str, Any]) -> None:
+    attributes["_connection"].close()  # Windows cannot delete an open file.
+    path.unlink(missing_ok=True)
 
 
 def _check_format(connection: sqlite3.Connection, path: Path) -> None:
