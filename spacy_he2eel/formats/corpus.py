@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spacy.language import Language
-from spacy.tokens import Doc, DocBin
+from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.docs import doc_to_record, record_to_doc, set_mentions
+from spacy_he2eel.formats.doc_bin import read_doc_bin
+from spacy_he2eel.formats.docs import record_to_doc, set_mentions
 from spacy_he2eel.formats.jsonl import read_labelled_jsonl
-from spacy_he2eel.formats.lines import format_suffix, open_bytes, require_file
+from spacy_he2eel.formats.lines import format_suffix, require_file
 from spacy_he2eel.formats.pubtator import read_pubtator
 from spacy_he2eel.formats.records import LabelledText
 from spacy_he2eel.kb import DiskKB
@@ -42,7 +43,7 @@ def read_docs(
         )
 
     if format_suffix(path) == ".spacy":  # These keep their own tokens and other annotation.
-        for doc, record in _read_doc_bin(path, nlp.vocab):
+        for doc, record in read_doc_bin(path, nlp.vocab):
             mentions = prepare(record).mentions
             if partial or mentions != record.mentions:
                 set_mentions(doc, mentions, default="missing" if partial else "unmodified")
@@ -57,7 +58,7 @@ def read_records(path: Path) -> Iterator[LabelledText]:
     require_file(path)
     suffix = format_suffix(path)
     if suffix == ".spacy":
-        return (record for _, record in _read_doc_bin(path, Vocab()))
+        return (record for _, record in read_doc_bin(path, Vocab()))
     if suffix not in _TEXT_READERS:
         raise He2eelError(
             f"{path}: cannot tell the format from {suffix!r}. Labelled text must be .spacy, "
@@ -95,14 +96,3 @@ class IdResolver:
             self.unknown[kb_id] += 1
             self._first_place = self._first_place or place
         return primary or kb_id
-
-
-def _read_doc_bin(path: Path, vocab: Vocab) -> Iterator[tuple[Doc, LabelledText]]:
-    with open_bytes(path) as file:
-        data = file.read()
-    try:
-        doc_bin = DocBin(store_user_data=True).from_bytes(data)
-    except (ValueError, KeyError, TypeError) as error:
-        raise He2eelError(f"{path} is damaged or not a DocBin. Convert it again.") from error
-    for number, doc in enumerate(doc_bin.get_docs(vocab), 1):
-        yield doc, doc_to_record(doc, str(number), f"{path}, document {number}")

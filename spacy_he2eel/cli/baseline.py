@@ -1,0 +1,31 @@
+"""he2eel baseline"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from spacy_he2eel.cli.language import Lang, blank_pipeline
+
+
+def baseline(
+    kb: Annotated[Path, Argument(help="A KB folder or an entity table.")],
+    data: Annotated[Path, Argument(help="Labelled text to score.")],
+    dev: Annotated[Path, Option(help="Labelled text to choose the settings on.")],
+    output: Annotated[Path | None, Option(help="Also write the JSON here.")] = None,
+    lang: Lang = "en",
+) -> None:
+    """Score a tuned dictionary look-up: the figure that a trained linker has to beat."""
+    from spacy_he2eel.evaluation.dictionary import run_baseline
+    from spacy_he2eel.formats.corpus import read_docs
+    from spacy_he2eel.formats.kb_files import open_kb
+
+    nlp = blank_pipeline(lang)
+    knowledge_base = open_kb(nlp.vocab, kb)
+    dev_docs, data_docs = (list(read_docs(path, nlp, kb=knowledge_base)) for path in (dev, data))
+    metrics = run_baseline(knowledge_base.store, nlp, dev=dev_docs, data=data_docs)
+    print(report := json.dumps(metrics, indent=2))
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(report + "\n", encoding="utf-8")

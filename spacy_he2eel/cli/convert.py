@@ -1,0 +1,35 @@
+"""he2eel convert"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from spacy_he2eel.cli.language import Lang, blank_pipeline
+
+
+def convert(
+    source: Annotated[Path, Argument(metavar="IN", help="JSONL, PubTator or .spacy; gzip too.")],
+    out: Annotated[Path, Argument(metavar="OUT.spacy", help="The file to write.")],
+    kb: Annotated[
+        Path | None, Option(help="Map alt ids and report unknown ids by this KB.")
+    ] = None,
+    lang: Lang = "en",
+    partial: Annotated[
+        bool, Option("--partial", help="Text outside the spans may hold unlabelled mentions.")
+    ] = False,
+    label: Annotated[str | None, Option(help="Give every mention this label.")] = None,
+) -> None:
+    """Convert labelled text to spaCy's training format."""
+    from spacy_he2eel.formats.corpus import read_docs
+    from spacy_he2eel.formats.doc_bin import write_doc_bin
+    from spacy_he2eel.formats.kb_files import open_kb
+
+    nlp = blank_pipeline(lang)
+    knowledge_base = None if kb is None else open_kb(nlp.vocab, kb)
+    docs = read_docs(source, nlp, kb=knowledge_base, partial=partial, label=label)
+    kept = write_doc_bin(docs, out)
+    print(
+        f"Wrote {out}: {kept.documents} documents, {kept.links} links, {kept.nil} NIL mentions, "
+        f"{kept.unlinked} mentions without a kb_id"
+    )

@@ -1,0 +1,42 @@
+"""The he2eel command: its subcommands, and how problems reach the user."""
+
+import sys
+import warnings
+from typing import Any
+
+from typer import Typer
+
+from spacy_he2eel.cli import kb
+from spacy_he2eel.cli.baseline import baseline
+from spacy_he2eel.cli.convert import convert
+from spacy_he2eel.errors import He2eelError
+
+app = Typer(
+    help="End-to-end entity linking for spaCy.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(kb.app, name="kb")
+app.command()(convert)
+app.command()(baseline)
+
+
+def main() -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            app(prog_name="he2eel")
+        except (He2eelError, OSError) as error:
+            _print_line("Error", error)
+            sys.exit(1)
+
+
+def _show_warning(message: Warning | str, *location: Any, **more: Any) -> None:
+    _print_line("Warning", message)
+
+
+def _print_line(kind: str, message: object) -> None:
+    from tqdm import tqdm  # Its write keeps the line clear of a progress bar.
+
+    tqdm.write(f"{kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)

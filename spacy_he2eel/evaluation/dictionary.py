@@ -1,0 +1,146 @@
+"""The dictionary baseline: the longest alias that matches, linked to its commonest entity."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple
+
+from spacy.language import Language
+from spacy.scorer import PRFScore
+from spacy.tokens import Doc
+
+from spacy_he2eel.episode.entities import NIL, AliasRow
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.kb.keys import alias_key
+from spacy_he2eel.kb.store import Store
+
+_MAX_TOKENS = 15
+_SHORT_ALIAS_CHARS = 3
+_CORPUS_WEIGHTS = (1, 10, 1000)
+_MIN_COUNTS = (0, 1, 2, 3, 5, 10, 20, 50, 100, 1000)
+
+
+def _keeps_acronym(text: str, alias: str) -> bool:
+    is_acronym = alias.isupper() or len(alias) <= _SHORT_ALIAS_CHARS
+    return not is_acronym or text == alias
+
+
+def _same_edges(text: str, alias: str) -> bool:
+    """Keys drop punctuation, so "Paris ," would be a longer match than "Paris"."""
+    return all(text[edge].isalnum() or text[edge] == alias[edge] for edge in (0, -1))
+
+
+# Whether a text matches an alias that has its key, strictest first.
+_MATCHING: dict[str, Callable[[str, str], bool]] = {
+    "exact": lambda text, alias: text == alias,
+    "exact_or_upper": lambda text, alias: text in (alias, alias.upper()),
+    "folded_except_acronyms": lambda text, alias: (
+        text.casefold() == alias.casefold() and _keeps_acronym(text, alias)
+    ),
+    "folded": lambda text, alias: text.casefold() == alias.casefold(),
+    "key_except_acronyms": lambda text, alias: (
+        _same_edges(text, alias) and _keeps_acronym(text, alias)
+    ),
+}
+
+
+class Settings(NamedTuple):
+    """An entity's count is `count + corpus_weight * corpus_count`, over the matching aliases."""
+
+    matching: str
+    corpus_weight: int
+    capitalised_only: bool
+    min_count: int
+
+
+class _Match(NamedTuple):
+    start_char: int
+    end_char: int
+    text: str
+
+
+def run_baseline(
+    store: Store, nlp: Language, *, dev: Iterable[Doc], data: Iterable[Doc]
+) -> dict[str, Any]:
+    """Choose the settings with the best InKB micro-F1 on `dev`, then score `data` with them."""
+    dev_set = _MatchedCorpus(store, nlp, dev)
+    if not any(dev_set.gold):
+        raise He2eelError("The dev data has no links to tune on: its spans need a kb_id.")
+    grid = product(_MATCHING, _CORPUS_WEIGHTS, (False, True), _MIN_COUNTS)
+    best = max((Settings(*values) for values in grid), key=lambda s: dev_set.score(s)["f1"])
+    return {
+        "settings": best._asdict(),
+        "dev": dev_set.score(best),
+        "data": _MatchedCorpus(store, nlp, data).score(best),
+    }
+
+
+class _MatchedCorpus:
+    """Looks every span up once, so that trying a setting costs no query."""
+
+    def __init__(self, store: Store, nlp: Language, docs: Iterable[Doc]) -> None:
+        self.gold: list[set[tuple[int, int, str]]] = []
+        self._matches: list[list[_Match]] = []
+        self._rows: dict[str, list[AliasRow]] = {}
+        self._top_entities = cache(self._find_top_entities)
+        for doc in docs:
+            self.gold.append(
+                {
+                    (e.start_char, e.end_char, e.kb_id_)
+                    for e in doc.ents
+                    if e.kb_id_ not in (NIL, "")
+                }
+            )
+            # Tokenize afresh: the gold Doc's tokens were split at its mentions.
+            keys = {span: alias_key(span.text) for span in _spans(nlp.make_doc(doc.text))}
+            known = store.alias_totals(set(keys.values()))
+            self._matches.append([span for span, key in keys.items() if key in known])
+            for span in self._matches[-1]:
+                if span.text not in self._rows:
+                    self._rows[span.text] = store.match(keys[span], -1)
+
+    def score(self, settings: Settings) -> dict[str, float]:
+        top_entities = self._top_entities(settings.matching, settings.corpus_weight)
+        dictionary = {
+            text: entity_id
+            for text, (entity_id, count) in top_entities.items()
+            if count >= settings.min_count
+            and (text != text.lower() or not settings.capitalised_only)
+        }
+        score = PRFScore()
+        for matches, gold in zip(self._matches, self.gold, strict=True):
+            score.score_set(set(_longest_links(matches, dictionary)), gold)
+        return {"precision": score.precision, "recall": score.recall, "f1": score.fscore}
+
+    def _find_top_entities(self, matching: str, corpus_weight: int) -> dict[str, tuple[str, float]]:
+        top_entities = {}
+        for text, rows in self._rows.items():
+            counts: dict[str, float] = defaultdict(float)
+            for row in rows:
+                if _MATCHING[matching](text, row.alias):
+                    counts[row.entity_id] += row.count + corpus_weight * row.corpus_count
+            if counts:
+                top_entities[text] = max(counts.items(), key=lambda item: item[1])
+        return top_entities
+
+
+def _spans(doc: Doc) -> Iterator[_Match]:
+    """Runs of tokens, left to right and longest first. A lone stop word is none, but "US" is."""
+    text = doc.text
+    tokens = [token for token in doc if not token.is_space]
+    end_chars = [token.idx + len(token) for token in tokens]
+    for index, first in enumerate(tokens):
+        is_stop_word = first.is_stop and not (first.is_upper and len(first) > 1)
+        for end_char in reversed(end_chars[index + is_stop_word : index + _MAX_TOKENS]):
+            yield _Match(first.idx, end_char, text[first.idx : end_char])
+
+
+def _longest_links(
+    matches: list[_Match], dictionary: dict[str, str]
+) -> Iterator[tuple[int, int, str]]:
+    free_from = 0
+    for start_char, end_char, text in matches:
+        if start_char >= free_from and text in dictionary:
+            free_from = end_char
+            yield start_char, end_char, dictionary[text]
