@@ -9,6 +9,9 @@ from typer import Typer
 from spacy_he2eel.cli import kb
 from spacy_he2eel.cli.baseline import baseline
 from spacy_he2eel.cli.convert import convert
+from spacy_he2eel.cli.evaluate import evaluate
+from spacy_he2eel.cli.link import link
+from spacy_he2eel.cli.train import train
 from spacy_he2eel.errors import He2eelError
 
 app = Typer(
@@ -19,7 +22,10 @@ app = Typer(
 )
 app.add_typer(kb.app, name="kb")
 app.command()(convert)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(train)
+app.command()(evaluate)
 app.command()(baseline)
+app.command()(link)
 
 
 def main() -> None:

@@ -35,12 +35,12 @@ def read_objects(path: Path, **json_options: Any) -> Iterator[tuple[int, dict[st
 
 def read_texts(path: str | Path) -> Iterator[dict[str, Any]]:
     """Objects with a string "text", whole. The path "-" is standard input."""
-    for _, record in _read_numbered_texts(Path(path)):
+    for _, record in read_numbered_texts(Path(path)):
         yield record
 
 
 def read_labelled_jsonl(path: Path) -> Iterator[LabelledText]:
-    for number, record in _read_numbered_texts(path):
+    for number, record in read_numbered_texts(path):
         where, text, spans = place(path, number), record["text"], record.get("spans")
         if not isinstance(spans, list):
             raise He2eelError(
@@ -51,7 +51,7 @@ def read_labelled_jsonl(path: Path) -> Iterator[LabelledText]:
         yield LabelledText(str(record.get("id", number)), text, mentions, where)
 
 
-def _read_numbered_texts(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_numbered_texts(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, record in read_objects(path):
         if not isinstance(record.get("text"), str):
             raise He2eelError(

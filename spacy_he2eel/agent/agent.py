@@ -1,0 +1,229 @@
+"""The agent: its networks, and the two things it does with them, reading and weighing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spacy_he2eel.agent.beam_search import search_names
+from spacy_he2eel.agent.discriminator import CandidateInputs, Discriminator, MentionInputs
+from spacy_he2eel.agent.encoder import Encoder, Encoding
+from spacy_he2eel.agent.mention_policy import MentionPolicy
+from spacy_he2eel.agent.name_policy import NamePolicy, Prefixes, Trajectories
+from spacy_he2eel.agent.tensors import pad_arrays
+from spacy_he2eel.agent.tokenizer import PieceTokenizer
+from spacy_he2eel.episode.entities import Entity
+from spacy_he2eel.episode.lookup import Candidate, Lookup, Survey
+from spacy_he2eel.episode.markup import Frame, mark_up
+from spacy_he2eel.episode.state import NIL_ENTITY, State
+from spacy_he2eel.episode.text import Bounds, Pieces, Window
+
+_MAX_NAMESAKES = 10
+
+
+@dataclass(frozen=True)
+class Architecture:
+    max_pieces: int
+    max_mention_words: int
+    max_candidates: int
+    hidden_width: int
+    name_width: int
+    name_weight: float
+    beam_width: int
+    dropout: float
+    n_span_features: int
+    n_link_features: int
+
+
+class View(NamedTuple):
+    """One window of one state: the unit that is encoded."""
+
+    state: State
+    window: Window
+    lookup: Lookup
+
+
+class Reading(NamedTuple):
+    encoding: Encoding
+    evidence: Tensor  # [windows, words, max mention words, features]
+    legal: Tensor  # [windows, words, max mention words]
+    span_logits: Tensor  # as `legal`
+
+
+class Subtask(NamedTuple):
+    """A mention to link."""
+
+    bounds: Bounds
+    survey: Survey
+
+    @property
+    def surface(self) -> str:
+        return self.survey.state.text.surface(*self.bounds)
+
+
+class Weighing(NamedTuple):
+    """Subtasks' outcomes: each one's candidates, then NIL. Flat tensors hold them in order."""
+
+    entities: list[list[Entity]]
+    mentions: list[Pieces]
+    names: list[Pieces]
+    owners: Tensor  # [outcomes]: the subtask of each
+    present: Tensor  # [subtasks, most outcomes]
+    roots: Prefixes
+    trajectories: Trajectories
+    credence_logits: Tensor  # [outcomes]
+
+    def by_subtask(self, values: Tensor, fill: float = -torch.inf) -> Tensor:
+        """`[outcomes]` to `[subtasks, most outcomes]`."""
+        return values.new_full(self.present.shape, fill).masked_scatter(self.present, values)
+
+
+class Agent(nn.Module):
+    def __init__(
+        self,
+        transformer: Any,
+        tokenizer: PieceTokenizer,
+        architecture: Architecture,
+        labels: Sequence[str] = (),
+    ) -> None:
+        super().__init__()
+        self.tokenizer, self.architecture, self.labels = tokenizer, architecture, list(labels)
+        # RoBERTa's family keeps two positions for itself.
+        positions = getattr(transformer.config, "max_position_embeddings", np.inf) - 2
+        capacity = int(min(architecture.max_pieces, positions))
+        self.frame = Frame(tokenizer.opening, tokenizer.closing, capacity)
+        self.encoder = Encoder(transformer, piece_dropout=architecture.dropout / 2)
+        self.span_width = 3 * self.encoder.width
+        self.dropout = nn.Dropout(architecture.dropout)
+        self.mention_policy = MentionPolicy(
+            width=self.encoder.width,
+            hidden=architecture.hidden_width,
+            max_words=architecture.max_mention_words,
+            n_features=architecture.n_span_features,
+        )
+        self.label_weights = nn.Parameter(torch.zeros(len(labels), self.span_width))
+        self.name_policy = self.new_name_policy()
+        self.discriminator = Discriminator(
+            span_width=self.span_width,
+            piece_width=self.encoder.piece_table.shape[1],
+            name_width=architecture.name_width,
+            hidden=architecture.hidden_width,
+            n_features=architecture.n_link_features,
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return self.label_weights.device
+
+    def new_name_policy(self) -> NamePolicy:
+        return NamePolicy(
+            span_width=self.span_width,
+            piece_width=self.encoder.piece_table.shape[1],
+            hidden=self.architecture.name_width,
+        )
+
+    def set_labels(self, labels: Sequence[str]) -> None:
+        """Predict these mention types from now on, keeping what is known of each."""
+        weights = self.label_weights.new_zeros(len(labels), self.span_width)
+        for row, label in enumerate(labels):
+            if label in self.labels:
+                weights[row] = self.label_weights[self.labels.index(label)].detach()
+        self.labels, self.label_weights = list(labels), nn.Parameter(weights)
+
+    def read(self, views: Sequence[View], *, hide_aliases: Sequence[bool] = ()) -> Reading:
+        """Encode the views and score their legal spans."""
+        max_words = self.architecture.max_mention_words
+        encoding = self.encoder([mark_up(view.state, view.window, self.frame) for view in views])
+        legal = pad_arrays([v.state.legal_spans(v.window, max_words) for v in views], self.device)
+        evidence = pad_arrays([v.lookup.span_evidence(v.window) for v in views], self.device)
+        evidence[[row for row, hide in enumerate(hide_aliases) if hide]] = 0
+        return Reading(encoding, evidence, legal, self.mention_policy(encoding, evidence, legal))
+
+    def span_vectors(
+        self, reading: Reading, views: Sequence[View], spans: Sequence[tuple[int, Bounds]]
+    ) -> Tensor:
+        """`[spans, span width]` for (view, bounds) pairs: the two ends, and the window's mean."""
+        places = []
+        for row, bounds in spans:
+            words = views[row].window.words
+            # A mention given from upstream may run past its window.
+            last_word = min(bounds.end_word, words.stop) - 1
+            places.append((row, bounds.start_word - words.start, last_word - words.start))
+        rows, first, last = torch.tensor(places, dtype=torch.long, device=self.device).view(-1, 3).T
+        starts, ends, means = reading.encoding
+        return self.dropout(torch.cat([starts[rows, first], ends[rows, last], means[rows]], dim=1))
+
+    def label_logits(self, spans: Tensor) -> Tensor:
+        return spans @ self.label_weights.T
+
+    @torch.no_grad()
+    def with_generated(
+        self, spans: Tensor, subtasks: Sequence[Subtask], found: Sequence[list[Candidate]]
+    ) -> list[list[Candidate]]:
+        """Add the entities that beam search names to each list that no alias contributed to."""
+        candidates = list(found)
+        rows = [row for row, known in enumerate(found) if not any(c.by_alias for c in known)]
+        if not rows:
+            return candidates
+        trie = subtasks[0].survey.lookup.name_trie()
+        mentions = self.tokenizer.names([subtasks[row].surface for row in rows])
+        roots = self.name_policy.begin(spans[rows], mentions)
+        table, width = self.encoder.piece_table, self.architecture.beam_width
+        results = search_names(self.name_policy, roots, trie, table, width=width)
+        for row, nodes in zip(rows, results, strict=True):
+            known = {candidate.entity.id for candidate in found[row]}
+            ids = [i for node in nodes for i in trie.ids(node, _MAX_NAMESAKES) if i not in known]
+            entities = subtasks[row].survey.lookup.entities(ids)
+            candidates[row] = found[row] + [Candidate(entities[i], generated=True) for i in ids]
+        return candidates
+
+    def weigh(
+        self, spans: Tensor, subtasks: Sequence[Subtask], candidates: Sequence[list[Candidate]]
+    ) -> Weighing:
+        """Run the low-level policy and the discriminator over every outcome of every subtask."""
+        entities = [[*(c.entity for c in options), NIL_ENTITY] for options in candidates]
+        flat = [entity for outcomes in entities for entity in outcomes]
+        present = pad_arrays([np.ones(len(outcomes), bool) for outcomes in entities], self.device)
+        owners = present.nonzero()[:, 0]
+        mentions = self.tokenizer.names([subtask.surface for subtask in subtasks])
+        names = self.tokenizer.names([entity.name for entity in flat])
+        roots = self.name_policy.begin(spans, mentions)
+        trajectories = self.name_policy.follow(roots, names, owners, self.encoder.piece_table)
+
+        evidence = [
+            subtask.survey.evidence(subtask.bounds, options)
+            for subtask, options in zip(subtasks, candidates, strict=True)
+        ]
+        qualifiers = [
+            tuple(piece for piece in name if piece not in mentions[owner])
+            for name, owner in zip(names, owners.tolist(), strict=True)
+        ]
+        descriptions = self.tokenizer.names(
+            [" ".join((*e.types, e.description)).strip() for e in flat]
+        )
+        logits = self.discriminator(
+            MentionInputs(spans, *self._state_bags([task.survey.state for task in subtasks])),
+            CandidateInputs(
+                owners,
+                torch.from_numpy(np.concatenate(evidence)).to(self.device),
+                trajectories.final_states,
+                *map(self.encoder.bags, (names, qualifiers, descriptions)),
+            ),
+        )
+        return Weighing(entities, mentions, names, owners, present, roots, trajectories, logits)
+
+    def outcome_log_probs(self, weighing: Weighing) -> Tensor:
+        """`[subtasks, most outcomes]`, from the name's log-probability and D's logit together."""
+        name_log_probs = weighing.trajectories.step_log_probs.sum(1)
+        scores = weighing.credence_logits + self.architecture.name_weight * name_log_probs
+        return weighing.by_subtask(scores).log_softmax(1)
+
+    def _state_bags(self, states: Sequence[State]) -> tuple[Tensor, Tensor]:
+        distinct = {state: row for row, state in enumerate(dict.fromkeys(states))}
+        rows = [distinct[state] for state in states]
+        documents = self.encoder.bags([state.text.distinct_pieces for state in distinct])
+        links = self.encoder.bags([state.linked_pieces for state in distinct])
+        return documents[rows], links[rows]

@@ -1,0 +1,64 @@
+"""The discriminator D: is this entity, or NIL, right for this mention?"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class MentionInputs(NamedTuple):
+    span: Tensor  # [mentions, span width]
+    document: Tensor  # [mentions, piece width]: the bag of the document's pieces
+    links: Tensor  # [mentions, piece width]: the bag of the names linked so far
+
+
+class CandidateInputs(NamedTuple):
+    owners: Tensor  # [candidates]: the row of each one's mention
+    evidence: Tensor  # [candidates, features]
+    name_state: Tensor  # [candidates, name width]: the LSTM's, after the name
+    name: Tensor  # [candidates, piece width]
+    qualifier: Tensor  # [candidates, piece width]: the name less the mention
+    description: Tensor  # [candidates, piece width]
+
+
+class Discriminator(nn.Module):
+    def __init__(
+        self, *, span_width: int, piece_width: int, name_width: int, hidden: int, n_features: int
+    ) -> None:
+        super().__init__()
+        self.context = nn.Linear(span_width + 2 * piece_width, hidden)
+        self.evidence = nn.Sequential(nn.Linear(n_features + 6, hidden), nn.GELU())
+        self.gate = nn.Linear(hidden, hidden)
+        self.name_state = nn.Linear(name_width, hidden)
+        self.bags = nn.ModuleList(nn.Linear(piece_width, hidden, bias=False) for _ in range(3))
+        self.output = nn.Sequential(nn.Linear(5 * hidden, hidden), nn.GELU(), nn.Linear(hidden, 1))
+
+    def forward(self, mentions: MentionInputs, candidates: CandidateInputs) -> Tensor:
+        """The logit of D, `[candidates]`."""
+        owners = candidates.owners
+        # Bags have unit length, while the encoder's components are near unit size.
+        scale = mentions.document.shape[1] ** 0.5 / 2
+        context = self.context(
+            torch.cat([mentions.span, mentions.document * scale, mentions.links * scale], dim=1)
+        )
+        bags = torch.stack([candidates.name, candidates.qualifier, candidates.description], dim=1)
+        surroundings = torch.stack([mentions.document, mentions.links], dim=2)
+        similarities = (bags @ surroundings.index_select(0, owners)).flatten(1)
+        evidence = self.evidence(torch.cat([candidates.evidence, 4 * similarities], dim=1))
+        name, qualifier, description = (
+            project(bag * scale) for project, bag in zip(self.bags, bags.unbind(1), strict=True)
+        )
+        identity = name + self.name_state(candidates.name_state)
+        if self.training:
+            # Knowing an entity by heart is no use on a new one, so hide it half of the time.
+            identity = identity * (torch.rand_like(context[:, :1]) < 0.5).index_select(0, owners)
+        else:
+            identity = identity * 0.5
+        gate = self.gate(context).tanh().index_select(0, owners)
+        context = context.index_select(0, owners)
+        parts = (
+            evidence,
+            evidence * gate,
+            *(context * v for v in (identity, qualifier, description)),
+        )
+        return self.output(torch.cat(parts, dim=1))[:, 0]

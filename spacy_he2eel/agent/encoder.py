@@ -1,0 +1,73 @@
+"""The state encoder: any Hugging Face encoder over a marked-up window."""
+
+from collections.abc import Sequence
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from spacy_he2eel.agent.tensors import pad_ids
+from spacy_he2eel.episode.markup import N_SHAPES, Marker, Markup
+from spacy_he2eel.episode.text import Pieces
+
+
+class Encoding(NamedTuple):
+    first_pieces: Tensor  # [windows, words, width]
+    last_pieces: Tensor  # [windows, words, width]
+    means: Tensor  # [windows, width]
+
+
+class Encoder(nn.Module):
+    def __init__(self, transformer: Any, *, piece_dropout: float) -> None:
+        super().__init__()
+        self.transformer = transformer
+        self.width: int = transformer.config.hidden_size
+        self.piece_dropout = piece_dropout
+        self.use_bf16 = False
+        # Frozen, so that pieces which training never shows stay comparable with the rest.
+        table = self.piece_table.requires_grad_(False)
+        self.markers = nn.Parameter(torch.randn(len(Marker), table.shape[1]) * table.std().cpu())
+        self.shapes = nn.Parameter(torch.zeros(N_SHAPES, table.shape[1]))
+        self.mean_piece = nn.Buffer(table.mean(0))
+
+    @property
+    def piece_table(self) -> Tensor:
+        """`[vocabulary, piece width]`"""
+        return self.transformer.get_input_embeddings().weight
+
+    def forward(self, markups: Sequence[Markup]) -> Encoding:
+        device = self.markers.device
+        pieces = pad_ids([markup.pieces for markup in markups], 0, device)
+        shapes = pad_ids([markup.shapes for markup in markups], -1, device)
+        present = shapes >= 0
+        # Markers have a table of their own, so the encoder's vocabulary needs no resizing.
+        inputs = self.transformer.get_input_embeddings()(pieces.clamp(min=0))
+        if self.training:
+            inputs = inputs * (torch.rand(*pieces.shape, 1, device=device) >= self.piece_dropout)
+        markers = functional.embedding((-1 - pieces).clamp(min=0), self.markers)
+        inputs = torch.where(pieces[..., None] < 0, markers, inputs)
+        inputs = inputs + functional.embedding(shapes.clamp(min=0), self.shapes)
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.use_bf16):
+            output = self.transformer(inputs_embeds=inputs, attention_mask=present.long())
+        hidden = output.last_hidden_state.float()
+
+        def gather(places: list[list[int]]) -> Tensor:
+            return hidden.take_along_dim(pad_ids(places, 0, device)[..., None], dim=1)
+
+        return Encoding(
+            gather([markup.first_pieces for markup in markups]),
+            gather([markup.last_pieces for markup in markups]),
+            (hidden * present[..., None]).sum(1) / present.sum(1, keepdim=True),
+        )
+
+    def bags(self, bags: Sequence[Pieces]) -> Tensor:
+        """`[bags, piece width]`: each bag's direction from the mean piece, zero if it is empty."""
+        device = self.markers.device
+        lengths = [len(bag) for bag in bags]
+        pieces = torch.tensor(list(chain.from_iterable(bags)), dtype=torch.long, device=device)
+        offsets = torch.tensor([0, *accumulate(lengths[:-1])], device=device)
+        sums = functional.embedding_bag(pieces, self.piece_table, offsets, mode="sum")
+        centres = torch.tensor(lengths, device=device)[:, None] * self.mean_piece
+        return functional.normalize(sums - centres, dim=-1)

@@ -1,0 +1,52 @@
+"""The high-level policy: which span to link next, or to stop (Eq. 2)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from spacy_he2eel.agent.encoder import Encoding
+
+# Fixed, so that a span's logit is also the log-odds that it is a mention.
+TERMINAL_LOGIT = 0.0
+_INITIAL_LOGIT = -5.0
+
+
+class MentionPolicy(nn.Module):
+    """The network f, over every span at once: its first layer is split by the span's two ends."""
+
+    def __init__(self, *, width: int, hidden: int, max_words: int, n_features: int) -> None:
+        super().__init__()
+        self.start = nn.Linear(width, hidden)
+        self.end = nn.Linear(width, hidden)
+        self.inside = nn.Linear(width, hidden)
+        self.lengths = nn.Parameter(torch.zeros(max_words, hidden))
+        self.evidence = nn.Linear(n_features, hidden)
+        self.output = nn.Linear(hidden, 1)
+        nn.init.constant_(self.output.bias, _INITIAL_LOGIT)
+
+    def forward(self, encoding: Encoding, evidence: Tensor, legal: Tensor) -> Tensor:
+        """Logits `[windows, start word, length - 1]`, minus infinity where a span is not legal."""
+        windows, starts, extents = legal.nonzero(as_tuple=True)
+        n_words = legal.shape[1]
+        first = windows * n_words + starts
+        last = first + extents
+        inside = self.inside(encoding.first_pieces)
+        running = inside.cumsum(1)
+
+        def at(values: Tensor, words: Tensor) -> Tensor:
+            return values.flatten(0, 1).index_select(0, words)
+
+        hidden = (
+            at(self.start(encoding.first_pieces), first)
+            + at(self.end(encoding.last_pieces), last)
+            + (at(running, last) - at(running - inside, first)) / (extents[:, None] + 1)
+            + self.lengths.index_select(0, extents)
+            + self.evidence(evidence[legal])
+        )
+        logits = self.output(functional.relu(hidden))[:, 0]
+        return logits.new_full(legal.shape, -torch.inf).masked_scatter(legal, logits)
+
+
+def action_log_probs(span_logits: Tensor) -> Tensor:
+    """Eq. 2: `[windows, spans + 1]`, over the flattened spans and, last, the terminal action."""
+    return functional.pad(span_logits.flatten(1), (0, 1), value=TERMINAL_LOGIT).log_softmax(1)

@@ -1,0 +1,12 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+KbOption = Annotated[
+    Path | None, typer.Option(help="A KB folder or entity table, in place of the model's own.")
+]
+InferenceOption = Annotated[str | None, typer.Option(help="hierarchical or pipeline.")]
+GpuOption = Annotated[int, typer.Option(help="The GPU to use, or -1 to leave it to the config.")]

@@ -1,0 +1,29 @@
+"""he2eel train"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spacy_he2eel.cli.options import GpuOption
+
+
+def train(
+    context: typer.Context,
+    config: Annotated[Path, typer.Argument(help="A spaCy config with a stages section.")],
+    output: Annotated[
+        Path, typer.Option(help="The folder for model-best, model-last and the log.")
+    ],
+    gpu_id: GpuOption = -1,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the last finished epoch.")
+    ] = False,
+) -> None:
+    """Train through every stage. Override the config with --section.key value."""
+    from spacy.cli._util import parse_config_overrides
+
+    from spacy_he2eel.training.loop import train as run
+
+    overrides = parse_config_overrides(context.args)
+    print(json.dumps(run(config, output, overrides=overrides, gpu_id=gpu_id, resume=resume)))

@@ -1,0 +1,50 @@
+"""What the agent may ask of a knowledge base while it reads a document."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spacy_he2eel.episode.entities import Entity
+from spacy_he2eel.episode.state import State
+from spacy_he2eel.episode.text import Bounds, Window
+from spacy_he2eel.episode.trie import NameTrie
+
+
+class Candidate(NamedTuple):
+    """An entity that a mention may name, and how it was found."""
+
+    entity: Entity
+    by_alias: bool = False
+    exact: bool = False
+    count: float = 0.0
+    corpus_count: int = 0
+    generated: bool = False
+
+
+class Survey(Protocol):
+    """One state of a document, with all the mentions that are known or suspected in it."""
+
+    state: State
+
+    @property
+    def lookup(self) -> "Lookup": ...
+
+    def candidates(self, bounds: Bounds) -> list[Candidate]: ...
+
+    def evidence(self, bounds: Bounds, candidates: Sequence[Candidate]) -> NDArray[np.float32]:
+        """`[candidates + 1, features]`. The last row is NIL's."""
+
+
+class Lookup(Protocol):
+    """A knowledge base, as one document sees it."""
+
+    def span_evidence(self, window: Window) -> NDArray[np.float32]:
+        """`[words, max mention words, features]`: what the aliases say of each span."""
+
+    def survey(self, state: State, mentions: Iterable[Bounds]) -> Survey: ...
+
+    def name_trie(self) -> NameTrie: ...
+
+    def entities(self, ids: Iterable[str]) -> dict[str, Entity]: ...

@@ -1,0 +1,30 @@
+"""Running a pipeline over labelled text, for scoring."""
+
+from collections.abc import Sequence
+
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.training import Example
+from tqdm import tqdm
+
+from spacy_he2eel.pipeline.component import Linker
+
+_BATCH_DOCS = 64
+
+
+def predict(nlp: Language, linker: Linker, references: Sequence[Doc]) -> list[Example]:
+    """The pipeline's own reading of each reference's text."""
+    # A linker that finds no mentions itself, and has nothing before it, is given the gold ones.
+    give_mentions = linker.settings.mentions == "given" and nlp.pipeline[0][1] is linker
+    docs = (_fresh(nlp, reference, give_mentions) for reference in references)
+    predicted = nlp.pipe(docs, batch_size=_BATCH_DOCS)
+    progress = tqdm(predicted, total=len(references), desc="scoring", leave=False, mininterval=2)
+    return [Example(*pair) for pair in zip(progress, references, strict=True)]
+
+
+def _fresh(nlp: Language, reference: Doc, give_mentions: bool) -> Doc:
+    doc = nlp.make_doc(reference.text)
+    if give_mentions:
+        spans = (doc.char_span(e.start_char, e.end_char, e.label_) for e in reference.ents)
+        doc.set_ents([span for span in spans if span is not None])
+    return doc

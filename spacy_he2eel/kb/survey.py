@@ -1,0 +1,164 @@
+"""A mention's candidates and their evidence, given the rest of the document and its links."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from math import log, log1p
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spacy_he2eel.episode.entities import NIL, Entity
+from spacy_he2eel.episode.lookup import Candidate
+from spacy_he2eel.episode.state import State
+from spacy_he2eel.episode.text import Bounds
+from spacy_he2eel.kb.link_evidence import (
+    N_LINK_FEATURES,
+    AliasEvidence,
+    DocumentEvidence,
+    MentionEvidence,
+    base_name,
+    name_evidence,
+    words_of,
+)
+from spacy_he2eel.kb.mentions import MentionIndex, Words
+
+if TYPE_CHECKING:
+    from spacy_he2eel.kb.lookup import DocumentLookup
+
+_SMOOTHING = 0.01
+_INHERITED_PER_FORM = 2
+
+
+def _priors(counts: Sequence[float]) -> list[float]:
+    total = sum(counts) + _SMOOTHING * len(counts)
+    return [(count + _SMOOTHING) / total for count in counts]
+
+
+def _share(words: set[str], among: "set[str] | Counter[str]") -> float:
+    return sum(word in among for word in words) / max(len(words), 1)
+
+
+class DocumentSurvey:
+    def __init__(self, lookup: "DocumentLookup", state: State, mentions: Iterable[Bounds]) -> None:
+        self.lookup, self.state = lookup, state
+        linked = (link.bounds for link in state.links.values())
+        self._mentions = MentionIndex(state.text, [*mentions, *linked])
+        self._links: dict[Words, Counter[str]] = defaultdict(Counter)
+        self._linked: dict[str, Entity] = {}
+        for link in state.links.values():
+            self._links[self._mentions.words(link.bounds)][link.entity.id] += 1
+            if link.entity.id != NIL:
+                self._linked[link.entity.id] = link.entity
+        self._linked_words = Counter(
+            word for entity in self._linked.values() for word in set(words_of(entity.name))
+        )
+
+    def candidates(self, bounds: Bounds) -> list[Candidate]:
+        """By alias, then whatever the same words or a fuller form of them mean in this text."""
+        found = {candidate.entity.id: candidate for candidate in self.lookup.matches(bounds)}
+        words = self._mentions.words(bounds)
+        for form in (words, *self._mentions.fuller_forms(words)):
+            entities = [self._linked[id] for id in self._links.get(form, ()) if id != NIL]
+            if form != words:
+                matches = self.lookup.matches(self._mentions.examples[form])
+                entities += [match.entity for match in matches[:_INHERITED_PER_FORM]]
+            for entity in entities:
+                found.setdefault(entity.id, Candidate(entity))
+        return list(found.values())
+
+    def evidence(self, bounds: Bounds, candidates: Sequence[Candidate]) -> NDArray[np.float32]:
+        surface, words = self.state.text.surface(*bounds), self._mentions.words(bounds)
+        forms = self._mentions.fuller_forms(words)
+        same_links = self._links.get(words, Counter())
+        form_links = sum((self._links.get(form, Counter()) for form in forms), Counter())
+        total_count = sum(candidate.count for candidate in candidates)
+        total_corpus_count = sum(candidate.corpus_count for candidate in candidates)
+        mention = MentionEvidence(
+            is_nil=0,
+            log_candidates=log1p(len(candidates)) / 2,
+            has_alias=any(candidate.by_alias for candidate in candidates),
+            has_exact_alias=any(candidate.exact for candidate in candidates),
+            log_total_count=log1p(total_count) / 2,
+            log_total_corpus_count=log1p(total_corpus_count) / 2,
+            log_words=log1p(len(words)),
+            is_upper=surface.isupper(),
+            has_fuller_form=bool(forms),
+            fuller_form_is_unknown=bool(forms) and not any(self._meanings[form] for form in forms),
+            is_defined_here=words in self._mentions.definitions,
+            same_text_was_linked=same_links.total() > same_links[NIL],
+            same_text_was_nil=NIL in same_links,
+            fuller_form_was_linked=form_links.total() > form_links[NIL],
+            fuller_form_was_nil=NIL in form_links,
+        )
+        evidence = np.zeros((len(candidates) + 1, N_LINK_FEATURES), dtype=np.float32)
+        priors = _priors([candidate.count for candidate in candidates])
+        for row, (candidate, prior) in enumerate(zip(candidates, priors, strict=True)):
+            entity = candidate.entity
+            alias = AliasEvidence(
+                by_alias=candidate.by_alias,
+                exact=candidate.exact,
+                generated=candidate.generated,
+                prior=prior,
+                log_prior=log(prior) / 3,
+                has_count=candidate.count > 0,
+                log_count=log1p(candidate.count) / 2,
+                corpus_prior=candidate.corpus_count / (total_corpus_count + 1),
+                log_corpus_count=log1p(candidate.corpus_count) / 2,
+                log_entity_count=log1p(entity.count) / 3,
+                log_entity_corpus_count=log1p(entity.corpus_count) / 3,
+            )
+            document = self._document_evidence(entity, words, same_links, form_links)
+            evidence[row] = (*mention, *alias, *name_evidence(surface, entity.name), *document)
+        evidence[-1, : len(mention)] = mention._replace(is_nil=1)
+        return evidence
+
+    def _document_evidence(
+        self, entity: Entity, words: Words, same_links: Counter[str], form_links: Counter[str]
+    ) -> DocumentEvidence:
+        def support(form: Words | None) -> float:
+            return self._meanings.get(form or (), {}).get(entity.id, 0.0)
+
+        base = words_of(base_name(entity.name))
+        qualifier = set(words_of(entity.name)).difference(words)
+        is_linked = entity.id in self._linked
+        # An entity that is linked already must not count as its own neighbour.
+        neighbours = [self._linked_words[word] - is_linked for word in qualifier]
+        in_text = _share(qualifier, self.lookup.text_words)
+        total_support, supporters = self._support.get(entity.id, (0.0, 0))
+        return DocumentEvidence(
+            name_is_another_mention=base != words and base in self._mentions.examples,
+            qualifier_in_text=in_text,
+            whole_qualifier_in_text=in_text == 1,
+            description_in_text=_share(set(words_of(entity.description)), self.lookup.text_words),
+            other_mentions_support=min(total_support - support(words), 2),
+            other_mentions_allow=supporters > (support(words) > 0),
+            fuller_form_support=max(map(support, self._mentions.fuller_forms(words)), default=0),
+            definition_support=support(self._mentions.definitions.get(words)),
+            is_linked=is_linked,
+            same_text_link_share=same_links[entity.id] / max(same_links.total(), 1),
+            fuller_form_link=entity.id in form_links,
+            qualifier_in_links=sum(count > 0 for count in neighbours) / max(len(qualifier), 1),
+            qualifier_link_share=3 * min(neighbours, default=0) / (len(self._linked) + 2),
+        )
+
+    @cached_property
+    def _meanings(self) -> dict[Words, dict[str, float]]:
+        """Each distinct mention's entities by alias, with their priors."""
+        meanings = {}
+        for words, bounds in self._mentions.examples.items():
+            matches = self.lookup.matches(bounds)
+            priors = _priors([match.count + match.corpus_count for match in matches])
+            meanings[words] = {m.entity.id: p for m, p in zip(matches, priors, strict=True)}
+        return meanings
+
+    @cached_property
+    def _support(self) -> dict[str, tuple[float, int]]:
+        """Each entity's prior summed over the distinct mentions, and how many can name it."""
+        support: dict[str, tuple[float, int]] = {}
+        for priors in self._meanings.values():
+            for entity_id, prior in priors.items():
+                total, supporters = support.get(entity_id, (0.0, 0))
+                support[entity_id] = (total + prior, supporters + 1)
+        return support

@@ -1,0 +1,36 @@
+"""The paper's learning equations, one function each, on plain tensors."""
+
+import torch
+from torch import Tensor
+
+
+def state_value(credences: Tensor, *, wrong_reward: float) -> Tensor:
+    """Eq. 8: the reward to expect from the links that pipeline inference makes, given their D."""
+    return (credences + wrong_reward * (1 - credences)).sum()
+
+
+def advantage(rewards: Tensor, values: Tensor, next_values: Tensor, *, discount: float) -> Tensor:
+    """The bracket of Eq. 7: the gain from doing this subtask first."""
+    return rewards + discount * next_values - values
+
+
+def actor_loss(action_log_probs: Tensor, advantages: Tensor) -> Tensor:
+    """Eq. 7: the loss whose gradient is minus the policy gradient. Both are `[transitions]`."""
+    return -(advantages.detach() * action_log_probs).mean()
+
+
+def off_policy_loss(
+    step_log_probs: Tensor, behaviour_log_probs: Tensor, returns: Tensor, *, max_ratio: float
+) -> Tensor:
+    """Eq. 9, likewise. Steps are `[trajectories, steps]`, padded with zeros.
+
+    The importance ratio is capped at `max_ratio`: the behaviour policy spreads itself over every
+    candidate, so a gold name's ratio grows with the length of the list.
+    """
+    ratios = (step_log_probs - behaviour_log_probs).detach().exp().clamp(max=max_ratio)
+    return -(returns[:, None] * ratios * step_log_probs).sum()
+
+
+def entropy(log_probs: Tensor) -> Tensor:
+    """Of each row of `[rows, actions]`, in nats."""
+    return torch.special.entr(log_probs.exp()).sum(1)

@@ -1,0 +1,82 @@
+"""Training states: a window, some links already made, and some of the KB withheld."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import NamedTuple
+
+from spacy_he2eel.agent.agent import Agent, View
+from spacy_he2eel.episode.gold import Gold
+from spacy_he2eel.episode.lookup import Candidate, Lookup
+from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
+from spacy_he2eel.episode.text import Text, Window
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Chances, each from 0 to 1, that make training look like a KB and a text never seen."""
+
+    marked_up: float = 0.5
+    wrong_link: float = 0.1
+    drop_span_aliases: float = 0.15
+    drop_aliases: float = 0.03
+    drop_counts: float = 0.1
+    drop_corpus_counts: float = 0.2
+    drop_description: float = 0.5
+    drop_gold: float = 0.02
+
+
+class LabelledText(NamedTuple):
+    text: Text
+    gold: Gold
+    lookup: Lookup
+
+
+class Lesson(NamedTuple):
+    view: View
+    gold: Gold
+
+
+def draw_lesson(
+    agent: Agent, labelled: LabelledText, window: Window, noise: Noise, rng: Random
+) -> Lesson:
+    """The plain text, or the text partway through, with a few of its links wrong."""
+    text, gold, lookup = labelled
+    state = State(text)
+    if rng.random() < noise.marked_up:
+        share = rng.uniform(0.1, 0.9)
+        survey = lookup.survey(state, ())
+        entities = {}
+        for bounds, mention in gold.mentions.items():
+            if mention.entity is None or rng.random() >= share:
+                continue
+            entities[bounds] = mention.entity
+            if rng.random() < noise.wrong_link:
+                rivals = [candidate.entity for candidate in survey.candidates(bounds)[:3]]
+                entities[bounds] = rng.choice([*rivals, NIL_ENTITY])
+        names = agent.tokenizer.names([entity.name for entity in entities.values()])
+        state = state.after(map(Link, entities, entities.values(), names))
+    return Lesson(View(state, window, lookup), gold)
+
+
+def withhold(
+    candidates: Sequence[Candidate], gold_id: str, noise: Noise, rng: Random
+) -> list[Candidate]:
+    """One mention's candidates, as a poorer KB might have given them."""
+    drop_aliases = rng.random() < noise.drop_aliases
+    drop_gold = rng.random() < noise.drop_gold
+    drop_counts = rng.random() < noise.drop_counts
+    drop_corpus_counts = drop_counts or rng.random() < noise.drop_corpus_counts
+    kept = []
+    for candidate in candidates:
+        entity = candidate.entity
+        if (drop_aliases and candidate.by_alias) or (drop_gold and entity.id == gold_id):
+            continue
+        if drop_counts:
+            candidate, entity = candidate._replace(count=0.0), entity._replace(count=0.0)
+        if drop_corpus_counts:
+            candidate, entity = candidate._replace(corpus_count=0), entity._replace(corpus_count=0)
+        if entity.description and rng.random() < noise.drop_description:
+            entity = entity._replace(description="")
+        kept.append(candidate._replace(entity=entity))
+    return kept

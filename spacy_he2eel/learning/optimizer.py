@@ -1,0 +1,42 @@
+"""AdamW with a lower learning rate for the pretrained encoder than for the new layers."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from spacy_he2eel.agent.agent import Agent
+
+
+class AgentOptimizer:
+    def __init__(self, agent: Agent, *companions: nn.Module) -> None:
+        pretrained = set(agent.encoder.transformer.parameters())
+        modules = nn.ModuleList([agent, *companions])
+        self._parameters = [p for p in modules.parameters() if p.requires_grad]
+        groups = [
+            {"params": [p for p in self._parameters if p in pretrained]},
+            {"params": [p for p in self._parameters if p not in pretrained]},
+        ]
+        self._adam = torch.optim.AdamW(groups, weight_decay=0.01, fused=True)
+
+    def step(self, *, learn_rate: float, encoder_learn_rate: float) -> None:
+        """Apply the gradients gathered so far, and clear them."""
+        encoder, heads = self._adam.param_groups
+        encoder["lr"], heads["lr"] = encoder_learn_rate, learn_rate
+        nn.utils.clip_grad_norm_(self._parameters, 1.0)
+        self._adam.step()
+        self._adam.zero_grad()
+
+    def moments(self) -> dict[str, Tensor]:
+        return {
+            f"{index}.{name}": tensor
+            for index, state in self._adam.state_dict()["state"].items()
+            for name, tensor in state.items()
+        }
+
+    def load_moments(self, moments: Mapping[str, Tensor]) -> None:
+        state: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in moments.items():
+            index, name = key.split(".")
+            state.setdefault(int(index), {})[name] = tensor
+        self._adam.load_state_dict({**self._adam.state_dict(), "state": state})

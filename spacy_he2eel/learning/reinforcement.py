@@ -1,0 +1,153 @@
+"""Algorithm 1: hierarchical policy optimisation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+
+import torch
+from torch import Tensor
+
+from spacy_he2eel.agent.agent import Agent, Reading
+from spacy_he2eel.agent.encoder import Encoding
+from spacy_he2eel.agent.name_policy import NamePolicy
+from spacy_he2eel.episode.gold import low_level_return
+from spacy_he2eel.learning.equations import actor_loss, advantage, entropy, off_policy_loss
+from spacy_he2eel.learning.lessons import Lesson, Noise
+from spacy_he2eel.learning.replay import ReplayMemory
+from spacy_he2eel.learning.rollout import (
+    Transition,
+    act,
+    action_index,
+    judged_log_probs,
+    state_values,
+)
+from spacy_he2eel.learning.supervised import (
+    Losses,
+    Practice,
+    discriminator_loss,
+    mention_losses,
+    practise,
+)
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    discount: float = 0.99
+    wrong_link_reward: float = -1.0
+    wrong_name_reward: float = -0.001
+    memory_size: int = 10_000
+    batch_size: int = 4
+    parallel_episodes: int = 4
+    max_episode_steps: int = 0
+    follow_gold: float = 0.0
+    actor_rate: float = 1.0
+    low_level_rate: float = 1.0
+    mention_loss_weight: float = 1.0
+    max_importance_ratio: float = 2.0
+
+
+class PolicyOptimisation:
+    """Plays episodes, one window each, and turns replayed transitions into losses."""
+
+    def __init__(self, agent: Agent, algorithm: Algorithm, noise: Noise) -> None:
+        self._agent, self._algorithm, self._noise = agent, algorithm, noise
+        self.behaviour_policy: NamePolicy = agent.new_name_policy().to(agent.device)
+        self._memory = ReplayMemory(algorithm.memory_size)
+        self._episodes: list[tuple[Lesson, int]] = []
+
+    def step(self, starts: Iterator[Lesson], rng: Random) -> tuple[Losses, dict[str, float]]:
+        """Lines 5 to 13, for each running episode. Returns the losses, and figures to log."""
+        agent, algorithm = self._agent, self._algorithm
+        # Dropout would put noise between the two values whose difference is the advantage.
+        agent.eval()
+        fresh = self._play(starts, rng)
+        self._memory.add(fresh)
+        figures = {"reward": sum(transition.reward for transition in fresh) / len(fresh)}
+
+        update_actor = rng.random() < algorithm.actor_rate
+        update_low_level = rng.random() < algorithm.low_level_rate
+        losses: Losses = {}
+        if not (update_actor or update_low_level):
+            return losses, figures
+        batch = self._memory.sample(algorithm.batch_size, rng)
+        lessons = [transition.lesson for transition in batch]
+        reading = agent.read([lesson.view for lesson in lessons])
+        if update_actor:
+            losses["actor"], actor_figures = self._actor_loss(batch, reading)
+            figures |= actor_figures
+        if update_low_level and (practice := practise(agent, lessons, reading, self._noise, rng)):
+            losses |= self._low_level_losses(practice)
+        if algorithm.mention_loss_weight:
+            for name, loss in mention_losses(agent, lessons, reading).items():
+                losses[name] = algorithm.mention_loss_weight * loss
+        return losses, figures
+
+    def _play(self, starts: Iterator[Lesson], rng: Random) -> list[Transition]:
+        algorithm = self._algorithm
+        while len(self._episodes) < algorithm.parallel_episodes:
+            self._episodes.append((next(starts), 0))
+        transitions = act(
+            self._agent,
+            [lesson for lesson, _ in self._episodes],
+            rng,
+            wrong_reward=algorithm.wrong_link_reward,
+            follow_gold=algorithm.follow_gold,
+        )
+        self._episodes = [
+            (following, steps + 1)
+            for transition, (_, steps) in zip(transitions, self._episodes, strict=True)
+            if (following := transition.next_lesson()) and steps + 1 != algorithm.max_episode_steps
+        ]
+        return transitions
+
+    def _actor_loss(
+        self, batch: Sequence[Transition], reading: Reading
+    ) -> tuple[Tensor, dict[str, float]]:
+        """Line 11. It moves the mention head alone: its noise would unsettle the encoder."""
+        agent, wrong_reward = self._agent, self._algorithm.wrong_link_reward
+        lessons = [transition.lesson for transition in batch]
+        values = state_values(agent, lessons, reading, wrong_reward=wrong_reward)
+        next_values = torch.zeros_like(values)
+        following = {row: lesson for row, t in enumerate(batch) if (lesson := t.next_lesson())}
+        if following:
+            with torch.no_grad():
+                next_reading = agent.read([lesson.view for lesson in following.values()])
+            next_values[list(following)] = state_values(
+                agent, list(following.values()), next_reading, wrong_reward=wrong_reward
+            )
+        rewards = values.new_tensor([transition.reward for transition in batch])
+        advantages = advantage(rewards, values, next_values, discount=self._algorithm.discount)
+
+        encoding = Encoding(*(tensor.detach() for tensor in reading.encoding))
+        span_logits = agent.mention_policy(encoding, reading.evidence, reading.legal)
+        log_probs = judged_log_probs(agent, lessons, span_logits)
+        actions = [action_index(agent, t.lesson, t.link.bounds if t.link else None) for t in batch]
+        figures = {
+            "value": values.mean().item(),
+            "advantage": advantages.mean().item(),
+            "entropy": entropy(log_probs.detach()).mean().item(),
+        }
+        return actor_loss(log_probs[range(len(batch)), actions], advantages), figures
+
+    def _low_level_losses(self, practice: Practice) -> Losses:
+        """Line 12. The candidates are the offline trajectories, which π_β learns to imitate."""
+        weighing, algorithm = practice.weighing, self._algorithm
+        roots = self.behaviour_policy.begin(practice.spans.detach(), weighing.mentions)
+        behaviour = self.behaviour_policy.follow(
+            roots, weighing.names, weighing.owners, self._agent.encoder.piece_table
+        ).step_log_probs
+        returns = [
+            low_level_return(is_right, wrong=algorithm.wrong_name_reward)
+            for is_right in practice.is_right.tolist()
+        ]
+        name_loss = off_policy_loss(
+            weighing.trajectories.step_log_probs,
+            behaviour,
+            behaviour.new_tensor(returns),
+            max_ratio=algorithm.max_importance_ratio,
+        )
+        return {
+            "name": name_loss / len(practice.targets),
+            "behaviour": -behaviour.sum(1).mean(),
+            "discriminator": discriminator_loss(practice),
+        }

@@ -1,0 +1,254 @@
+"""The he2eel pipeline component."""
+
+import copy
+import random
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from spacy.kb import InMemoryLookupKB, KnowledgeBase
+from spacy.language import Language
+from spacy.pipeline import TrainablePipe
+from spacy.tokens import Doc
+from spacy.training import Example, validate_examples
+from spacy.util import minibatch
+from spacy.vocab import Vocab
+from thinc.api import Model, Optimizer
+
+from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.agent.batching import batch_by_pieces
+from spacy_he2eel.agent.serialization import load_encoder
+from spacy_he2eel.agent.tokenizer import PieceTokenizer
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.kb_files import open_kb
+from spacy_he2eel.kb.in_memory import copy_in_memory_kb
+from spacy_he2eel.learning.lessons import LabelledText, Noise, draw_lesson
+from spacy_he2eel.learning.supervised import supervised_losses
+from spacy_he2eel.pipeline import placement, storage
+from spacy_he2eel.pipeline.alignment import UNTYPED
+from spacy_he2eel.pipeline.annotation import Annotation
+from spacy_he2eel.pipeline.preparation import Preparer
+from spacy_he2eel.pipeline.settings import Settings, Tuning
+from spacy_he2eel.pipeline.shim import AgentShim
+
+_UPDATE_BATCH_PIECES = 4096
+
+
+class Linker(TrainablePipe):
+    """Finds mentions and links them to a knowledge base."""
+
+    def __init__(
+        self,
+        vocab: Vocab,
+        model: Model,
+        name: str = "he2eel",
+        *,
+        settings: Settings,
+        scorer: Callable[..., dict[str, Any]] | None,
+    ) -> None:
+        super().__init__(vocab, model, name)
+        self.scorer, self.settings, self.tuning = scorer, settings, Tuning()
+        self._kb: KnowledgeBase | None = None
+        self._preparer: Preparer | None = None
+
+    @property
+    def kb(self) -> KnowledgeBase:
+        """Opened on first use: `spacy.load` runs the factory again, when its paths may be gone."""
+        if self._kb is None and self.settings.kb is not None:
+            self._kb = open_kb(self.vocab, self.settings.kb)
+        if self._kb is None and self.settings.pretrained is not None:
+            folder = storage.find_pretrained(self.settings.pretrained)
+            self._kb = storage.read_folder(folder, self.vocab).kb
+        if self._kb is None:
+            raise He2eelError(
+                "he2eel has no knowledge base. Set `kb` to a KB folder or an entity table, "
+                "or call `set_kb`."
+            )
+        return self._kb
+
+    def set_kb(self, kb: KnowledgeBase | str | Path | Callable[[Vocab], KnowledgeBase]) -> None:
+        """Link to a KB, a KB folder or entity table, or what a spaCy KB loader returns."""
+        if isinstance(kb, str | Path):
+            kb = open_kb(self.vocab, kb)
+        elif not isinstance(kb, KnowledgeBase) and callable(kb):
+            kb = kb(self.vocab)
+        if not isinstance(kb, KnowledgeBase):
+            raise He2eelError(f"set_kb takes a KnowledgeBase or a path, not {type(kb).__name__}.")
+        self._kb = copy_in_memory_kb(kb) if type(kb) is InMemoryLookupKB else kb
+
+    def configure(self, **changes: Any) -> None:
+        """Change settings for this process only: the pipeline's config stays as it is."""
+        self.settings, self._preparer = replace(self.settings, **changes), None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return () if self._shim.agent is None else tuple(self._shim.agent.labels)
+
+    @property
+    def label_data(self) -> list[str]:
+        return list(self.labels)
+
+    @property
+    def agent(self) -> Agent:
+        return self._ready().agent
+
+    def __call__(self, doc: Doc) -> Doc:
+        self._annotate([doc])
+        return doc
+
+    def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128) -> Iterator[Doc]:
+        for docs in minibatch(stream, size=batch_size):
+            try:
+                self._annotate(docs)
+            except Exception as error:
+                self.get_error_handler()(self.name, self, docs, error)
+            else:
+                yield from docs
+
+    def initialize(
+        self,
+        get_examples: Callable[[], Iterable[Example]],
+        *,
+        nlp: Language | None = None,
+        labels: list[str] | None = None,
+        encoder_from: str | None = None,
+    ) -> None:
+        """Start from `pretrained`, else the component `encoder_from`, else the model's encoder."""
+        shim = self._shim
+        if self.settings.pretrained is not None:
+            self._load_pretrained(self.settings.pretrained)
+        elif encoder_from is not None and nlp is not None:
+            source = nlp.get_pipe(encoder_from).model  # type: ignore[attr-defined]
+            tokenizer = PieceTokenizer.from_hugging_face(source.tokenizer)
+            shim.agent = Agent(
+                copy.deepcopy(source.transformer).float(), tokenizer, shim.architecture
+            )
+        else:
+            shim.agent = Agent(
+                *load_encoder(shim.encoder_name, shim.encoder_config), shim.architecture
+            )
+        if labels is None:
+            labels = sorted({ent.label_ for eg in get_examples() for ent in eg.reference.ents})
+        self.agent.set_labels([label for label in labels if label != UNTYPED] or self.labels)
+
+    def labelled_texts(self, examples: Iterable[Example]) -> list[LabelledText]:
+        problems: Counter[str] = Counter()
+        labelled = [self._ready().labelled(example, self.kb, problems) for example in examples]
+        for problem, count in problems.items():
+            warnings.warn(f"{count} gold mention(s) {problem}.", stacklevel=2)
+        return labelled
+
+    def update(
+        self,
+        examples: Iterable[Example],
+        *,
+        drop: float = 0.0,
+        sgd: Optimizer | None = None,
+        losses: dict[str, float] | None = None,
+    ) -> dict[str, float]:
+        """One step of the supervised stage. Dropout is the model's own, so `drop` is not used."""
+        examples = list(examples)
+        validate_examples(examples, "he2eel.update")
+        losses = {} if losses is None else losses
+        losses.setdefault(self.name, 0.0)
+        agent, noise, rng = self.agent.train(), Noise(), random.Random(random.random())
+        lessons = [
+            draw_lesson(agent, labelled, window, noise, rng)
+            for labelled in self.labelled_texts(examples)
+            for window in labelled.text.windows
+        ]
+        for batch in batch_by_pieces(
+            agent, [lesson.view for lesson in lessons], _UPDATE_BATCH_PIECES
+        ):
+            terms = supervised_losses(
+                agent, [lessons[i] for i in batch], noise, rng, label_smoothing=0
+            )
+            loss = torch.stack(list(terms.values())).sum() * len(batch) / len(lessons)
+            loss.backward()
+            losses[self.name] += loss.item()
+        if sgd not in (None, False):
+            self.finish_update(sgd)
+        return losses
+
+    def to_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> None:
+        storage.write_folder(self._saved(), Path(path))
+
+    def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> Self:
+        return self._restore(storage.read_folder(Path(path), self.vocab))
+
+    def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
+        return storage.write_bytes(self._saved())
+
+    def from_bytes(self, bytes_data: bytes, *, exclude: Iterable[str] = ()) -> Self:
+        return self._restore(storage.read_bytes(bytes_data, self.vocab))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {"tuning": self.tuning, "_kb": self._kb}
+        return _rebuild, (self.vocab, self.model, self.name, self.settings, self.scorer, state)
+
+    @property
+    def _shim(self) -> AgentShim:
+        return self.model.shims[0]
+
+    def _ready(self) -> Preparer:
+        placement.stay_single_threaded_after_fork()
+        if self._shim.agent is None and self.settings.pretrained is not None:
+            self._load_pretrained(self.settings.pretrained)
+        agent = self._shim.agent
+        if agent is None:
+            raise He2eelError(
+                "he2eel has no weights yet. Call `nlp.initialize()` and train it, or set "
+                "`pretrained` to a trained pipeline."
+            )
+        if self._preparer is None or self._preparer.agent is not agent:
+            device = placement.choose_device(self.settings.device)
+            placement.place(agent, device, self.settings.precision)
+            self._preparer = Preparer(agent, self._shim.get_spans)
+        return self._preparer
+
+    def _load_pretrained(self, name: str) -> None:
+        saved = storage.read_folder(storage.find_pretrained(name), self.vocab, with_kb=False)
+        self._shim.from_bytes(saved.weights)
+        self.tuning = saved.tuning
+
+    def _annotate(self, docs: Sequence[Doc]) -> None:
+        preparer, settings = self._ready(), self.settings
+        threshold, rounds = settings.cutoff(self.tuning), settings.rounds(self.tuning)
+        annotations = [
+            Annotation(
+                *preparer.unlabelled(doc, self.kb), preparer.agent.tokenizer, settings, threshold
+            )
+            for doc in docs
+        ]
+        self.model.predict(([annotation.episode for annotation in annotations], rounds))
+        self.model.predict(([annotation.second_pass() for annotation in annotations], rounds))
+        for annotation in annotations:
+            annotation.write()
+
+    def _saved(self) -> storage.Saved:
+        """Whatever the settings point to is read now, so that the saved pipeline stands alone."""
+        if self._shim.agent is None and self.settings.pretrained is not None:
+            self._load_pretrained(self.settings.pretrained)
+        has_kb = self._kb is not None or self.settings.kb or self.settings.pretrained
+        kb = self.kb if has_kb else None
+        return storage.Saved(self._shim.to_bytes(), self.tuning, kb, self.settings.kb)
+
+    def _restore(self, saved: storage.Saved) -> Self:
+        self._shim.from_bytes(saved.weights)
+        self.tuning = saved.tuning
+        # A `kb` that differs from the saved setting was passed to `spacy.load` on purpose.
+        overridden = self.settings.kb not in (None, saved.kb_setting)
+        self._kb = None if overridden else saved.kb
+        return self
+
+
+def _rebuild(
+    vocab: Vocab, model: Model, name: str, settings: Settings, scorer: Any, state: dict[str, Any]
+) -> Linker:
+    linker = Linker(vocab, model, name, settings=settings, scorer=scorer)
+    vars(linker).update(state)
+    return linker

@@ -1,0 +1,130 @@
+"""The registered names. spaCy imports this for every Language, so torch is imported late."""
+
+from collections.abc import Callable
+from typing import Any
+
+from spacy.language import Language
+from spacy.tokens import Span
+from spacy.util import registry
+from thinc.api import Model
+
+from spacy_he2eel.pipeline.scorer import score_links
+
+DEFAULT_MODEL = {
+    "@architectures": "spacy_he2eel.Agent.v1",
+    "name": "sentence-transformers/all-MiniLM-L6-v2",
+    "get_spans": {
+        "@span_getters": "spacy-transformers.strided_spans.v1",
+        "window": 160,
+        "stride": 136,
+    },
+}
+
+for extension in ("kb_name", "kb_score", "kb_candidates"):
+    if not Span.has_extension(extension):
+        Span.set_extension(extension, default=None)
+
+
+@Language.factory(
+    "he2eel",
+    assigns=["doc.ents", "token.ent_iob", "token.ent_type", "token.ent_kb_id"],
+    default_config={
+        "kb": None,
+        "pretrained": "starter",
+        "inference": "hierarchical",
+        "max_rounds": "auto",
+        "mentions": "detect",
+        "overwrite": False,
+        "labels_discard": ["CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME"],
+        "threshold": "auto",
+        "keep_nil": True,
+        "top_k": 5,
+        "device": "auto",
+        "precision": "auto",
+        "model": DEFAULT_MODEL,
+        "scorer": {"@scorers": "spacy_he2eel.link_scorer.v1"},
+    },
+    default_score_weights={
+        "link_f": 1.0,
+        "link_p": 0.0,
+        "link_r": 0.0,
+        "mention_f": 0.0,
+        "disambiguation_acc": 0.0,
+    },
+)
+def make_he2eel(
+    nlp: Language,
+    name: str,
+    *,
+    kb: str | None,
+    pretrained: str | None,
+    inference: str,
+    max_rounds: int | str,
+    mentions: str,
+    overwrite: bool,
+    labels_discard: list[str],
+    threshold: float | str,
+    keep_nil: bool,
+    top_k: int,
+    device: str,
+    precision: str,
+    model: Model,
+    scorer: Callable[..., dict[str, Any]] | None,
+) -> Any:
+    from spacy_he2eel.pipeline.component import Linker
+    from spacy_he2eel.pipeline.settings import Settings
+
+    settings = Settings(
+        kb=kb,
+        pretrained=pretrained,
+        inference=inference,
+        max_rounds=max_rounds,
+        mentions=mentions,
+        overwrite=overwrite,
+        labels_discard=tuple(labels_discard),
+        threshold=threshold,
+        keep_nil=keep_nil,
+        top_k=top_k,
+        device=device,
+        precision=precision,
+    )
+    return Linker(nlp.vocab, model, name, settings=settings, scorer=scorer)
+
+
+@registry.architectures("spacy_he2eel.Agent.v1")
+def build_agent_model(
+    name: str,
+    get_spans: Callable[..., Any],
+    transformer_config: dict[str, Any] = {},  # noqa: B006  spaCy copies defaults into the config.
+    max_pieces: int = 512,
+    max_mention_words: int = 12,
+    max_candidates: int = 30,
+    hidden_width: int = 128,
+    name_width: int = 128,
+    name_weight: float = 0.3,
+    beam_width: int = 5,
+    dropout: float = 0.1,
+) -> Model:
+    from spacy_he2eel.agent.agent import Architecture
+    from spacy_he2eel.kb.link_evidence import N_LINK_FEATURES
+    from spacy_he2eel.kb.span_evidence import SpanEvidence
+    from spacy_he2eel.pipeline.shim import AgentShim
+
+    architecture = Architecture(
+        max_pieces=max_pieces,
+        max_mention_words=max_mention_words,
+        max_candidates=max_candidates,
+        hidden_width=hidden_width,
+        name_width=name_width,
+        name_weight=name_weight,
+        beam_width=beam_width,
+        dropout=dropout,
+        n_span_features=len(SpanEvidence._fields),
+        n_link_features=N_LINK_FEATURES,
+    )
+    return AgentShim(name, transformer_config, architecture, get_spans).as_model()
+
+
+@registry.scorers("spacy_he2eel.link_scorer.v1")
+def make_link_scorer() -> Callable[..., dict[str, Any]]:
+    return score_links

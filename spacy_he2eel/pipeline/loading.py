@@ -1,0 +1,38 @@
+"""Opening a trained pipeline with a command's options applied to its linker."""
+
+from pathlib import Path
+
+import spacy
+import torch
+from spacy.language import Language
+from spacy.util import is_package
+
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.pipeline.component import Linker
+
+
+def load_pipeline(
+    model: str, *, kb: Path | None, inference: str | None, gpu_id: int
+) -> tuple[Language, Linker]:
+    if not (is_package(model) or (Path(model) / "config.cfg").is_file()):
+        raise He2eelError(f"{model} is neither a pipeline folder nor an installed pipeline.")
+    nlp = spacy.load(model)
+    linker = find_linker(nlp, gpu_id=gpu_id)
+    if kb is not None:
+        linker.set_kb(kb)
+    if inference is not None:
+        linker.configure(inference=inference)
+    return nlp, linker
+
+
+def find_linker(nlp: Language, *, gpu_id: int = -1) -> Linker:
+    linkers = [component for _, component in nlp.pipeline if isinstance(component, Linker)]
+    if len(linkers) != 1:
+        raise He2eelError(f"The pipeline must have one he2eel component, and has {len(linkers)}.")
+    if gpu_id >= torch.cuda.device_count():
+        raise He2eelError(
+            f"--gpu-id is {gpu_id}, but torch finds {torch.cuda.device_count()} GPUs."
+        )
+    if gpu_id >= 0:
+        linkers[0].configure(device=f"cuda:{gpu_id}")
+    return linkers[0]

@@ -1,0 +1,42 @@
+"""Where the agent runs, and at what precision."""
+
+import os
+import warnings
+
+import torch
+from thinc.api import get_current_ops
+
+from spacy_he2eel.agent.agent import Agent
+
+_IMPORTING_PROCESS = os.getpid()
+
+
+def choose_device(setting: str) -> torch.device:
+    if setting == "auto":
+        ops = get_current_ops()
+        setting = f"cuda:{ops.device_id}" if ops.name == "cupy" else "cpu"
+    if setting != "cpu" and not torch.cuda.is_available():
+        warnings.warn(
+            f"he2eel's device is {setting!r}, but torch finds no GPU: using the CPU.", stacklevel=2
+        )
+        setting = "cpu"
+    return torch.device(setting)
+
+
+def place(agent: Agent, device: torch.device, precision: str) -> None:
+    agent.to(device)
+    agent.encoder.use_bf16 = precision == "bf16" or (precision == "auto" and _has_bf16(device))
+
+
+def stay_single_threaded_after_fork() -> None:
+    """A forked child waits for ever on the thread pool of its parent, which it did not inherit."""
+    if os.getpid() != _IMPORTING_PROCESS:
+        torch.set_num_threads(1)
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """In hardware: emulated bf16 is many times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -1,0 +1,43 @@
+"""InKB strong-matching micro-F1. spaCy's own link score ignores missed and spurious mentions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from spacy.scorer import PRFScore
+from spacy.tokens import Doc
+from spacy.training import Example
+
+from spacy_he2eel.episode.entities import NIL
+
+CharSpan = tuple[int, int]
+
+
+def mentions_of(doc: Doc) -> dict[CharSpan, str]:
+    return {(ent.start_char, ent.end_char): ent.kb_id_ for ent in doc.ents}
+
+
+def in_kb(mentions: dict[CharSpan, str]) -> set[tuple[CharSpan, str]]:
+    return {(span, kb_id) for span, kb_id in mentions.items() if kb_id not in (NIL, "")}
+
+
+def score_links(examples: Iterable[Example], **kwargs: Any) -> dict[str, Any]:
+    """A link is right when its character offsets and its id are a gold link's.
+
+    `mention_f` counts NIL mentions too. `disambiguation_acc` is over the gold links whose
+    offsets were found.
+    """
+    links, mentions, n_found = PRFScore(), PRFScore(), 0
+    for example in examples:
+        gold = mentions_of(example.reference)
+        # An entity with no id at all is another component's, which the linker left alone.
+        predicted = {span: id for span, id in mentions_of(example.predicted).items() if id}
+        links.score_set(in_kb(predicted), in_kb(gold))
+        mentions.score_set(set(predicted), set(gold))
+        n_found += sum(span in predicted for span, _ in in_kb(gold))
+    return {
+        "link_f": links.fscore,
+        "link_p": links.precision,
+        "link_r": links.recall,
+        "mention_f": mentions.fscore,
+        "disambiguation_acc": links.tp / max(n_found, 1),
+    }

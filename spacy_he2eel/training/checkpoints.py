@@ -1,0 +1,85 @@
+"""The output folder of a run: the best and last pipelines, the log, and how to resume."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import srsly
+from spacy.language import Language
+
+from spacy_he2eel.agent.serialization import pack, unpack
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.training.stages import Stage
+
+Log = list[dict[str, Any]]
+
+_FORMAT_VERSION = 1
+_STATE = "training-state.safetensors"
+_COMPANION, _OPTIMIZER = "companion/", "optimizer/"
+
+
+class RunFolder:
+    """A pipeline is written under another name and then renamed, so a kill leaves one whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.best, self.last = path / "model-best", path / "model-last"
+        self._log = path / "log.jsonl"
+        path.mkdir(parents=True, exist_ok=True)
+        for folder in (self.best, self.last):
+            if _previous(folder).exists() and not folder.exists():
+                _previous(folder).rename(folder)
+
+    def can_resume(self) -> bool:
+        return (self.last / _STATE).exists()
+
+    def save_best(self, nlp: Language) -> None:
+        _replace(self.best, nlp.to_disk)
+
+    def save_last(self, nlp: Language, stage: Stage | None, log: Log, recipe: str) -> None:
+        """Pass no stage when none has more epochs to run: an optimizer's state is large."""
+        tensors = {}
+        if stage is not None:
+            tensors |= {_COMPANION + k: v for k, v in stage.companion.state_dict().items()}
+            tensors |= {_OPTIMIZER + k: v for k, v in stage.optimizer.moments().items()}
+        description = {"format_version": _FORMAT_VERSION, "recipe": recipe, "log": log}
+
+        def write(folder: Path) -> None:
+            nlp.to_disk(folder)
+            (folder / _STATE).write_bytes(pack(tensors, description))
+
+        _replace(self.last, write)
+        srsly.write_jsonl(self._log, log)
+
+    def read_log(self, recipe: str) -> Log:
+        _, description = unpack((self.last / _STATE).read_bytes())
+        if (description["format_version"], description["recipe"]) != (_FORMAT_VERSION, recipe):
+            raise He2eelError(
+                f"{self.last} was trained with another config or other data, so it cannot be "
+                "resumed. Delete it, or choose another --output."
+            )
+        return description["log"]
+
+    def restore(self, stage: Stage) -> None:
+        tensors, _ = unpack((self.last / _STATE).read_bytes())
+
+        def under(prefix: str) -> dict[str, Any]:
+            return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+        stage.companion.load_state_dict(under(_COMPANION))
+        stage.optimizer.load_moments(under(_OPTIMIZER))
+
+
+def _previous(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.previous")
+
+
+def _replace(folder: Path, write: Callable[[Path], None]) -> None:
+    partial = folder.with_name(f".{folder.name}.partial")
+    for stale in (partial, _previous(folder)):
+        shutil.rmtree(stale, ignore_errors=True)
+    write(partial)
+    if folder.exists():
+        folder.rename(_previous(folder))
+    partial.rename(folder)
+    shutil.rmtree(_previous(folder), ignore_errors=True)

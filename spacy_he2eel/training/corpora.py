@@ -1,0 +1,53 @@
+"""The corpora that a training config names."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from spacy.language import Language
+from spacy.training import Example
+from spacy.util import resolve_dot_names
+from thinc.api import Config
+
+from spacy_he2eel.errors import He2eelError
+
+
+class Corpora:
+    """Checks the paths up front, since spaCy's reader only warns of a wrong one."""
+
+    def __init__(self, config: Config, *, with_pretrain: bool) -> None:
+        self._config = config
+        training = config.get("training", {})
+        self._sections = {
+            "train": training.get("train_corpus", "corpora.train"),
+            "dev": training.get("dev_corpus", "corpora.dev"),
+            **({"pretrain": "corpora.pretrain"} if with_pretrain else {}),
+        }
+        digest = hashlib.sha256()
+        for role in self._sections:
+            for path in self._files(role):
+                with path.open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+        self.fingerprint = digest.hexdigest()
+
+    def read(self, role: str, nlp: Language) -> list[Example]:
+        (corpus,) = resolve_dot_names(nlp.config.interpolate(), [self._sections[role]])
+        if not (examples := list(corpus(nlp))):
+            raise He2eelError(f"[{self._sections[role]}] holds no documents.")
+        return examples
+
+    def _files(self, role: str) -> Iterator[Path]:
+        name = self._sections[role]
+        section = self._config.get("corpora", {}).get(name.removeprefix("corpora."))
+        if section is None:
+            raise He2eelError(f"The config has no [{name}] section.")
+        if section.get("@readers") != "spacy.Corpus.v1":
+            return
+        if not section.get("path"):
+            raise He2eelError(f"[{name}] has no path. Pass --paths.{role} FILE.spacy.")
+        path = Path(section["path"])
+        if not path.exists():
+            raise He2eelError(f"{path}: no such file, for [{name}].")
+        if path.is_file() and path.suffix != ".spacy":
+            raise He2eelError(f"{path} is no .spacy file. Make one with `he2eel convert`.")
+        yield from sorted(path.rglob("*.spacy")) if path.is_dir() else [path]

@@ -1,0 +1,107 @@
+"""The custom training loop: pre-training, the supervised stage, then Algorithm 1."""
+
+import hashlib
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import numpy as np
+import spacy
+from spacy.training import Example
+from spacy.training.initialize import init_nlp
+from spacy.util import fix_random_seed, load_config
+
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.learning.lessons import LabelledText
+from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.pipeline.loading import find_linker
+from spacy_he2eel.training.checkpoints import Log, RunFolder
+from spacy_he2eel.training.corpora import Corpora
+from spacy_he2eel.training.plan import Plan, read_plan
+from spacy_he2eel.training.stages import ReinforcementStage, Stage, SupervisedStage
+from spacy_he2eel.training.tuning import tune_rounds, tune_threshold
+
+_STAGES = ("pretrain", "supervised", "rl")
+_FINAL = "tuning"
+
+
+def train(
+    config_path: Path, output: Path, *, overrides: Mapping[str, Any], gpu_id: int, resume: bool
+) -> dict[str, Any]:
+    """Train, and return the best pipeline's dev scores."""
+    config = load_config(config_path, overrides=dict(overrides))
+    plan = read_plan(config.interpolate())
+    corpora = Corpora(config.interpolate(), with_pretrain=plan.pretrain.epochs > 0)
+    recipe = hashlib.sha256((config.to_str() + corpora.fingerprint).encode()).hexdigest()
+    run = RunFolder(output)
+    log: Log = []
+    if resume and run.can_resume():
+        log = run.read_log(recipe)
+        nlp = spacy.load(run.last)
+    else:
+        nlp = init_nlp(config, use_gpu=-1)
+    linker = find_linker(nlp, gpu_id=gpu_id)
+    dev = corpora.read("dev", nlp)
+    seed = nlp.config.interpolate()["training"]["seed"] or 0
+
+    for stage_number, name in enumerate(_STAGES):
+        epochs, done = getattr(plan, name).epochs, sum(row["stage"] == name for row in log)
+        if done >= epochs:
+            continue
+        fix_random_seed(seed + stage_number)
+        stage = _make_stage(
+            name, plan, linker, corpora.read("pretrain" if name == "pretrain" else "train", nlp)
+        )
+        if done:
+            run.restore(stage)
+        for epoch in range(done, epochs):
+            # Seeded by the epoch, so that a resumed run draws what an unbroken one would.
+            rng = Random(f"{seed} {name} {epoch}")
+            fix_random_seed(rng.getrandbits(31))
+            started = time.monotonic()
+            figures = stage.run_epoch(epoch, rng)
+            scores = tune_threshold(nlp, linker, dev)
+            nlp.meta["performance"] = scores
+            if scores["link_f"] >= max((row["link_f"] for row in log), default=0):
+                run.save_best(nlp)
+            _log(log, name, epoch + 1, started, {**figures, **scores, **asdict(linker.tuning)})
+            run.save_last(nlp, stage if epoch + 1 < epochs else None, log, recipe)
+
+    if log[-1]["stage"] != _FINAL:
+        started, best = time.monotonic(), spacy.load(run.best)
+        best_linker = find_linker(best, gpu_id=gpu_id)
+        best.meta["performance"] = scores = tune_rounds(best, best_linker, dev)
+        run.save_best(best)
+        _log(log, _FINAL, 1, started, {**scores, **asdict(best_linker.tuning)})
+        run.save_last(nlp, None, log, recipe)
+    return log[-1]
+
+
+def _make_stage(name: str, plan: Plan, linker: Linker, examples: Sequence[Example]) -> Stage:
+    texts = linker.labelled_texts(examples)
+    if not any(text.gold.mentions for text in texts):
+        raise He2eelError(f"The text for the {name} stage has no labelled mentions.")
+    if name == "rl":
+        return ReinforcementStage(name, linker.agent, texts, plan.noise, plan.rl)
+    if name == "pretrain":
+        texts = [_partly_labelled(text) for text in texts]
+    return SupervisedStage(name, linker.agent, texts, plan.noise, getattr(plan, name))
+
+
+def _partly_labelled(labelled: LabelledText) -> LabelledText:
+    """Text that nobody linked may still hold mentions."""
+    annotated = np.zeros_like(labelled.gold.annotated)
+    for bounds in labelled.gold.mentions:
+        annotated[bounds.words] = True
+    return labelled._replace(gold=labelled.gold._replace(annotated=annotated))
+
+
+def _log(log: Log, stage: str, epoch: int, started: float, figures: Mapping[str, float]) -> None:
+    seconds = round(time.monotonic() - started)
+    log.append({"stage": stage, "epoch": epoch, "seconds": seconds, **figures})
+    shown = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
+    print(f"{stage} {epoch} ({seconds} s)  {shown}", file=sys.stderr, flush=True)

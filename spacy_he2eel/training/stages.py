@@ -1,0 +1,129 @@
+"""The stages of training, an epoch at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle
+from random import Random
+from statistics import fmean
+
+import torch
+from torch import nn
+from tqdm import tqdm
+
+from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.agent.batching import batch_by_pieces
+from spacy_he2eel.learning.lessons import LabelledText, Lesson, Noise, draw_lesson
+from spacy_he2eel.learning.optimizer import AgentOptimizer
+from spacy_he2eel.learning.reinforcement import PolicyOptimisation
+from spacy_he2eel.learning.supervised import Losses, supervised_losses
+from spacy_he2eel.training.plan import Rates, ReinforcementPlan, SupervisedPlan
+
+# Windows are sorted by length within pools this large: little padding, and still well mixed.
+_POOL = 256
+
+
+class Stage:
+    """`companion` holds the weights that only this stage needs."""
+
+    def __init__(
+        self,
+        name: str,
+        agent: Agent,
+        texts: Sequence[LabelledText],
+        noise: Noise,
+        companion: nn.Module,
+    ) -> None:
+        self.name, self.companion = name, companion
+        self.optimizer = AgentOptimizer(agent, companion)
+        self._agent, self._noise = agent, noise
+        self._windows = [(text, window) for text in texts for window in text.text.windows]
+        self._figures: dict[str, list[float]] = defaultdict(list)
+
+    def run_epoch(self, epoch: int, rng: Random) -> dict[str, float]:
+        """Train, and return the mean of each loss and figure."""
+        self._figures.clear()
+        self._train(epoch, rng)
+        return {name: fmean(values) for name, values in self._figures.items()}
+
+    def _train(self, epoch: int, rng: Random) -> None:
+        raise NotImplementedError
+
+    def _lessons(self, rng: Random) -> Iterator[Lesson]:
+        """Every window in random order, again and again, each time in a new state."""
+        for text, window in cycle(rng.sample(self._windows, len(self._windows))):
+            yield draw_lesson(self._agent, text, window, self._noise, rng)
+
+    def _learn(self, losses: Losses, rates: Rates, progress: float) -> None:
+        if losses:
+            torch.stack(list(losses.values())).sum().backward()
+            self.optimizer.step(**rates.at(progress))
+        self._record({f"loss_{name}": loss.item() for name, loss in losses.items()})
+
+    def _record(self, figures: Mapping[str, float]) -> None:
+        for name, value in figures.items():
+            self._figures[name].append(value)
+
+    def _progress(self, epoch: int, epochs: int, total: int) -> "tqdm[None]":
+        return tqdm(
+            total=total, desc=f"{self.name} {epoch + 1}/{epochs}", leave=False, mininterval=2
+        )
+
+
+class SupervisedStage(Stage):
+    def __init__(
+        self,
+        name: str,
+        agent: Agent,
+        texts: Sequence[LabelledText],
+        noise: Noise,
+        plan: SupervisedPlan,
+    ) -> None:
+        super().__init__(name, agent, texts, noise, nn.Module())
+        self._plan = plan
+
+    def _train(self, epoch: int, rng: Random) -> None:
+        agent, plan, total = self._agent.train(), self._plan, len(self._windows)
+        lessons, done = self._lessons(rng), 0
+        with self._progress(epoch, plan.epochs, total) as bar:
+            while done < total:
+                pool = [next(lessons) for _ in range(min(_POOL, total - done))]
+                batches = batch_by_pieces(
+                    agent, [lesson.view for lesson in pool], plan.batch_pieces
+                )
+                for batch in rng.sample(batches, len(batches)):
+                    losses = supervised_losses(
+                        agent,
+                        [pool[index] for index in batch],
+                        self._noise,
+                        rng,
+                        label_smoothing=plan.label_smoothing,
+                    )
+                    self._learn(
+                        losses, plan, (epoch + (done + len(batch) / 2) / total) / plan.epochs
+                    )
+                    done += len(batch)
+                    bar.update(len(batch))
+
+
+class ReinforcementStage(Stage):
+    def __init__(
+        self,
+        name: str,
+        agent: Agent,
+        texts: Sequence[LabelledText],
+        noise: Noise,
+        plan: ReinforcementPlan,
+    ) -> None:
+        self._plan, self._algorithm = plan, PolicyOptimisation(agent, plan, noise)
+        super().__init__(name, agent, texts, noise, self._algorithm.behaviour_policy)
+
+    def _train(self, epoch: int, rng: Random) -> None:
+        plan, starts = self._plan, self._lessons(rng)
+        with self._progress(epoch, plan.epochs, plan.steps_per_epoch) as bar:
+            for step in range(plan.steps_per_epoch):
+                losses, figures = self._algorithm.step(starts, rng)
+                self._learn(
+                    losses, plan, (epoch + (step + 0.5) / plan.steps_per_epoch) / plan.epochs
+                )
+                self._record(figures)
+                bar.update()
