@@ -120,18 +120,28 @@ def test_a_cut_off_gzip_file_is_named(write):
         open_kb(Vocab(), path)
 
 
+def test_a_table_of_priors_is_not_added_to_counts(write, entities, tmp_path):
+    counts = write("counts.csv", "alias,id,count\nNB,E1,1\n")
+    priors = write("priors.csv", "alias,id,count\nNB,E1,0.25\nNBank,E1,1\n")
+    assert not build_kb(tmp_path / "kb", entities=entities, aliases=[counts]).has_priors
+    store = build_kb(tmp_path / "kb", entities=entities, aliases=[counts, priors])
+    assert store.has_priors
+    assert store.match("nb", 5) == [AliasRow("NB", "E1", 1, 0, True, prior=0.25)]
+    assert store.match("nbank", 5) == [AliasRow("NBank", "E1", 0, 0, False, prior=1)]
+
+
 def test_build_keeps_table_and_corpus_counts_apart(write, entities, tmp_path):
-    aliases = write("aliases.csv", "alias,id,count\nNorvik,E1,0.5\nNorvik,old,\n")
+    aliases = write("aliases.csv", "alias,id,count\nNorvik,E1,2.5\nNorvik,old,\n")
     text = "Norvik NB Zed Yon"
     record = labelled(text, (0, 6, "E1"), (7, 9, "old"), (10, 13, "NIL"), (14, 17, "E9"))
     sources = ["--entities", entities, "--aliases", aliases]
     with pytest.warns(UserWarning, match=r"not counted.*'E9'.*line 1"):
         invoke("kb", "build", tmp_path / "kb", *sources, "--corpus", write("a.jsonl", record * 2))
     store = open_kb(Vocab(), tmp_path / "kb").store
-    assert store.match("norvik", 1) == [AliasRow("Norvik", "E1", 1.5, 1, True)]
+    assert store.match("norvik", 1) == [AliasRow("Norvik", "E1", 3.5, 1, True)]
     assert store.match("nb", 5) == [AliasRow("NB", "E1", 0, 1, False)]
     assert not store.alias_totals(["zed", "yon"])
-    assert store.entities(["E1", "E9"]) == {"E1": Entity("E1", "Norvik Bank", "", (), 1.5, 2)}
+    assert store.entities(["E1", "E9"]) == {"E1": Entity("E1", "Norvik Bank", "", (), 3.5, 2)}
     assert store.has_counted(text) and not store.has_counted("Norvik")
 
 

@@ -19,17 +19,22 @@ def convert(
         bool, Option("--partial", help="Text outside the spans may hold unlabelled mentions.")
     ] = False,
     label: Annotated[str | None, Option(help="Give every mention this label.")] = None,
+    dev: Annotated[
+        Path | None, Option(help="Hold every fifth text out, and write it to this file.")
+    ] = None,
 ) -> None:
     """Convert labelled text to spaCy's training format."""
-    from spacy_he2eel.formats.corpus import read_docs
+    from spacy_he2eel.formats.corpus import hold_out, read_docs
     from spacy_he2eel.formats.doc_bin import write_doc_bin
     from spacy_he2eel.formats.kb_files import open_kb
 
     nlp = blank_pipeline(lang)
     knowledge_base = None if kb is None else open_kb(nlp.vocab, kb)
     docs = read_docs(source, nlp, kb=knowledge_base, partial=partial, label=label)
-    kept = write_doc_bin(docs, out)
-    print(
-        f"Wrote {out}: {kept.documents} documents, {kept.links} links, {kept.nil} NIL mentions, "
-        f"{kept.unlinked} mentions without a kb_id"
-    )
+    parts = [docs] if dev is None else hold_out(docs, source)
+    for path, part in zip(filter(None, (out, dev)), parts, strict=True):
+        kept = write_doc_bin(part, path)
+        print(
+            f"Wrote {path}: {kept.documents} documents, {kept.links} links, "
+            f"{kept.nil} NIL mentions, {kept.unlinked} mentions without a kb_id"
+        )

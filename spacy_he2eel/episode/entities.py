@@ -6,35 +6,42 @@ NIL = "NIL"
 
 
 class Entity(NamedTuple):
-    """`count` and `corpus_count` are those of `AliasRow`, summed over the entity's aliases."""
+    """The counts are those of `AliasRow`, summed over the entity's aliases."""
 
     id: str
     name: str
     description: str = ""
     types: tuple[str, ...] = ()
-    count: float = 0.0
+    table_count: float = 0.0
     corpus_count: int = 0
 
 
 class AliasRow(NamedTuple):
     """One spelling of one entity.
 
-    `count` comes from alias tables and `corpus_count` from labelled text. They are kept apart
-    so that training can leave a document's own mentions out. A row is `listed` when a table,
-    or the entity's name, vouches for it whatever the labelled text says.
+    Counts from labelled text are kept apart so that training can leave a document's own out,
+    and priors because their scale is not a count's. A row is `listed` when it would stand
+    without either: as the entity's name or alias, or in a table of counts.
     """
 
     alias: str
     entity_id: str
-    count: float
+    table_count: float
     corpus_count: int
     listed: bool
+    prior: float = 0.0
+
+    @property
+    def weight(self) -> float:
+        """For ranking where no model does it."""
+        return self.table_count + self.corpus_count + self.prior
 
 
 class AliasTotal(NamedTuple):
     """The rows of one spelling, summed over its entities."""
 
     alias: str
-    count: float
+    table_count: float
     corpus_count: int
     listed: bool
+    prior: float = 0.0

@@ -18,9 +18,16 @@ class Candidate(NamedTuple):
     entity: Entity
     by_alias: bool = False
     exact: bool = False
-    count: float = 0.0
+    table_count: float = 0.0
     corpus_count: int = 0
+    prior: float = 0.0  # The highest under any spelling that matches the mention.
+    exact_prior: float = 0.0
     generated: bool = False
+
+    @property
+    def weight(self) -> float:
+        """For ranking where no model does it."""
+        return self.table_count + self.corpus_count + self.prior
 
 
 class Survey(Protocol):
@@ -44,6 +51,9 @@ class Lookup(Protocol):
         """`[words, max mention words, features]`: what the aliases say of each span."""
 
     def survey(self, state: State, mentions: Iterable[Bounds]) -> Survey: ...
+
+    def without_priors(self) -> "Lookup":
+        """The same, as if the KB had been built with no table of priors."""
 
     def name_trie(self) -> NameTrie: ...
 

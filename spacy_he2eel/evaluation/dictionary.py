@@ -46,7 +46,7 @@ _MATCHING: dict[str, Callable[[str, str], bool]] = {
 
 
 class Settings(NamedTuple):
-    """An entity's count is `count + corpus_weight * corpus_count`, over the matching aliases."""
+    """An entity's count is its rows' weight, with `corpus_weight` for each corpus mention."""
 
     matching: str
     corpus_weight: int
@@ -119,7 +119,9 @@ class _MatchedCorpus:
             counts: dict[str, float] = defaultdict(float)
             for row in rows:
                 if _MATCHING[matching](text, row.alias):
-                    counts[row.entity_id] += row.count + corpus_weight * row.corpus_count
+                    counts[row.entity_id] += (
+                        row.table_count + row.prior + corpus_weight * row.corpus_count
+                    )
             if counts:
                 top_entities[text] = max(counts.items(), key=lambda item: item[1])
         return top_entities

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from spacy.language import Language
@@ -22,6 +22,7 @@ from spacy_he2eel.kb.store import Store
 
 _TEXT_READERS = {".jsonl": read_labelled_jsonl, ".pubtator": read_pubtator, ".txt": read_pubtator}
 _IDS_SHOWN = 5
+_HOLD_OUT_EVERY = 5
 
 
 def read_docs(
@@ -52,6 +53,20 @@ def read_docs(
         for record in read_records(path):
             yield record_to_doc(prepare(record), nlp, partial=partial)
     resolver.report(path, "kept as they are")
+
+
+def hold_out(docs: Iterable[Doc], source: Path) -> tuple[list[Doc], list[Doc]]:
+    """Train and dev. Copies of one text stay on one side."""
+    train, dev, numbers = list[Doc](), list[Doc](), dict[str, int]()
+    for doc in docs:
+        number = numbers.setdefault(doc.text, len(numbers) + 1)
+        (train if number % _HOLD_OUT_EVERY else dev).append(doc)
+    if not dev:
+        raise He2eelError(
+            f"{source} has {len(numbers)} different texts, and holding some out takes at least "
+            f"{_HOLD_OUT_EVERY}."
+        )
+    return train, dev
 
 
 def read_records(path: Path) -> Iterator[LabelledText]:

@@ -75,6 +75,7 @@ def _add_entity(writer: Writer, row: EntityLine) -> None:
 
 
 def _add_aliases(store: Store, writer: Writer, path: Path) -> None:
+    add = writer.add_prior if _holds_priors(path) else writer.add_alias
     for row in _progress(read_alias_table(path), path, "aliases"):
         entity_id = store.resolve_id(row.id)
         if entity_id is None:
@@ -82,7 +83,17 @@ def _add_aliases(store: Store, writer: Writer, path: Path) -> None:
                 f"{place(path, row.line_number)}: the alias {row.alias!r} names the id "
                 f"{row.id!r}, which is not in the entity table"
             )
-        writer.add_alias(row.alias, entity_id, row.weight)
+        add(row.alias, entity_id, row.weight)
+
+
+def _holds_priors(path: Path) -> bool:
+    """No value above 1, and some fraction. Added to another table's counts, these would be lost."""
+    has_fraction = False
+    for row in read_alias_table(path):
+        if row.weight > 1:
+            return False
+        has_fraction |= 0 < row.weight < 1
+    return has_fraction
 
 
 def _count_corpus(store: Store, writer: Writer, path: Path) -> None:

@@ -22,14 +22,14 @@ _HOW_TO_BUILD = "Build one with: he2eel kb build OUT --entities FILE"
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE summary (revision INTEGER, entities INTEGER);
-INSERT INTO summary VALUES (0, 0);
+CREATE TABLE summary (revision INTEGER, entities INTEGER, has_priors INTEGER);
+INSERT INTO summary VALUES (0, 0, 0);
 CREATE TABLE entities (
     id TEXT PRIMARY KEY, name TEXT, description TEXT, types TEXT, count REAL, corpus_count INTEGER
 ) WITHOUT ROWID;
 CREATE TABLE aliases (
     key TEXT, alias TEXT, entity_id TEXT, count REAL, corpus_count INTEGER, listed INTEGER,
-    PRIMARY KEY (key, alias, entity_id)
+    prior REAL, PRIMARY KEY (key, alias, entity_id)
 ) WITHOUT ROWID;
 CREATE TABLE alt_ids (alt_id TEXT, entity_id TEXT, UNIQUE (alt_id, entity_id));
 CREATE TABLE counted_texts (digest BLOB PRIMARY KEY) WITHOUT ROWID;

@@ -9,7 +9,7 @@ from spacy_he2eel.kb.knowledge_base import DiskKB
 
 
 def copy_in_memory_kb(kb: InMemoryLookupKB) -> DiskKB:
-    """Priors become counts. An entity is named by its best alias, the longest among equals."""
+    """An entity is named by its best alias, the longest among equals."""
     aliases: dict[str, list[tuple[float, int, str]]] = {id: [] for id in kb.get_entity_strings()}
     for alias in kb.get_alias_strings():
         for candidate in kb.get_alias_candidates(alias):
@@ -22,5 +22,5 @@ def copy_in_memory_kb(kb: InMemoryLookupKB) -> DiskKB:
         for id, rows in aliases.items():
             writer.put_entity(id, name=max(rows)[-1] if rows else id)
             for prior, _, alias in rows:
-                writer.add_alias(alias, id, prior)
+                writer.add_prior(alias, id, prior)
     return copy

@@ -74,7 +74,7 @@ class DiskKB(KnowledgeBase):
         for row in self.store.match(alias_key(alias), -1):
             if can_name(alias, row.alias):
                 rows.setdefault(row.entity_id, []).append(row)
-        counts = {id: sum(row.count + row.corpus_count for row in rows[id]) for id in rows}
+        counts = {id: sum(row.weight for row in rows[id]) for id in rows}
         total = sum(counts.values())
         entities = self.store.entities(rows)
         return [
@@ -114,7 +114,7 @@ class _Candidate(Candidate):
     """Carries its own strings, where spaCy's looks them up in the Vocab."""
 
     def __init__(self, kb: DiskKB, entity: Entity, alias: str, prior: float) -> None:
-        frequency = entity.count + entity.corpus_count
+        frequency = entity.table_count + entity.corpus_count
         vector = _direction(entity.id, kb.entity_vector_length)
         entity_hash, alias_hash = get_string_id(entity.id), get_string_id(alias)
         super().__init__(kb, entity_hash, frequency, vector, alias_hash, prior)

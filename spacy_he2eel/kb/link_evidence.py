@@ -18,6 +18,9 @@ class MentionEvidence(NamedTuple):
     log_candidates: float
     has_alias: float
     has_exact_alias: float
+    kb_has_priors: float
+    has_priors: float
+    has_exact_priors: float
     log_total_count: float
     log_total_corpus_count: float
     log_words: float
@@ -35,11 +38,15 @@ class AliasEvidence(NamedTuple):
     by_alias: float
     exact: float
     generated: float
+    has_prior: float
+    has_exact_prior: float
     prior: float
     log_prior: float
+    count_share: float
+    log_count_share: float
     has_count: float
     log_count: float
-    corpus_prior: float
+    corpus_share: float
     log_corpus_count: float
     log_entity_count: float
     log_entity_corpus_count: float

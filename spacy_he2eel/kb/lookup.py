@@ -1,11 +1,12 @@
 """A knowledge base as one document sees it."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +47,8 @@ class NameIndex:
 
 
 class DocumentLookup(ABC):
+    has_priors = True
+
     def __init__(self, text: Text, *, max_candidates: int, max_mention_words: int) -> None:
         self.text = text
         self._max_candidates, self._max_mention_words = max_candidates, max_mention_words
@@ -62,6 +65,9 @@ class DocumentLookup(ABC):
 
     @abstractmethod
     def name_trie(self) -> NameTrie: ...
+
+    def without_priors(self) -> Self:
+        return self
 
     def survey(self, state: State, mentions: Iterable[Bounds]) -> DocumentSurvey:
         return DocumentSurvey(self, state, mentions)
@@ -88,7 +94,7 @@ class StoreLookup(DocumentLookup):
         max_mention_words: int,
     ) -> None:
         super().__init__(text, max_candidates=max_candidates, max_mention_words=max_mention_words)
-        self._store, self._names = store, names
+        self._store, self._names, self.has_priors = store, names, store.has_priors
         self._own_links = Counter(own_links)
         self._own_aliases = Counter(alias for alias, _ in own_links)
         self._own_entities = Counter(entity_id for _, entity_id in own_links)
@@ -110,21 +116,46 @@ class StoreLookup(DocumentLookup):
 
     def span_evidence(self, window: Window) -> NDArray[np.float32]:
         if window not in self._span_evidence:
-            evidence = span_evidence(self.text, window, self._max_mention_words, self._totals)
+            evidence = span_evidence(
+                self.text,
+                window,
+                self._max_mention_words,
+                self._totals,
+                kb_has_priors=self.has_priors,
+            )
             self._span_evidence[window] = evidence
         return self._span_evidence[window]
 
     def name_trie(self) -> NameTrie:
         return self._names.trie(self._store)
 
+    def without_priors(self) -> Self:
+        return self._twin_without_priors if self.has_priors else self
+
+    @cached_property
+    def _twin_without_priors(self) -> Self:
+        twin = copy.copy(self)
+        twin.has_priors, twin._matches, twin._span_evidence = False, {}, {}
+        return twin
+
+    def _visible(self, rows: Iterable[tuple[_Row, int]]) -> list[_Row]:
+        """Each row less its own count, paired with it, unless nothing of the row is then left."""
+        reduced = (
+            row._replace(
+                corpus_count=max(row.corpus_count - own, 0), prior=row.prior * self.has_priors
+            )
+            for row, own in rows
+        )
+        return [row for row in reduced if row.listed or row.corpus_count or row.prior]
+
     def _totals(self, keys: Iterable[str]) -> dict[str, list[AliasTotal]]:
         return {
-            key: _less_own((row, self._own_aliases[row.alias]) for row in rows)
+            key: self._visible((row, self._own_aliases[row.alias]) for row in rows)
             for key, rows in self._store.alias_totals(keys).items()
         }
 
     def _search(self, surface: str) -> list[Candidate]:
-        rows = _less_own(
+        rows = self._visible(
             (row, self._own_links[row.alias, row.entity_id])
             for row in self._store.match(alias_key(surface), _MAX_ALIAS_ROWS)
             if can_name(surface, row.alias)
@@ -138,24 +169,18 @@ class StoreLookup(DocumentLookup):
                 entities[id],
                 by_alias=True,
                 exact=any(row.alias == surface for row in rows),
-                count=sum(row.count for row in rows),
+                table_count=sum(row.table_count for row in rows),
                 corpus_count=sum(row.corpus_count for row in rows),
+                prior=max(row.prior for row in rows),
+                exact_prior=sum(row.prior for row in rows if row.alias == surface),
             )
             for id, rows in by_entity.items()
         ]
         # An entity that bears the very name must not be crowded out by counted ones.
-        kept = sorted(
-            candidates, key=lambda c: (c.entity.name != surface, -c.count - c.corpus_count)
-        )[: self._max_candidates]
-        return sorted(kept, key=lambda candidate: -candidate.count - candidate.corpus_count)
-
-
-def _less_own(rows: Iterable[tuple[_Row, int]]) -> list[_Row]:
-    return [
-        row._replace(corpus_count=max(row.corpus_count - own, 0)) if own else row
-        for row, own in rows
-        if row.listed or row.corpus_count > own
-    ]
+        kept = sorted(candidates, key=lambda c: (c.entity.name != surface, -c.weight))[
+            : self._max_candidates
+        ]
+        return sorted(kept, key=lambda candidate: -candidate.weight)
 
 
 class ForeignLookup(DocumentLookup):
@@ -179,10 +204,11 @@ class ForeignLookup(DocumentLookup):
             span, found = self._span_of(bounds), dict[str, Candidate]()
             for offer in sorted(self._kb.get_candidates(span), key=lambda c: -c.prior_prob):
                 entity = Entity(offer.entity_, name=offer.alias_ or offer.entity_)
-                count = offer.prior_prob if offer.prior_prob > 0 else 0.0
-                if entity.id != NIL:
-                    found.setdefault(
-                        entity.id, Candidate(entity, True, entity.name == span.text, count)
+                prior = offer.prior_prob if offer.prior_prob > 0 else 0.0
+                exact = entity.name == span.text
+                if entity.id not in found and entity.id != NIL:
+                    found[entity.id] = Candidate(
+                        entity, by_alias=True, exact=exact, prior=prior, exact_prior=prior * exact
                     )
             self._matches[bounds] = list(found.values())[: self._max_candidates]
         return self._matches[bounds]

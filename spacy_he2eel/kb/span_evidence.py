@@ -16,11 +16,14 @@ class SpanEvidence(NamedTuple):
     """All zeros where the KB cannot be asked. The order is part of a saved model's format."""
 
     asked: float = 1.0
+    kb_has_priors: float = 0.0
     is_alias: float = 0.0
     is_exact_alias: float = 0.0
     log_count: float = 0.0
     log_corpus_count: float = 0.0
     in_corpus: float = 0.0
+    has_prior: float = 0.0
+    has_exact_prior: float = 0.0
     inside_longer_alias: float = 0.0
 
 
@@ -29,6 +32,8 @@ def span_evidence(
     window: Window,
     max_words: int,
     totals_of: Callable[[Iterable[str]], dict[str, list[AliasTotal]]],
+    *,
+    kb_has_priors: bool,
 ) -> NDArray[np.float32]:
     """`[start word in window, length - 1, features]`"""
     word_keys = [alias_key(text.surface(word, word + 1)) for word in window.words]
@@ -42,7 +47,7 @@ def span_evidence(
             keys[start, extent] = key
     totals = totals_of(set(keys.values()))
     evidence = np.zeros((len(word_keys), max_words, len(SpanEvidence._fields)), dtype=np.float32)
-    evidence[...] = SpanEvidence()
+    evidence[...] = SpanEvidence(kb_has_priors=kb_has_priors)
     hits = []
     for (start, extent), key in keys.items():
         if key not in totals:
@@ -55,11 +60,14 @@ def span_evidence(
         if is_exact or (rows and word_keys[start + extent]):
             corpus_count = sum(row.corpus_count for row in rows)
             evidence[start, extent] = SpanEvidence(
+                kb_has_priors=kb_has_priors,
                 is_alias=1,
                 is_exact_alias=is_exact,
-                log_count=log1p(sum(row.count for row in rows)) / 2,
+                log_count=log1p(sum(row.table_count for row in rows)) / 2,
                 log_corpus_count=log1p(corpus_count) / 2,
                 in_corpus=corpus_count > 0,
+                has_prior=any(row.prior for row in rows),
+                has_exact_prior=any(row.prior for row in rows if row.alias == surface),
             )
             hits.append((start, extent))
     inside = evidence[..., SpanEvidence._fields.index("inside_longer_alias")]

@@ -13,12 +13,12 @@ from spacy_he2eel.kb.writer import Writer, text_digest
 
 _PAGE_ROWS = 10_000
 _MATCH = """
-SELECT alias, entity_id, a.count, a.corpus_count, listed
+SELECT alias, entity_id, a.count, a.corpus_count, listed, prior
 FROM aliases AS a CROSS JOIN entities AS e ON e.id = entity_id WHERE key = ?
-ORDER BY a.count + a.corpus_count DESC, alias = name DESC, entity_id, alias LIMIT ?
+ORDER BY a.count + a.corpus_count + prior DESC, alias = name DESC, entity_id, alias LIMIT ?
 """
 _ALIAS_TOTALS = """
-SELECT key, alias, sum(count), sum(corpus_count), max(listed) FROM aliases
+SELECT key, alias, sum(count), sum(corpus_count), max(listed), sum(prior) FROM aliases
 WHERE key IN (SELECT value FROM json_each(?)) GROUP BY key, alias ORDER BY key, alias
 """
 _ENTITIES = "SELECT * FROM entities WHERE id IN (SELECT value FROM json_each(?))"
@@ -29,7 +29,8 @@ class Store:
 
     def __init__(self, database: Database | None = None) -> None:
         self._database = database or Database()
-        self._revision, self._size = self._database.query("SELECT * FROM summary")[0]
+        self._revision, self._size, has_priors = self._database.query("SELECT * FROM summary")[0]
+        self.has_priors = bool(has_priors)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -57,16 +58,18 @@ class Store:
         """The rows under an `alias_key`, commonest first. A negative limit means all."""
         rows = self._database.query(_MATCH, (key, limit)) if key else []
         return [
-            AliasRow(alias, entity_id, count, corpus_count, bool(listed))
-            for alias, entity_id, count, corpus_count, listed in rows
+            AliasRow(alias, entity_id, count, corpus_count, bool(listed), prior)
+            for alias, entity_id, count, corpus_count, listed, prior in rows
         ]
 
     def alias_totals(self, keys: Iterable[str]) -> dict[str, list[AliasTotal]]:
         """The spellings under each of the keys that exist."""
         rows = self._database.query(_ALIAS_TOTALS, (json.dumps([key for key in keys if key]),))
         totals: dict[str, list[AliasTotal]] = {}
-        for key, alias, count, corpus_count, listed in rows:
-            totals.setdefault(key, []).append(AliasTotal(alias, count, corpus_count, bool(listed)))
+        for key, alias, count, corpus_count, listed, prior in rows:
+            totals.setdefault(key, []).append(
+                AliasTotal(alias, count, corpus_count, bool(listed), prior)
+            )
         return totals
 
     def entities(self, ids: Iterable[str]) -> dict[str, Entity]:
@@ -104,9 +107,12 @@ class Store:
         with self._database.transaction() as connection:
             writer = Writer(connection)
             yield writer
-            summary = (secrets.randbits(63), self._size + writer.entities_gained)
-            connection.execute("UPDATE summary SET revision = ?, entities = ?", summary)
-            self._revision, self._size = summary
+            has_priors = self.has_priors or writer.wrote_priors
+            summary = (secrets.randbits(63), self._size + writer.entities_gained, has_priors)
+            connection.execute(
+                "UPDATE summary SET revision = ?, entities = ?, has_priors = ?", summary
+            )
+            self._revision, self._size, self.has_priors = summary
 
 
 def _parse_types(types_json: str) -> tuple[str, ...]:

@@ -73,13 +73,16 @@ class DocumentSurvey:
         forms = self._mentions.fuller_forms(words)
         same_links = self._links.get(words, Counter())
         form_links = sum((self._links.get(form, Counter()) for form in forms), Counter())
-        total_count = sum(candidate.count for candidate in candidates)
+        total_count = sum(candidate.table_count for candidate in candidates)
         total_corpus_count = sum(candidate.corpus_count for candidate in candidates)
         mention = MentionEvidence(
             is_nil=0,
             log_candidates=log1p(len(candidates)) / 2,
             has_alias=any(candidate.by_alias for candidate in candidates),
             has_exact_alias=any(candidate.exact for candidate in candidates),
+            kb_has_priors=self.lookup.has_priors,
+            has_priors=any(candidate.prior for candidate in candidates),
+            has_exact_priors=any(candidate.exact_prior for candidate in candidates),
             log_total_count=log1p(total_count) / 2,
             log_total_corpus_count=log1p(total_corpus_count) / 2,
             log_words=log1p(len(words)),
@@ -93,20 +96,25 @@ class DocumentSurvey:
             fuller_form_was_nil=NIL in form_links,
         )
         evidence = np.zeros((len(candidates) + 1, N_LINK_FEATURES), dtype=np.float32)
-        priors = _priors([candidate.count for candidate in candidates])
-        for row, (candidate, prior) in enumerate(zip(candidates, priors, strict=True)):
+        total_prior = sum(candidate.prior for candidate in candidates) or 1
+        shares = _priors([candidate.table_count for candidate in candidates])
+        for row, (candidate, share) in enumerate(zip(candidates, shares, strict=True)):
             entity = candidate.entity
             alias = AliasEvidence(
                 by_alias=candidate.by_alias,
                 exact=candidate.exact,
                 generated=candidate.generated,
-                prior=prior,
-                log_prior=log(prior) / 3,
-                has_count=candidate.count > 0,
-                log_count=log1p(candidate.count) / 2,
-                corpus_prior=candidate.corpus_count / (total_corpus_count + 1),
+                has_prior=candidate.prior > 0,
+                has_exact_prior=candidate.exact_prior > 0,
+                prior=candidate.prior / total_prior,
+                log_prior=log1p(1000 * candidate.prior / total_prior) / 3,
+                count_share=share,
+                log_count_share=log(share) / 3,
+                has_count=candidate.table_count > 0,
+                log_count=log1p(candidate.table_count) / 2,
+                corpus_share=candidate.corpus_count / (total_corpus_count + 1),
                 log_corpus_count=log1p(candidate.corpus_count) / 2,
-                log_entity_count=log1p(entity.count) / 3,
+                log_entity_count=log1p(entity.table_count) / 3,
                 log_entity_corpus_count=log1p(entity.corpus_count) / 3,
             )
             document = self._document_evidence(entity, words, same_links, form_links)
@@ -149,7 +157,7 @@ class DocumentSurvey:
         meanings = {}
         for words, bounds in self._mentions.examples.items():
             matches = self.lookup.matches(bounds)
-            priors = _priors([match.count + match.corpus_count for match in matches])
+            priors = _priors([match.weight for match in matches])
             meanings[words] = {m.entity.id: p for m, p in zip(matches, priors, strict=True)}
         return meanings
 

@@ -10,10 +10,11 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb.keys import alias_key
 
 _MERGE_ALIAS = """
-INSERT INTO aliases VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (key, alias, entity_id) DO UPDATE SET
+INSERT INTO aliases VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key, alias, entity_id) DO UPDATE SET
     count = count + excluded.count,
     corpus_count = corpus_count + excluded.corpus_count,
-    listed = max(listed, excluded.listed)
+    listed = max(listed, excluded.listed),
+    prior = prior + excluded.prior
 """
 _REPLACE_GIVEN_FIELDS = """
 UPDATE entities SET
@@ -32,6 +33,7 @@ class Writer:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._execute = connection.cursor().execute
         self.entities_gained = 0
+        self.wrote_priors = False
 
     def put_entity(
         self,
@@ -68,6 +70,10 @@ class Writer:
     def add_alias(self, alias: str, entity_id: str, count: float) -> None:
         self._merge_alias(alias, entity_id, count, 0, listed=True)
 
+    def add_prior(self, alias: str, entity_id: str, prior: float) -> None:
+        self._merge_alias(alias, entity_id, 0, 0, listed=not prior, prior=prior)
+        self.wrote_priors = True
+
     def count_text(self, text: str, links: Iterable[tuple[str, str]]) -> None:
         """Count a labelled text's (mention, entity id) pairs, unless it was counted before."""
         insert = "INSERT OR IGNORE INTO counted_texts VALUES (?)"
@@ -84,9 +90,16 @@ class Writer:
         self.entities_gained -= 1
 
     def _merge_alias(
-        self, alias: str, entity_id: str, count: float, corpus_count: int, *, listed: bool
+        self,
+        alias: str,
+        entity_id: str,
+        count: float,
+        corpus_count: int,
+        *,
+        listed: bool,
+        prior: float = 0,
     ) -> None:
-        row = (alias_key(alias), alias, entity_id, count, corpus_count, int(listed))
+        row = (alias_key(alias), alias, entity_id, count, corpus_count, int(listed), prior)
         self._execute(_MERGE_ALIAS, row)
         if count or corpus_count:
             self._execute(

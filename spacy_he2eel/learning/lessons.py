@@ -16,14 +16,15 @@ from spacy_he2eel.episode.text import Text, Window
 class Noise:
     """Chances, each from 0 to 1, that make training look like a KB and a text never seen."""
 
-    marked_up: float = 0.5
+    marked_up: float = 0.4
     wrong_link: float = 0.1
-    drop_span_aliases: float = 0.15
-    drop_aliases: float = 0.03
+    drop_priors: float = 0.15
+    drop_span_aliases: float = 0.1
+    drop_aliases: float = 0.02
     drop_counts: float = 0.1
     drop_corpus_counts: float = 0.2
     drop_description: float = 0.5
-    drop_gold: float = 0.02
+    drop_gold: float = 0.01
 
 
 class LabelledText(NamedTuple):
@@ -43,6 +44,8 @@ def draw_lesson(
     """The plain text, or the text partway through, with a few of its links wrong."""
     text, gold, lookup = labelled
     state = State(text)
+    if rng.random() < noise.drop_priors:
+        lookup = lookup.without_priors()
     if rng.random() < noise.marked_up:
         share = rng.uniform(0.1, 0.9)
         survey = lookup.survey(state, ())
@@ -73,7 +76,10 @@ def withhold(
         if (drop_aliases and candidate.by_alias) or (drop_gold and entity.id == gold_id):
             continue
         if drop_counts:
-            candidate, entity = candidate._replace(count=0.0), entity._replace(count=0.0)
+            candidate, entity = (
+                candidate._replace(table_count=0.0),
+                entity._replace(table_count=0.0),
+            )
         if drop_corpus_counts:
             candidate, entity = candidate._replace(corpus_count=0), entity._replace(corpus_count=0)
         if entity.description and rng.random() < noise.drop_description:
