@@ -15,7 +15,7 @@ from spacy_he2eel.cli.main import app
 from spacy_he2eel.episode.entities import AliasRow, Entity
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpus import read_docs
-from spacy_he2eel.formats.jsonl import read_texts
+from spacy_he2eel.formats.jsonl import read_numbered_texts
 from spacy_he2eel.formats.kb_files import build_kb, open_kb
 
 ENTITIES = "id,name,aliases,alt_ids\nE1,Norvik Bank,Norvik,old\nE2,Norvik Shipping,Norvik,\n"
@@ -222,7 +222,7 @@ def test_doc_bins_are_mapped_too_and_keep_unknown_ids(write, nlp, entities, tmp_
 def test_texts_from_standard_input_keep_their_fields(monkeypatch):
     stdin = io.TextIOWrapper(io.BytesIO('{"text": "é\u2028", "n": 1.5}\n\n'.encode()))
     monkeypatch.setattr(sys, "stdin", stdin)
-    assert list(read_texts("-")) == [{"text": "é\u2028", "n": 1.5}]
+    assert list(read_numbered_texts(Path("-"))) == [(1, {"text": "é\u2028", "n": 1.5})]
     assert not stdin.closed
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from spacy_he2eel.cli.options import GpuOption, InferenceOption, KbOption
+from spacy_he2eel.errors import He2eelError
 
 
 def evaluate(
@@ -25,6 +26,8 @@ def evaluate(
 
     nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id)
     references = list(read_docs(data, nlp, kb=linker.kb if isinstance(linker.kb, DiskKB) else None))
+    if not references:
+        raise He2eelError(f"{data} holds no documents.")
     scores = json.dumps(linker.score(predict(nlp, linker, references)), indent=2)
     print(scores)
     if output is not None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from spacy_he2eel.cli.options import GpuOption
+from spacy_he2eel.errors import He2eelError
 
 
 def train(
@@ -17,13 +18,24 @@ def train(
     ],
     gpu_id: GpuOption = -1,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the last finished epoch.")
+        bool,
+        typer.Option(
+            "--resume", envvar="HE2EEL_RESUME", help="Go on from the last finished epoch."
+        ),
     ] = False,
 ) -> None:
     """Train through every stage. Override the config with --section.key value."""
     from spacy.cli._util import parse_config_overrides
+    from thinc.api import ConfigValidationError
 
+    from spacy_he2eel.formats.lines import require_file
     from spacy_he2eel.training.loop import train as run
 
+    require_file(config)
     overrides = parse_config_overrides(context.args)
-    print(json.dumps(run(config, output, overrides=overrides, gpu_id=gpu_id, resume=resume)))
+    try:
+        scores = run(config, output, overrides=overrides, gpu_id=gpu_id, resume=resume)
+    except ConfigValidationError as error:
+        brief = ConfigValidationError.from_error(error, show_config=False)
+        raise He2eelError(f"{config}: {' '.join(brief.text.split())}") from error
+    print(json.dumps(scores))

@@ -33,12 +33,6 @@ def read_objects(path: Path, **json_options: Any) -> Iterator[tuple[int, dict[st
         yield number, value
 
 
-def read_texts(path: str | Path) -> Iterator[dict[str, Any]]:
-    """Objects with a string "text", whole. The path "-" is standard input."""
-    for _, record in read_numbered_texts(Path(path)):
-        yield record
-
-
 def read_labelled_jsonl(path: Path) -> Iterator[LabelledText]:
     for number, record in read_numbered_texts(path):
         where, text, spans = place(path, number), record["text"], record.get("spans")

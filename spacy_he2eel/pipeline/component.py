@@ -1,6 +1,7 @@
 """The he2eel pipeline component."""
 
 import copy
+import inspect
 import random
 import warnings
 from collections import Counter
@@ -24,7 +25,6 @@ from spacy_he2eel.agent.batching import batch_by_pieces
 from spacy_he2eel.agent.serialization import load_encoder
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.kb_files import open_kb
 from spacy_he2eel.kb.in_memory import copy_in_memory_kb
 from spacy_he2eel.learning.lessons import LabelledText, Noise, draw_lesson
 from spacy_he2eel.learning.supervised import supervised_losses
@@ -59,7 +59,7 @@ class Linker(TrainablePipe):
     def kb(self) -> KnowledgeBase:
         """Opened on first use: `spacy.load` runs the factory again, when its paths may be gone."""
         if self._kb is None and self.settings.kb is not None:
-            self._kb = open_kb(self.vocab, self.settings.kb)
+            self._kb = storage.read_kb(self.settings.kb, self.vocab)
         if self._kb is None and self.settings.pretrained is not None:
             folder = storage.find_pretrained(self.settings.pretrained)
             self._kb = storage.read_folder(folder, self.vocab).kb
@@ -73,7 +73,7 @@ class Linker(TrainablePipe):
     def set_kb(self, kb: KnowledgeBase | str | Path | Callable[[Vocab], KnowledgeBase]) -> None:
         """Link to a KB, a KB folder or entity table, or what a spaCy KB loader returns."""
         if isinstance(kb, str | Path):
-            kb = open_kb(self.vocab, kb)
+            kb = storage.read_kb(kb, self.vocab)
         elif not isinstance(kb, KnowledgeBase) and callable(kb):
             kb = kb(self.vocab)
         if not isinstance(kb, KnowledgeBase):
@@ -116,13 +116,21 @@ class Linker(TrainablePipe):
         nlp: Language | None = None,
         labels: list[str] | None = None,
         encoder_from: str | None = None,
+        kb_loader: Callable[[Vocab], KnowledgeBase] | None = None,
     ) -> None:
         """Start from `pretrained`, else the component `encoder_from`, else the model's encoder."""
         shim = self._shim
+        if kb_loader is not None:
+            self.set_kb(kb_loader)
         if self.settings.pretrained is not None:
             self._load_pretrained(self.settings.pretrained)
         elif encoder_from is not None and nlp is not None:
-            source = nlp.get_pipe(encoder_from).model  # type: ignore[attr-defined]
+            source: Any = getattr(dict(nlp.components).get(encoder_from), "model", None)
+            if getattr(source, "transformer", None) is None:
+                raise He2eelError(
+                    "`encoder_from` must name an initialised `transformer` component, "
+                    f"not {encoder_from!r}."
+                )
             tokenizer = PieceTokenizer.from_hugging_face(source.tokenizer)
             shim.agent = Agent(
                 copy.deepcopy(source.transformer).float(), tokenizer, shim.architecture
@@ -187,8 +195,13 @@ class Linker(TrainablePipe):
         return self._restore(storage.read_bytes(bytes_data, self.vocab))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"tuning": self.tuning, "_kb": self._kb}
-        return _rebuild, (self.vocab, self.model, self.name, self.settings, self.scorer, state)
+        kb = self._resolve_paths()
+        parts = (self.vocab, self.model, self.name, self.settings, self.scorer, self.tuning)
+        if kb is None or inspect.isfunction(type(kb).__reduce__):
+            return _rebuild, (*parts, kb)
+        # spaCy's KB classes cannot be pickled. The class goes along so that it gets imported.
+        files = storage.write_bytes(storage.Saved(b"", self.tuning, kb, None))
+        return _rebuild, (*parts, files, type(kb))
 
     @property
     def _shim(self) -> AgentShim:
@@ -229,12 +242,15 @@ class Linker(TrainablePipe):
         for annotation in annotations:
             annotation.write()
 
-    def _saved(self) -> storage.Saved:
-        """Whatever the settings point to is read now, so that the saved pipeline stands alone."""
+    def _resolve_paths(self) -> KnowledgeBase | None:
+        """Read whatever the settings point to, so that a copy stands alone. Returns the KB."""
         if self._shim.agent is None and self.settings.pretrained is not None:
             self._load_pretrained(self.settings.pretrained)
         has_kb = self._kb is not None or self.settings.kb or self.settings.pretrained
-        kb = self.kb if has_kb else None
+        return self.kb if has_kb else None
+
+    def _saved(self) -> storage.Saved:
+        kb = self._resolve_paths()
         return storage.Saved(self._shim.to_bytes(), self.tuning, kb, self.settings.kb)
 
     def _restore(self, saved: storage.Saved) -> Self:
@@ -247,8 +263,16 @@ class Linker(TrainablePipe):
 
 
 def _rebuild(
-    vocab: Vocab, model: Model, name: str, settings: Settings, scorer: Any, state: dict[str, Any]
+    vocab: Vocab,
+    model: Model,
+    name: str,
+    settings: Settings,
+    scorer: Any,
+    tuning: Tuning,
+    kb: KnowledgeBase | bytes | None,
+    kb_class: type | None = None,
 ) -> Linker:
     linker = Linker(vocab, model, name, settings=settings, scorer=scorer)
-    vars(linker).update(state)
+    linker.tuning = tuning
+    linker._kb = storage.read_bytes(kb, vocab).kb if isinstance(kb, bytes) else kb
     return linker

@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import srsly
-from spacy.kb import KnowledgeBase
+from spacy.kb import InMemoryLookupKB, KnowledgeBase
 from spacy.util import get_package_path, is_package
 from spacy.vocab import Vocab
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.kb_files import open_kb
 from spacy_he2eel.kb import DiskKB
+from spacy_he2eel.kb.in_memory import copy_in_memory_kb
 from spacy_he2eel.pipeline.settings import Tuning
 
 FORMAT_VERSION = 1
 _HEADER, _WEIGHTS, _KB = "he2eel.json", "agent.safetensors", "kb"
+_IN_MEMORY_FILES = ("contents", "strings.json")
 
 
 class Saved(NamedTuple):
@@ -80,6 +83,16 @@ def read_bytes(data: bytes, vocab: Vocab) -> Saved:
         return saved
 
 
+def read_kb(path: str | Path, vocab: Vocab) -> DiskKB:
+    """A KB folder, an entity table, or the folder of a saved `InMemoryLookupKB`."""
+    folder = Path(path).expanduser()
+    if not all((folder / name).is_file() for name in _IN_MEMORY_FILES):
+        return open_kb(vocab, path)
+    kb = InMemoryLookupKB(vocab, entity_vector_length=1)  # The file has the real length.
+    kb.from_disk(folder)
+    return copy_in_memory_kb(kb)
+
+
 def find_pretrained(name: str) -> Path:
     """The component's folder in a trained pipeline, given by path or by package name."""
     if name == "starter":
@@ -114,6 +127,7 @@ def _kb_class(name: str) -> type[KnowledgeBase]:
 
 
 def _descendants(cls: type) -> Iterator[type]:
-    for child in reversed(cls.__subclasses__()):
+    children: list[type] = cls.__subclasses__()
+    for child in reversed(children):
         yield child
         yield from _descendants(child)

@@ -1,5 +1,6 @@
 """The output folder of a run: the best and last pipelines, the log, and how to resume."""
 
+import math
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -38,7 +39,13 @@ class RunFolder:
 
     def save_last(self, nlp: Language, stage: Stage | None, log: Log, recipe: str) -> None:
         """Pass no stage when none has more epochs to run: an optimizer's state is large."""
-        tensors = {}
+        row = log[-1]
+        if not all(math.isfinite(value) for value in row.values() if isinstance(value, float)):
+            raise He2eelError(
+                f"Training diverged in {row['stage']} epoch {row['epoch']}: a loss is not finite. "
+                "Lower that stage's learning rates."
+            )
+        tensors: dict[str, Any] = {}
         if stage is not None:
             tensors |= {_COMPANION + k: v for k, v in stage.companion.state_dict().items()}
             tensors |= {_OPTIMIZER + k: v for k, v in stage.optimizer.moments().items()}

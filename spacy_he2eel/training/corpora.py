@@ -7,13 +7,15 @@ from pathlib import Path
 from spacy.language import Language
 from spacy.training import Example
 from spacy.util import resolve_dot_names
+from spacy.vocab import Vocab
 from thinc.api import Config
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.doc_bin import read_doc_bin
 
 
 class Corpora:
-    """Checks the paths up front, since spaCy's reader only warns of a wrong one."""
+    """Checks the files up front: spaCy's reader only warns of a wrong path, and names none."""
 
     def __init__(self, config: Config, *, with_pretrain: bool) -> None:
         self._config = config
@@ -26,6 +28,7 @@ class Corpora:
         digest = hashlib.sha256()
         for role in self._sections:
             for path in self._files(role):
+                next(read_doc_bin(path, Vocab()), None)
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
         self.fingerprint = digest.hexdigest()

@@ -1,7 +1,8 @@
 """The `[stages]` section of a training config."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
+from math import inf
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -9,6 +10,16 @@ from pydantic import TypeAdapter, ValidationError
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.learning.lessons import Noise
 from spacy_he2eel.learning.reinforcement import Algorithm
+
+# Both ends are allowed. Every other setting is 0 or more, and a noise at most 1 too.
+_RANGES = {
+    **dict.fromkeys(("warmup", "label_smoothing", "discount"), (0, 1)),
+    **dict.fromkeys(("follow_gold", "actor_rate", "low_level_rate"), (0, 1)),
+    **dict.fromkeys(("batch_pieces", "batch_size", "memory_size"), (1, inf)),
+    **dict.fromkeys(("parallel_episodes", "steps_per_epoch"), (1, inf)),
+    "wrong_link_reward": (-inf, 0),
+    "wrong_name_reward": (-inf, 1),
+}
 
 
 @dataclass(frozen=True)
@@ -50,8 +61,9 @@ class Plan:
 
 
 def read_plan(config: Mapping[str, Any]) -> Plan:
-    if "stages" not in config:
-        raise He2eelError("The config has no [stages] section. Start from configs/cpu.cfg.")
+    for name in ("stages", "training"):
+        if name not in config:
+            raise He2eelError(f"The config has no [{name}] section. Start from configs/cpu.cfg.")
     stages = config["stages"]
     _refuse_unknown("stages", stages, Plan)
     for section in fields(Plan):
@@ -62,12 +74,24 @@ def read_plan(config: Mapping[str, Any]) -> Plan:
         first = error.errors()[0]
         place = ".".join(map(str, ("stages", *first["loc"])))
         raise He2eelError(f"{place} = {first['input']!r}: {first['msg']}.") from error
+    _refuse_out_of_range(plan)
     if max(plan.pretrain.epochs, plan.supervised.epochs, plan.rl.epochs) < 1:
         raise He2eelError("No stage in [stages] has any epochs, so there is nothing to train.")
     return plan
 
 
-def _refuse_unknown(place: str, section: Mapping[str, Any], form: Any) -> None:
+def _refuse_out_of_range(plan: Plan) -> None:
+    for section, settings in asdict(plan).items():
+        for name, value in settings.items():
+            low, high = _RANGES.get(name, (0, 1 if section == "noise" else inf))
+            if not low <= value <= high:
+                bound = f"at least {low}" if value < low else f"at most {high}"
+                raise He2eelError(f"stages.{section}.{name} = {value!r}: it must be {bound}.")
+
+
+def _refuse_unknown(place: str, section: object, form: Any) -> None:
+    if not isinstance(section, Mapping):
+        raise He2eelError(f"{place} must be a section, not {section!r}.")
     known = [setting.name for setting in fields(form)]
     if unknown := section.keys() - known:
         raise He2eelError(f"[{place}] has no setting {min(unknown)!r}. It has {', '.join(known)}.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle
 from random import Random
 from statistics import fmean
+from typing import Never
 
 import torch
 from torch import nn
@@ -63,7 +64,7 @@ class Stage:
         for name, value in figures.items():
             self._figures[name].append(value)
 
-    def _progress(self, epoch: int, epochs: int, total: int) -> "tqdm[None]":
+    def _progress(self, epoch: int, epochs: int, total: int) -> "tqdm[Never]":
         return tqdm(
             total=total, desc=f"{self.name} {epoch + 1}/{epochs}", leave=False, mininterval=2
         )

@@ -1,0 +1,88 @@
+import os
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # Read when transformers is imported.
+
+import pytest
+import spacy
+import tiny
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)  # Tiny models only lose by more.
+
+_NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=_NEEDS_GPU)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    spacy.util.fix_random_seed(0)
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    return tiny.save_encoder(tmp_path_factory.mktemp("bert"), kind="bert")
+
+
+@pytest.fixture(scope="session")
+def longformer(tmp_path_factory):
+    return tiny.save_encoder(tmp_path_factory.mktemp("longformer"), kind="longformer")
+
+
+@pytest.fixture
+def table(tmp_path):
+    path = tmp_path / "entities.csv"
+    path.write_text(tiny.ENTITIES, encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, bert, device):
+    """The output folder of `he2eel train`, through all three stages."""
+    folder = tmp_path_factory.mktemp("run")
+    config = tiny.write_project(
+        folder,
+        encoder=bert,
+        entities=tiny.ENTITIES,
+        train=tiny.sentences(240, seed=0),
+        dev=tiny.sentences(24, seed=1),
+        settings={"stages.pretrain.epochs": 1, "stages.supervised.epochs": 8},
+    )
+    tiny.train(config, folder / "output", device=device)
+    return folder / "output"
+
+
+@pytest.fixture(scope="session")
+def trained(run):
+    """The folder of a pipeline that has learned the tiny world."""
+    return run / "model-last"
+
+
+@pytest.fixture
+def load(trained, device):
+    """Opens a new copy of the trained pipeline, with these settings."""
+    return lambda **settings: tiny.load(trained, **{"device": device, **settings})
+
+
+@pytest.fixture
+def nlp(load):
+    return load()
+
+
+@pytest.fixture
+def linker(nlp):
+    return nlp.get_pipe("he2eel")
+
+
+@pytest.fixture
+def untrained(bert, table, device):
+    nlp = spacy.blank("xx")
+    nlp.add_pipe("he2eel", config={**tiny.linker_config(bert, table), "device": device})
+    nlp.initialize()
+    return nlp

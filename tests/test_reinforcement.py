@@ -1,0 +1,127 @@
+"""What the hierarchy is for: the actor learns from reward, and earlier links inform later ones."""
+
+from itertools import cycle
+from random import Random
+from statistics import fmean
+
+import pytest
+import tiny
+import torch
+
+from spacy_he2eel.agent.agent import View
+from spacy_he2eel.episode.state import State
+from spacy_he2eel.learning.lessons import Lesson, Noise
+from spacy_he2eel.learning.optimizer import AgentOptimizer
+from spacy_he2eel.learning.reinforcement import Algorithm, PolicyOptimisation
+from spacy_he2eel.learning.rollout import act
+
+
+def test_the_actors_update_alone_raises_reward(nlp, linker):
+    agent, rng = linker.agent, Random(0)
+    with torch.no_grad():  # The agent can still link a mention, but no longer find one.
+        for parameter in agent.mention_policy.parameters():
+            parameter.normal_(std=0.05)
+    texts = ["[Norvik Bank|E1] rose.", "We met [Café Lumo|E3].", "Then [Norvik Shipping|E2] rose."]
+    lessons = [
+        Lesson(View(State(text), text.windows[0], lookup), gold)
+        for text, gold, lookup in linker.labelled_texts(tiny.examples(nlp, texts))
+    ]
+
+    def mean_reward():
+        steps = act(agent.eval(), lessons * 50, rng, wrong_reward=-1, follow_gold=0)
+        return fmean(step.reward for step in steps)
+
+    weights = {name: tensor.clone() for name, tensor in agent.state_dict().items()}
+    before = mean_reward()
+    algorithm = Algorithm(
+        low_level_rate=0,
+        mention_loss_weight=0,
+        follow_gold=0,
+        parallel_episodes=12,
+        batch_size=12,
+        memory_size=24,
+        max_episode_steps=1,
+    )
+    optimisation, optimizer = PolicyOptimisation(agent, algorithm, Noise()), AgentOptimizer(agent)
+    starts = cycle(lessons)
+    for _ in range(50):
+        losses, _ = optimisation.step(starts, rng)
+        assert list(losses) == ["actor"]
+        losses["actor"].backward()
+        optimizer.step(learn_rate=0.005, encoder_learn_rate=0.005)
+
+    changed = [name for name, now in agent.state_dict().items() if not now.equal(weights[name])]
+    assert {name.split(".")[0] for name in changed} == {"mention_policy"}
+    # Stopping at once would earn 0, so the agent has learned to pick the mention.
+    assert before < -0.4
+    assert mean_reward() > 0.6
+
+
+# Each town has a club called United, and a nickname in letters that the encoder cannot read.
+# Only the KB knows which town a nickname means, so only that link can tell which club is meant.
+NICKNAMES = {town: f"Ω{letter}" for town, letter in zip(tiny.TOWNS, "αβγδεζηθικλμ", strict=True)}
+SEEN, (EAST, WEST) = tiny.TOWNS[:-2], tiny.TOWNS[-2:]
+FRAMES = ["{club} won in {town}.", "In {town} {club} won."]
+
+
+def towns_table(nicknames):
+    rows = [f"{t},{t},{nick}\n{t}-club,United ({t}),United\n" for t, nick in nicknames.items()]
+    return "id,name,aliases\n" + "".join(rows)
+
+
+@pytest.fixture(scope="session")
+def clubs(tmp_path_factory, bert, device):
+    folder = tmp_path_factory.mktemp("clubs")
+    texts = [
+        frame.format(club=f"[United|{town}-club]", town=f"[{NICKNAMES[town]}|{town}]")
+        for frame in FRAMES
+        for town in SEEN
+    ]
+    config = tiny.write_project(
+        folder,
+        encoder=bert,
+        entities=towns_table({town: NICKNAMES[town] for town in SEEN}),
+        train=texts * 30,
+        dev=texts,
+        settings={
+            "stages.supervised.epochs": 2,
+            "stages.noise.marked_up": 0.8,
+            "stages.rl": {"steps_per_epoch": 80, "learn_rate": 0.003, "batch_size": 8},
+        },
+    )
+    tiny.train(config, folder / "output", device=device)
+    return folder / "output" / "model-last"
+
+
+@pytest.fixture
+def clubs_with(clubs, tmp_path, device):
+    """The pipeline on a KB of two towns that training never showed, one of them called Ωω."""
+
+    def load(town, **settings):
+        table = tmp_path / f"{town}.csv"
+        table.write_text(towns_table({EAST: "", WEST: "", town: "Ωω"}), encoding="utf-8")
+        return tiny.load(clubs, kb=str(table), threshold=0, device=device, **settings)
+
+    return load
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+@pytest.mark.parametrize(("mode", "n_right"), [("pipeline", 1), ("hierarchical", 2), ("exact", 2)])
+def test_only_hierarchical_inference_gets_the_club_right_for_both_towns(
+    clubs_with, frame, mode, n_right
+):
+    text = frame.format(club="United", town="Ωω")
+    found = {
+        town: dict(tiny.links(clubs_with(town, **tiny.INFERENCES[mode])(text)))
+        for town in (EAST, WEST)
+    }
+    assert [links["Ωω"] for links in found.values()] == [EAST, WEST]
+    assert sum(links["United"] == f"{town}-club" for town, links in found.items()) == n_right
+
+
+@pytest.mark.parametrize("gap", ["", "It rained. " * 20], ids=["same window", "another window"])
+def test_changing_the_earlier_link_changes_the_answer(clubs_with, gap):
+    nlp = clubs_with(EAST, mentions="given")
+    for town in (EAST, WEST):
+        doc = nlp(tiny.gold_doc(nlp, f"In [Ωω|{town}] {gap}[United|] won."))
+        assert tiny.links(doc) == [("Ωω", town), ("United", f"{town}-club")]
