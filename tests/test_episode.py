@@ -54,7 +54,7 @@ def test_words_tokens_and_characters_agree(blank, string):
 
 
 class NoEntities:
-    def entities(self, ids):
+    def linked_entities(self, ids):
         return {}
 
 

@@ -63,6 +63,9 @@ def test_us_is_not_the_acronym(load):
 
 def test_a_misspelt_name_gets_an_id_of_the_kb_or_nil(load):
     nlp = load(mentions="given")
+    for town in tiny.TOWNS:  # Far more names than a beam holds.
+        for kind in ("Tower", "United", "Monday"):
+            nlp.get_pipe("he2eel").kb.add(f"{town} {kind}")
     (ent,) = nlp(tiny.gold_doc(nlp, "[Norvikk Bank|] rose.")).ents
     assert ent.kb_id_ in ("E1", "NIL")
     offered = {candidate["id"] for candidate in ent._.kb_candidates}

@@ -1,5 +1,6 @@
 """What the hierarchy is for: the actor learns from reward, and earlier links inform later ones."""
 
+import math
 from itertools import cycle
 from random import Random
 from statistics import fmean
@@ -14,6 +15,48 @@ from spacy_he2eel.learning.lessons import Lesson, Noise
 from spacy_he2eel.learning.optimizer import AgentOptimizer
 from spacy_he2eel.learning.reinforcement import Algorithm, PolicyOptimisation
 from spacy_he2eel.learning.rollout import act
+from spacy_he2eel.learning.supervised import practise
+
+NO_NOISE = Noise(**dict.fromkeys(vars(Noise()), 0.0))
+
+
+def plain_lessons(nlp, texts):
+    labelled = nlp.get_pipe("he2eel").labelled_texts(tiny.examples(nlp, texts))
+    return [Lesson(View(State(t), t.windows[0], lookup), gold) for t, gold, lookup in labelled]
+
+
+def test_the_critic_values_each_state_of_an_episode_by_its_discriminator(nlp, linker):
+    agent = linker.agent
+    with torch.no_grad():  # D is now 0.8 for everything, so each open mention is worth 0.6.
+        agent.discriminator.output[-1].weight.zero_()
+        agent.discriminator.output[-1].bias.fill_(math.log(4))
+    starts = cycle(plain_lessons(nlp, ["[Norvik Bank|E1] rose. We met [Café Lumo|E3]."]))
+    algorithm = Algorithm(
+        discount=0.5, follow_gold=1, parallel_episodes=1, memory_size=1, low_level_rate=0
+    )
+    optimisation, rng = PolicyOptimisation(agent, algorithm, NO_NOISE), Random(0)
+    steps = [optimisation.step(starts, rng)[1] for _ in range(3)]
+    assert [step["value"] for step in steps] == pytest.approx([1.2, 0.6, 0], abs=1e-5)
+    gains = [step["advantage"] - step["reward"] for step in steps]
+    assert gains == pytest.approx([0.5 * 0.6 - 1.2, -0.6, 0], abs=1e-5)
+
+
+def test_the_off_policy_update_alone_makes_the_gold_name_likelier(nlp, linker):
+    agent, rng = linker.agent, Random(0)
+    lessons = plain_lessons(nlp, ["[Norvik|E2] rose."])
+
+    def gold_name_probability():
+        reading = agent.eval().read([lessons[0].view])
+        practice = practise(agent, lessons, reading, NO_NOISE, rng)
+        return practice.weighing.trajectories.step_log_probs[practice.is_right].sum().exp()
+
+    before = gold_name_probability()
+    optimisation = PolicyOptimisation(agent, Algorithm(actor_rate=0), NO_NOISE)
+    optimizer = AgentOptimizer(agent)
+    for _ in range(15):
+        optimisation.step(cycle(lessons), rng)[0]["name"].backward()
+        optimizer.step(learn_rate=0.005, encoder_learn_rate=0)
+    assert before < 0.8 and gold_name_probability() > 0.9
 
 
 def test_the_actors_update_alone_raises_reward(nlp, linker):
@@ -22,10 +65,7 @@ def test_the_actors_update_alone_raises_reward(nlp, linker):
         for parameter in agent.mention_policy.parameters():
             parameter.normal_(std=0.05)
     texts = ["[Norvik Bank|E1] rose.", "We met [Café Lumo|E3].", "Then [Norvik Shipping|E2] rose."]
-    lessons = [
-        Lesson(View(State(text), text.windows[0], lookup), gold)
-        for text, gold, lookup in linker.labelled_texts(tiny.examples(nlp, texts))
-    ]
+    lessons = plain_lessons(nlp, texts)
 
     def mean_reward():
         steps = act(agent.eval(), lessons * 50, rng, wrong_reward=-1, follow_gold=0)

@@ -131,13 +131,23 @@ def test_a_run_interrupted_in_rl_finishes_and_then_has_nothing_to_do(config, int
     assert tiny.train(config, output, "--resume", device=device) == log
 
 
-def test_resume_refuses_a_changed_config_or_corpus(config, interrupt, tmp_path):
+def test_resume_refuses_a_changed_config_kb_or_corpus(config, interrupt, tmp_path):
     output = interrupt("supervised", 2, "--resume")  # With nothing to resume, it starts afresh.
     with pytest.raises(He2eelError, match="another config or other data"):
         tiny.train(config, output, "--resume", "--stages.supervised.learn_rate", 0.5)
+    (tmp_path / "entities.csv").write_text(tiny.ENTITIES + "E9,Norvik Air\n", encoding="utf-8")
+    with pytest.raises(He2eelError, match="another config or other data"):
+        tiny.train(config, output, "--resume")
+    (tmp_path / "entities.csv").write_text(tiny.ENTITIES, encoding="utf-8")
     tiny.write_corpus(tmp_path / "train.spacy", TEXTS[1:])
     with pytest.raises(He2eelError, match="another config or other data"):
         tiny.train(config, output, "--resume")
+
+
+def test_a_diverged_epoch_is_not_saved(config, tmp_path):
+    with pytest.raises(He2eelError, match="diverged in supervised epoch 1"):
+        tiny.train(config, tmp_path / "output", "--stages.supervised.learn_rate", 1e30)
+    assert not list((tmp_path / "output").iterdir())
 
 
 @pytest.mark.parametrize(
@@ -156,7 +166,6 @@ def test_resume_refuses_a_changed_config_or_corpus(config, interrupt, tmp_path):
         ("--stages.rl.parallel_episodes 0", r"stages\.rl\.parallel_episodes = 0.*at least 1"),
         ("--stages.noise.drop_gold 2", r"stages\.noise\.drop_gold = 2.*at most 1"),
         ("--stages.rl.epochs 0 --stages.supervised.epochs 0", "nothing to train"),
-        ("--stages.supervised.learn_rate 1e30", "diverged in supervised epoch 1"),
         ("--gpu-id 99", "--gpu-id is 99"),
     ],
 )

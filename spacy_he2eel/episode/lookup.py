@@ -1,6 +1,6 @@
 """What the agent may ask of a knowledge base while it reads a document."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -58,3 +58,6 @@ class Lookup(Protocol):
     def name_trie(self) -> NameTrie: ...
 
     def entities(self, ids: Iterable[str]) -> dict[str, Entity]: ...
+
+    def linked_entities(self, ids: Mapping[Bounds, str]) -> dict[Bounds, Entity]:
+        """The entities of links made elsewhere, less those that the KB does not have."""

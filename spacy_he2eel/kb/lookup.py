@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Self, TypeVar
@@ -65,6 +65,10 @@ class DocumentLookup(ABC):
 
     @abstractmethod
     def name_trie(self) -> NameTrie: ...
+
+    def linked_entities(self, ids: Mapping[Bounds, str]) -> dict[Bounds, Entity]:
+        entities = self.entities(ids.values())
+        return {bounds: entities[id] for bounds, id in ids.items() if id in entities}
 
     def without_priors(self) -> Self:
         return self
@@ -214,7 +218,12 @@ class ForeignLookup(DocumentLookup):
         return self._matches[bounds]
 
     def entities(self, ids: Iterable[str]) -> dict[str, Entity]:
-        return {id: Entity(id, name=id) for id in ids}
+        return {}
+
+    def linked_entities(self, ids: Mapping[Bounds, str]) -> dict[Bounds, Entity]:
+        """Such a KB shows that it has an id only by offering it."""
+        offers = ((bounds, match.entity) for bounds in ids for match in self.matches(bounds))
+        return {bounds: entity for bounds, entity in offers if entity.id == ids[bounds]}
 
     def span_evidence(self, window: Window) -> NDArray[np.float32]:
         shape = (len(window.words), self._max_mention_words, len(SpanEvidence._fields))

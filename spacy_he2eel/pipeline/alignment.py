@@ -63,19 +63,22 @@ class AlignedDoc:
         for token in reference:
             if token.ent_iob == _MISSING_IOB and not token.is_space:
                 annotated[self._touching(token.idx, token.idx + len(token)).words] = False
-        entities = lookup.entities({ent.kb_id_ for ent in reference.ents} - {"", NIL})
-        entities[NIL] = NIL_ENTITY
-        mentions = {}
+        ents = {}
         for ent in reference.ents:
             bounds = self._touching(ent.start_char, ent.end_char)
             if not bounds.words or text.surface(*bounds) != ent.text.strip():
                 problems["start or end inside a token, and are not trained on"] += 1
                 annotated[bounds.words] = False
-                continue
-            if ent.kb_id_ and ent.kb_id_ not in entities:
+            else:
+                ents[bounds] = ent
+        entities = lookup.linked_entities({bounds: ent.kb_id_ for bounds, ent in ents.items()})
+        mentions = {}
+        for bounds, ent in ents.items():
+            entity = NIL_ENTITY if ent.kb_id_ == NIL else entities.get(bounds)
+            if ent.kb_id_ and entity is None:
                 problems["have an id that is not in the KB, and teach only where a mention is"] += 1
             label = None if ent.label_ == UNTYPED else ent.label_
-            mentions[bounds] = GoldMention(entities.get(ent.kb_id_), label)
+            mentions[bounds] = GoldMention(entity, label)
         return Gold(mentions, annotated)
 
     def _touching(self, start_char: int, end_char: int) -> Bounds:

@@ -4,11 +4,10 @@ from spacy.tokens import Span
 
 from spacy_he2eel.agent.inference import Episode
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
-from spacy_he2eel.episode.entities import NIL, Entity
+from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.lookup import Lookup
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.episode.text import Bounds
-from spacy_he2eel.kb.lookup import ForeignLookup
 from spacy_he2eel.pipeline.alignment import UNTYPED, AlignedDoc
 from spacy_he2eel.pipeline.settings import Settings
 
@@ -38,7 +37,7 @@ class Annotation:
             self.episode = Episode(state, lookup, () if detect else list(self._upstream), detect)
             return
         ids = {b: ent.kb_id_ for b, ent in self._upstream.items() if _has_link(ent)}
-        known = _in_kb(ids, lookup)
+        known = lookup.linked_entities(ids)
         names = tokenizer.names([entity.name for entity in known.values()])
         state = state.after(map(Link, known, known.values(), names)).closing(ids)
         self._settled = set(ids)
@@ -95,15 +94,6 @@ class Annotation:
             for candidate, score in link.ranking[: self._settings.top_k]
         ]
         return span
-
-
-def _in_kb(ids: dict[Bounds, str], lookup: Lookup) -> dict[Bounds, Entity]:
-    """Only these upstream links enter the state, from which later mentions draw candidates."""
-    if isinstance(lookup, ForeignLookup):  # It shows that it has an id only by offering it.
-        offers = ((bounds, match.entity) for bounds in ids for match in lookup.matches(bounds))
-        return {bounds: entity for bounds, entity in offers if entity.id == ids[bounds]}
-    entities = lookup.entities(ids.values())
-    return {bounds: entities[id] for bounds, id in ids.items() if id in entities}
 
 
 def _has_link(ent: Span) -> bool:

@@ -36,6 +36,8 @@ from spacy_he2eel.pipeline.settings import Settings, Tuning
 from spacy_he2eel.pipeline.shim import AgentShim
 
 _UPDATE_BATCH_PIECES = 4096
+# The KB's evidence for every span is held until a batch is done.
+_BATCH_TOKENS = 50_000
 
 
 class Linker(TrainablePipe):
@@ -101,7 +103,8 @@ class Linker(TrainablePipe):
         return doc
 
     def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128) -> Iterator[Doc]:
-        for docs in minibatch(stream, size=batch_size):
+        batches = minibatch(stream, size=batch_size)
+        for docs in (docs for batch in batches for docs in _within_budget(batch)):
             try:
                 self._annotate(docs)
             except Exception as error:
@@ -260,6 +263,18 @@ class Linker(TrainablePipe):
         overridden = self.settings.kb not in (None, saved.kb_setting)
         self._kb = None if overridden else saved.kb
         return self
+
+
+def _within_budget(docs: Iterable[Doc]) -> Iterator[list[Doc]]:
+    batch: list[Doc] = []
+    n_tokens = 0
+    for doc in docs:
+        if batch and n_tokens + len(doc) > _BATCH_TOKENS:
+            yield batch
+            batch, n_tokens = [], 0
+        batch.append(doc)
+        n_tokens += len(doc)
+    yield batch
 
 
 def _rebuild(

@@ -13,8 +13,8 @@ _IMPORTING_PROCESS = os.getpid()
 
 def choose_device(setting: str) -> torch.device:
     if setting == "auto":
-        ops = get_current_ops()
-        setting = f"cuda:{ops.device_id}" if ops.name == "cupy" else "cpu"
+        # thinc chooses the card by making it torch's current one.
+        setting = "cuda" if get_current_ops().name == "cupy" else "cpu"
     if setting != "cpu" and not torch.cuda.is_available():
         warnings.warn(
             f"he2eel's device is {setting!r}, but torch finds no GPU: using the CPU.", stacklevel=2

@@ -1,13 +1,14 @@
 """The output folder of a run: the best and last pipelines, the log, and how to resume."""
 
-import math
+import hashlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import srsly
 from spacy.language import Language
+from thinc.api import Config
 
 from spacy_he2eel.agent.serialization import pack, unpack
 from spacy_he2eel.errors import He2eelError
@@ -18,6 +19,18 @@ Log = list[dict[str, Any]]
 _FORMAT_VERSION = 1
 _STATE = "training-state.safetensors"
 _COMPANION, _OPTIMIZER = "companion/", "optimizer/"
+
+
+def recipe_digest(config: Config, corpora: Iterable[Path]) -> str:
+    """Of all that a resumed run must share with the first: the config, the corpora and the KB."""
+    components = config.interpolate().get("components", {}).values()
+    kbs = [Path(c["kb"]).expanduser() for c in components if isinstance(c.get("kb"), str)]
+    digest = hashlib.sha256(config.to_str().encode())
+    for path in (*corpora, *kbs, *(file for kb in kbs for file in sorted(kb.glob("*")))):
+        if path.is_file():
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 class RunFolder:
@@ -39,12 +52,6 @@ class RunFolder:
 
     def save_last(self, nlp: Language, stage: Stage | None, log: Log, recipe: str) -> None:
         """Pass no stage when none has more epochs to run: an optimizer's state is large."""
-        row = log[-1]
-        if not all(math.isfinite(value) for value in row.values() if isinstance(value, float)):
-            raise He2eelError(
-                f"Training diverged in {row['stage']} epoch {row['epoch']}: a loss is not finite. "
-                "Lower that stage's learning rates."
-            )
         tensors: dict[str, Any] = {}
         if stage is not None:
             tensors |= {_COMPANION + k: v for k, v in stage.companion.state_dict().items()}

@@ -1,6 +1,5 @@
 """The corpora that a training config names."""
 
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,13 +24,9 @@ class Corpora:
             "dev": training.get("dev_corpus", "corpora.dev"),
             **({"pretrain": "corpora.pretrain"} if with_pretrain else {}),
         }
-        digest = hashlib.sha256()
-        for role in self._sections:
-            for path in self._files(role):
-                next(read_doc_bin(path, Vocab()), None)
-                with path.open("rb") as file:
-                    digest.update(hashlib.file_digest(file, "sha256").digest())
-        self.fingerprint = digest.hexdigest()
+        self.files = [path for role in self._sections for path in self._files(role)]
+        for path in self.files:
+            next(read_doc_bin(path, Vocab()), None)
 
     def read(self, role: str, nlp: Language) -> list[Example]:
         (corpus,) = resolve_dot_names(nlp.config.interpolate(), [self._sections[role]])

@@ -1,6 +1,6 @@
 """The custom training loop: pre-training, the supervised stage, then Algorithm 1."""
 
-import hashlib
+import math
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.learning.lessons import LabelledText
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.loading import find_linker
-from spacy_he2eel.training.checkpoints import Log, RunFolder
+from spacy_he2eel.training.checkpoints import Log, RunFolder, recipe_digest
 from spacy_he2eel.training.corpora import Corpora
 from spacy_he2eel.training.plan import Plan, read_plan
 from spacy_he2eel.training.stages import ReinforcementStage, Stage, SupervisedStage
@@ -36,7 +36,7 @@ def train(
     config = load_config(config_path, overrides=dict(overrides))
     plan = read_plan(config.interpolate())
     corpora = Corpora(config.interpolate(), with_pretrain=plan.pretrain.epochs > 0)
-    recipe = hashlib.sha256((config.to_str() + corpora.fingerprint).encode()).hexdigest()
+    recipe = recipe_digest(config, corpora.files)
     run = RunFolder(output)
     log: Log = []
     if resume and run.can_resume():
@@ -64,6 +64,11 @@ def train(
             fix_random_seed(rng.getrandbits(31))
             started = time.monotonic()
             figures = stage.run_epoch(epoch, rng)
+            if not all(map(math.isfinite, figures.values())):
+                raise He2eelError(
+                    f"Training diverged in {name} epoch {epoch + 1}: a loss is not finite. "
+                    "Lower that stage's learning rates."
+                )
             scores = tune_threshold(nlp, linker, dev)
             nlp.meta["performance"] = scores
             if scores["link_f"] >= max((row["link_f"] for row in log), default=0):
