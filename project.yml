@@ -270,9 +270,8 @@ commands:
       - >-
         python -m spacy_he2eel convert '${vars.data}/${vars.labelled}' data/custom/train.spacy
         --kb '${vars.data}/${vars.entities}' --dev data/custom/dev.spacy
-    deps:
-      - "${vars.data}/${vars.labelled}"
-      - "${vars.data}/${vars.entities}"
+    # No deps: weasel joins a list into one path when each item starts and ends with a variable.
+    no_skip: true
     outputs:
       - "data/custom/train.spacy"
       - "data/custom/dev.spacy"
