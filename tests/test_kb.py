@@ -96,7 +96,7 @@ def test_priors_are_uniform_until_there_are_counts(kb):
     with kb.store.edit() as writer:
         writer.add_alias("Norvik", "E1", 1)
         writer.add_alias("NORVIK", "E2", 2)
-        writer.count_text("Norvik sank.", [("Norvik", "E2")])
+        writer.count_text("Norvik sank.", [(0, 6, "E2")])
     assert list(priors(kb, "Norvik").items()) == [("E2", 0.75), ("E1", 0.25)]
     assert kb.store.alias_totals(["norvik", "absent"]) == {
         "norvik": [AliasTotal("NORVIK", 2, 0, True), AliasTotal("Norvik", 1, 1, True)]

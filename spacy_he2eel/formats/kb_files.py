@@ -100,7 +100,7 @@ def _count_corpus(store: Store, writer: Writer, path: Path) -> None:
     resolver = IdResolver(store)
     for record in _progress(read_records(path), path, "texts"):
         links = [
-            (record.text[mention.start_char : mention.end_char], mention.kb_id)
+            (mention.start_char, mention.end_char, mention.kb_id)
             for mention in resolver.resolve(record).mentions
             if mention.kb_id not in (NIL, "") and mention.kb_id not in resolver.unknown
         ]

@@ -22,16 +22,21 @@ _HOW_TO_BUILD = "Build one with: he2eel kb build OUT --entities FILE"
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE summary (revision INTEGER, entities INTEGER, has_priors INTEGER);
-INSERT INTO summary VALUES (0, 0, 0);
+CREATE TABLE summary (revision INTEGER, entities INTEGER, has_priors INTEGER, last_number INTEGER);
+INSERT INTO summary VALUES (0, 0, 0, 0);
+CREATE TABLE revisions (revision INTEGER PRIMARY KEY);
 CREATE TABLE entities (
-    id TEXT PRIMARY KEY, name TEXT, description TEXT, types TEXT, count REAL, corpus_count INTEGER
+    id TEXT PRIMARY KEY, name TEXT, description TEXT, types TEXT, count REAL, corpus_count INTEGER,
+    number INTEGER UNIQUE
 ) WITHOUT ROWID;
 CREATE TABLE aliases (
     key TEXT, alias TEXT, entity_id TEXT, count REAL, corpus_count INTEGER, listed INTEGER,
     prior REAL, PRIMARY KEY (key, alias, entity_id)
 ) WITHOUT ROWID;
+CREATE INDEX aliases_by_entity ON aliases (entity_id);
+CREATE TABLE contexts (entity_id TEXT, digest BLOB, words TEXT, UNIQUE (entity_id, digest));
 CREATE TABLE alt_ids (alt_id TEXT, entity_id TEXT, UNIQUE (alt_id, entity_id));
+CREATE INDEX alt_ids_by_entity ON alt_ids (entity_id);
 CREATE TABLE counted_texts (digest BLOB PRIMARY KEY) WITHOUT ROWID;
 """
 

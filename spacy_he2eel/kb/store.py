@@ -21,7 +21,10 @@ _ALIAS_TOTALS = """
 SELECT key, alias, sum(count), sum(corpus_count), max(listed), sum(prior) FROM aliases
 WHERE key IN (SELECT value FROM json_each(?)) GROUP BY key, alias ORDER BY key, alias
 """
-_ENTITIES = "SELECT * FROM entities WHERE id IN (SELECT value FROM json_each(?))"
+_ENTITIES = """
+SELECT id, name, description, types, count, corpus_count FROM entities
+WHERE id IN (SELECT value FROM json_each(?))
+"""
 
 
 class Store:
@@ -29,7 +32,8 @@ class Store:
 
     def __init__(self, database: Database | None = None) -> None:
         self._database = database or Database()
-        self._revision, self._size, has_priors = self._database.query("SELECT * FROM summary")[0]
+        (summary,) = self._database.query("SELECT * FROM summary")
+        self._revision, self._size, has_priors, self.last_number = summary
         self.has_priors = bool(has_priors)
 
     @classmethod
@@ -105,14 +109,15 @@ class Store:
     def edit(self) -> Iterator[Writer]:
         """Make any number of changes. An exception undoes them all."""
         with self._database.transaction() as connection:
-            writer = Writer(connection)
+            writer = Writer(connection, self.last_number)
             yield writer
             has_priors = self.has_priors or writer.wrote_priors
-            summary = (secrets.randbits(63), self._size + writer.entities_gained, has_priors)
-            connection.execute(
-                "UPDATE summary SET revision = ?, entities = ?, has_priors = ?", summary
-            )
-            self._revision, self._size, self.has_priors = summary
+            size = self._size + writer.entities_gained
+            summary = (secrets.randbits(63), size, has_priors, writer.last_number)
+            connection.execute("DELETE FROM summary")
+            connection.execute("INSERT INTO summary VALUES (?, ?, ?, ?)", summary)
+            connection.execute("INSERT INTO revisions VALUES (?)", summary[:1])
+            self._revision, self._size, self.has_priors, self.last_number = summary
 
 
 def _parse_types(types_json: str) -> tuple[str, ...]:

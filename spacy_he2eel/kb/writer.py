@@ -21,6 +21,13 @@ UPDATE entities SET
     name = coalesce(?, name), description = coalesce(?, description), types = coalesce(?, types)
 WHERE id = ?
 """
+_ADD_CONTEXT = """
+INSERT INTO contexts SELECT ?1, ?2, ?3
+WHERE (SELECT count(*) FROM contexts WHERE entity_id = ?1) < ?4
+"""
+_TABLES_BY_ENTITY = ("aliases", "alt_ids", "contexts")
+# An average stops changing long before a common entity's links run out.
+_MAX_TEXTS_PER_ENTITY, _MAX_LINKS_PER_TEXT, _CONTEXT_CHARS = 32, 3, 100
 
 
 def text_digest(text: str) -> bytes:
@@ -30,8 +37,9 @@ def text_digest(text: str) -> bytes:
 class Writer:
     """Made by `Store.edit`. Every `entity_id` given to it is a primary id in the KB."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, last_number: int) -> None:
         self._execute = connection.cursor().execute
+        self._last_old_number = self.last_number = last_number
         self.entities_gained = 0
         self.wrote_priors = False
 
@@ -55,10 +63,12 @@ class Writer:
         known = self._execute("SELECT name FROM entities WHERE id = ?", (id,)).fetchone()
         if known:
             self._execute(_REPLACE_GIVEN_FIELDS, (name, description, types_json, id))
+            self._renumber(id)
         else:
             name = name or id
-            row = (id, name, description or "", types_json or "[]")
-            self._execute("INSERT INTO entities VALUES (?, ?, ?, ?, 0, 0)", row)
+            self.last_number += 1
+            row = (id, name, description or "", types_json or "[]", self.last_number)
+            self._execute("INSERT INTO entities VALUES (?, ?, ?, ?, 0, 0, ?)", row)
             self.entities_gained += 1
         for alias in (name, *aliases):
             if alias:
@@ -74,20 +84,45 @@ class Writer:
         self._merge_alias(alias, entity_id, 0, 0, listed=not prior, prior=prior)
         self.wrote_priors = True
 
-    def count_text(self, text: str, links: Iterable[tuple[str, str]]) -> None:
-        """Count a labelled text's (mention, entity id) pairs, unless it was counted before."""
-        insert = "INSERT OR IGNORE INTO counted_texts VALUES (?)"
-        if self._execute(insert, (text_digest(text),)).rowcount:
-            for mention, entity_id in links:
-                self._merge_alias(mention, entity_id, 0, 1, listed=False)
+    def count_text(self, text: str, links: Iterable[tuple[int, int, str]]) -> None:
+        """Count a text's (start_char, end_char, entity id) links, and keep the words around them.
+
+        A text that was counted before is passed over.
+        """
+        digest = text_digest(text)
+        if not self._execute("INSERT OR IGNORE INTO counted_texts VALUES (?)", (digest,)).rowcount:
+            return
+        contexts: dict[str, list[str]] = {}
+        for start_char, end_char, entity_id in links:
+            self._merge_alias(text[start_char:end_char], entity_id, 0, 1, listed=False)
+            contexts.setdefault(entity_id, []).append(_around(text, start_char, end_char))
+        for entity_id, snippets in contexts.items():
+            words = " ".join(snippets[:_MAX_LINKS_PER_TEXT])
+            self._execute(_ADD_CONTEXT, (entity_id, digest, words, _MAX_TEXTS_PER_ENTITY))
 
     def remove(self, id: str) -> None:
         if not self._execute("DELETE FROM entities WHERE id = ?", (id,)).rowcount:
             raise He2eelError(f"cannot remove {id!r}: the KB has no such id")
-        # A scan: an index by entity would nearly double the file for the sake of a rare call.
-        self._execute("DELETE FROM aliases WHERE entity_id = ?", (id,))
-        self._execute("DELETE FROM alt_ids WHERE entity_id = ?", (id,))
+        for table in _TABLES_BY_ENTITY:
+            self._execute(f"DELETE FROM {table} WHERE entity_id = ?", (id,))
         self.entities_gained -= 1
+
+    def rename(self, id: str, new_id: str) -> None:
+        """Give an entity another id, and keep the old one as an alt id."""
+        if self._execute("SELECT 1 FROM entities WHERE id = ?", (new_id,)).fetchone():
+            raise He2eelError(f"cannot give {id!r} the id {new_id!r}: another entity has it")
+        if not self._execute("UPDATE entities SET id = ? WHERE id = ?", (new_id, id)).rowcount:
+            raise He2eelError(f"cannot rename {id!r}: the KB has no such id")
+        for table in _TABLES_BY_ENTITY:
+            self._execute(f"UPDATE {table} SET entity_id = ? WHERE entity_id = ?", (new_id, id))
+        self._execute("INSERT OR IGNORE INTO alt_ids VALUES (?, ?)", (id, new_id))
+
+    def _renumber(self, id: str) -> None:
+        """An index knows entities by number, so a new number takes one out of every index."""
+        if self._last_old_number:
+            sql = "UPDATE entities SET number = ? WHERE id = ? AND number <= ?"
+            values = (self.last_number + 1, id, self._last_old_number)
+            self.last_number += self._execute(sql, values).rowcount
 
     def _merge_alias(
         self,
@@ -101,9 +136,19 @@ class Writer:
     ) -> None:
         row = (alias_key(alias), alias, entity_id, count, corpus_count, int(listed), prior)
         self._execute(_MERGE_ALIAS, row)
+        self._renumber(entity_id)
         if count or corpus_count:
             self._execute(
                 "UPDATE entities SET count = count + ?, corpus_count = corpus_count + ? "
                 "WHERE id = ?",
                 (count, corpus_count, entity_id),
             )
+
+
+def _around(text: str, start_char: int, end_char: int) -> str:
+    """The whole words on either side of a link."""
+    first, last = max(start_char - _CONTEXT_CHARS, 0), end_char + _CONTEXT_CHARS
+    before, after = text[first:start_char].split(), text[end_char:last].split()
+    # In a script without spaces there is one word on each side, and it has to stay.
+    cut_before, cut_after = first > 0 and len(before) > 1, last < len(text) and len(after) > 1
+    return " ".join(before[cut_before:] + after[: len(after) - cut_after])
