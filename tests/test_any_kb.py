@@ -131,7 +131,8 @@ def test_an_upstream_id_from_another_kb_is_kept_and_never_offered(nlp, linker, m
     linker.set_kb(make_kb)
     first, second = nlp(tiny.gold_doc(nlp, "[Norvik Bank|Q7] rose. [Norvik Bank|] rose.")).ents
     assert first.kb_id_ == "Q7"
-    assert [candidate["id"] for candidate in second._.kb_candidates] == ["E1"]
+    offered = [candidate["id"] for candidate in second._.kb_candidates]
+    assert offered[0] == "E1" and "Q7" not in offered
 
 
 @pytest.mark.parametrize("mode", tiny.INFERENCES)

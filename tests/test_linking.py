@@ -32,7 +32,7 @@ def test_a_name_has_the_same_candidates_wherever_it_stands(load):
         "We met [Norvik|]",
     ):
         (ent,) = nlp(tiny.gold_doc(nlp, marked)).ents
-        assert {candidate["id"] for candidate in ent._.kb_candidates} == {"E1", "E2"}
+        assert {candidate["id"] for candidate in ent._.kb_candidates[:2]} == {"E1", "E2"}
 
 
 @pytest.mark.parametrize(
@@ -52,17 +52,15 @@ def test_other_spellings_are_linked_and_the_doc_keeps_them(nlp, text, mention, k
 
 
 def test_us_is_not_the_acronym(load):
-    nlp = load(mentions="given")
+    nlp = load(mentions="given", top_k=50)
     nlp.get_pipe("he2eel").kb.add("Q30", name="US")
-    counts = [
-        len(nlp(tiny.gold_doc(nlp, f"We met [{word}|].")).ents[0]._.kb_candidates)
-        for word in ("US", "us")
-    ]
-    assert counts == [1, 5]  # One by its alias, or whatever a beam of five comes up with.
+    assert "Q30" in tiny.offered(nlp, "We met [US|].")
+    assert "Q30" not in tiny.offered(nlp, "We met [us|].")
 
 
-def test_a_misspelt_name_gets_an_id_of_the_kb_or_nil(load):
-    nlp = load(mentions="given")
+@pytest.mark.parametrize("candidates", ["aliases", "vectors", "all"])
+def test_a_misspelt_name_gets_an_id_of_the_kb_or_nil(load, candidates):
+    nlp = load(mentions="given", candidates=candidates)
     for town in tiny.TOWNS:  # Far more names than a beam holds.
         for kind in ("Tower", "United", "Monday"):
             nlp.get_pipe("he2eel").kb.add(f"{town} {kind}")

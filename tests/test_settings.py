@@ -23,6 +23,7 @@ def test_the_defaults():
         "inference": "hierarchical",
         "max_rounds": "auto",
         "mentions": "detect",
+        "candidates": "all",
         "overwrite": False,
         "threshold": "auto",
         "keep_nil": True,
@@ -94,7 +95,7 @@ def test_labels_and_extensions(load, mode):
     assert [ent._.kb_name for ent in doc.ents] == ["Café Lumo", None, "Norvik Bank"]
     assert all(type(ent._.kb_score) is float and 0.5 < ent._.kb_score < 1 for ent in doc.ents)
     cafe = doc.ents[0]
-    assert cafe._.kb_candidates == [{"id": "E3", "name": "Café Lumo", "score": cafe._.kb_score}]
+    assert cafe._.kb_candidates[0] == {"id": "E3", "name": "Café Lumo", "score": cafe._.kb_score}
     assert doc[:1]._.kb_name is doc[:1]._.kb_score is doc[:1]._.kb_candidates is None
 
 
@@ -103,7 +104,7 @@ def test_without_learned_types_the_label_is_the_entitys_type_or_entity(nlp, link
     assert [ent.label_ for ent in nlp(TEXT).ents] == ["ENTITY", "ENTITY", "company"]
 
 
-@pytest.mark.parametrize(("top_k", "length"), [(0, 0), (1, 1), (5, 2)])
+@pytest.mark.parametrize(("top_k", "length"), [(0, 0), (1, 1), (9, 5)])
 def test_top_k_keeps_the_best_candidates(load, top_k, length):
     nlp = load(top_k=top_k)
     (ent,) = nlp(tiny.gold_doc(nlp, "[Norvik|] gave no comment.")).ents

@@ -226,3 +226,8 @@ def links(doc):
 
 def scored_links(doc):
     return [(ent.start_char, ent.text, ent.label_, ent.kb_id_, ent._.kb_score) for ent in doc.ents]
+
+
+def offered(nlp, marked):
+    """The ids of the first mention's candidates, best first."""
+    return [candidate["id"] for candidate in nlp(gold_doc(nlp, marked)).ents[0]._.kb_candidates]

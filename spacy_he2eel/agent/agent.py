@@ -11,15 +11,17 @@ from torch import Tensor, nn
 from spacy_he2eel.agent.beam_search import search_names
 from spacy_he2eel.agent.discriminator import CandidateInputs, Discriminator, MentionInputs
 from spacy_he2eel.agent.encoder import Encoder, Encoding
-from spacy_he2eel.agent.mention_policy import MentionPolicy
+from spacy_he2eel.agent.mention_policy import MentionPolicy, Recollection, shortlist
 from spacy_he2eel.agent.name_policy import NamePolicy, Prefixes, Trajectories
-from spacy_he2eel.agent.tensors import pad_arrays
+from spacy_he2eel.agent.tensors import pad_arrays, scatter_rows
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
+from spacy_he2eel.agent.vector_generator import Queries, VectorGenerator, similarities
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.lookup import Candidate, Lookup, Survey
 from spacy_he2eel.episode.markup import Frame, mark_up
 from spacy_he2eel.episode.state import NIL_ENTITY, State
 from spacy_he2eel.episode.text import Bounds, Pieces, Window
+from spacy_he2eel.episode.vectors import NO_VECTOR
 
 _MAX_NAMESAKES = 10
 
@@ -29,6 +31,7 @@ class Architecture:
     max_pieces: int
     max_mention_words: int
     max_candidates: int
+    n_nearest: int
     hidden_width: int
     name_width: int
     name_weight: float
@@ -50,6 +53,7 @@ class Reading(NamedTuple):
     encoding: Encoding
     evidence: Tensor  # [windows, words, max mention words, features]
     legal: Tensor  # [windows, words, max mention words]
+    recollection: Recollection
     span_logits: Tensor  # as `legal`
 
 
@@ -75,10 +79,11 @@ class Weighing(NamedTuple):
     roots: Prefixes
     trajectories: Trajectories
     credence_logits: Tensor  # [outcomes]
+    vector_logits: Tensor  # [outcomes]
 
-    def by_subtask(self, values: Tensor, fill: float = -torch.inf) -> Tensor:
+    def by_subtask(self, values: Tensor) -> Tensor:
         """`[outcomes]` to `[subtasks, most outcomes]`."""
-        return values.new_full(self.present.shape, fill).masked_scatter(self.present, values)
+        return scatter_rows(values, self.present)
 
 
 class Agent(nn.Module):
@@ -106,6 +111,7 @@ class Agent(nn.Module):
         )
         self.label_weights = nn.Parameter(torch.zeros(len(labels), self.span_width))
         self.name_policy = self.new_name_policy()
+        self.vector_generator = VectorGenerator(span_width=self.span_width)
         self.discriminator = Discriminator(
             span_width=self.span_width,
             piece_width=self.encoder.piece_table.shape[1],
@@ -140,7 +146,10 @@ class Agent(nn.Module):
         legal = pad_arrays([v.state.legal_spans(v.window, max_words) for v in views], self.device)
         evidence = pad_arrays([v.lookup.span_evidence(v.window) for v in views], self.device)
         evidence[[row for row, hide in enumerate(hide_aliases) if hide]] = 0
-        return Reading(encoding, evidence, legal, self.mention_policy(encoding, evidence, legal))
+        logits = self.mention_policy(encoding, evidence, legal)
+        recollection = self._recollect(views, logits)
+        logits = self.mention_policy.reconsider(logits, recollection)
+        return Reading(encoding, evidence, legal, recollection, logits)
 
     def span_vectors(
         self, reading: Reading, views: Sequence[View], spans: Sequence[tuple[int, Bounds]]
@@ -159,13 +168,34 @@ class Agent(nn.Module):
     def label_logits(self, spans: Tensor) -> Tensor:
         return spans @ self.label_weights.T
 
+    def retrieve(
+        self, spans: Tensor, subtasks: Sequence[Subtask]
+    ) -> tuple[Queries, list[list[Candidate]]]:
+        """Generate each mention's vector, and gather its candidates."""
+        cues = np.array([subtask.survey.cues(subtask.bounds).laid_out() for subtask in subtasks])
+        queries = self.vector_generator(spans, torch.from_numpy(cues).to(self.device))
+        found = []
+        for (bounds, survey), query in zip(
+            subtasks, queries.vectors.numpy(force=True), strict=True
+        ):
+            lookup = survey.lookup
+            known = survey.candidates(bounds) if lookup.uses_aliases else []
+            found.append(
+                lookup.search.with_nearest(bounds, known, query) if lookup.search else known
+            )
+        return queries, found
+
     @torch.no_grad()
     def with_generated(
         self, spans: Tensor, subtasks: Sequence[Subtask], found: Sequence[list[Candidate]]
     ) -> list[list[Candidate]]:
-        """Add the entities that beam search names to each list that no alias contributed to."""
+        """Add the entities that beam search names to each list that no alias or vector fed."""
         candidates = list(found)
-        rows = [row for row, known in enumerate(found) if not any(c.by_alias for c in known)]
+        rows = [
+            row
+            for row, known in enumerate(found)
+            if not (subtasks[row].survey.lookup.search or any(c.by_alias for c in known))
+        ]
         if not rows:
             return candidates
         trie = subtasks[0].survey.lookup.name_trie()
@@ -181,7 +211,11 @@ class Agent(nn.Module):
         return candidates
 
     def weigh(
-        self, spans: Tensor, subtasks: Sequence[Subtask], candidates: Sequence[list[Candidate]]
+        self,
+        spans: Tensor,
+        subtasks: Sequence[Subtask],
+        queries: Queries,
+        candidates: Sequence[list[Candidate]],
     ) -> Weighing:
         """Run the low-level policy and the discriminator over every outcome of every subtask."""
         entities = [[*(c.entity for c in options), NIL_ENTITY] for options in candidates]
@@ -192,6 +226,16 @@ class Agent(nn.Module):
         names = self.tokenizer.names([entity.name for entity in flat])
         roots = self.name_policy.begin(spans, mentions)
         trajectories = self.name_policy.follow(roots, names, owners, self.encoder.piece_table)
+
+        stacked = [v for options in candidates for v in (*(c.vector for c in options), NO_VECTOR)]
+        vectors = torch.from_numpy(np.array(stacked)).to(self.device)
+        vector_logits = self.vector_generator.logits(queries, vectors, owners)
+        vector_logits = vector_logits.index_copy(
+            0, present.sum(1).cumsum(0) - 1, queries.nil_logits
+        )
+        vector_log_probs = scatter_rows(vector_logits, present).log_softmax(1)[present]
+        has_vectors = spans.new_tensor([bool(task.survey.lookup.search) for task in subtasks])
+        likeness = similarities(queries, vectors, owners, vector_log_probs)
 
         evidence = [
             subtask.survey.evidence(subtask.bounds, options)
@@ -209,17 +253,31 @@ class Agent(nn.Module):
             CandidateInputs(
                 owners,
                 torch.from_numpy(np.concatenate(evidence)).to(self.device),
+                likeness * has_vectors[owners, None],
+                vectors,
                 trajectories.final_states,
                 *map(self.encoder.bags, (names, qualifiers, descriptions)),
             ),
         )
-        return Weighing(entities, mentions, names, owners, present, roots, trajectories, logits)
+        return Weighing(
+            entities, mentions, names, owners, present, roots, trajectories, logits, vector_logits
+        )
 
     def outcome_log_probs(self, weighing: Weighing) -> Tensor:
         """`[subtasks, most outcomes]`, from the name's log-probability and D's logit together."""
         name_log_probs = weighing.trajectories.step_log_probs.sum(1)
         scores = weighing.credence_logits + self.architecture.name_weight * name_log_probs
         return weighing.by_subtask(scores).log_softmax(1)
+
+    def _recollect(self, views: Sequence[View], logits: Tensor) -> Recollection:
+        """Ask the KB's memory about the spans that are in the running: all would be too many."""
+        places, answers = [], []
+        for row, start, extent in shortlist(logits):
+            if search := views[row].lookup.search:
+                places.append((row, start, extent))
+                answers.append(search.familiarity(views[row].window.span(start, extent)))
+        indices = torch.tensor(places, dtype=torch.long, device=self.device).view(-1, 3)
+        return Recollection(indices, logits.new_tensor(answers))
 
     def _state_bags(self, states: Sequence[State]) -> tuple[Tensor, Tensor]:
         distinct = {state: row for row, state in enumerate(dict.fromkeys(states))}

@@ -11,17 +11,12 @@ from spacy_he2eel.agent.mention_policy import TERMINAL_LOGIT
 from spacy_he2eel.episode.state import Link
 from spacy_he2eel.episode.text import Bounds, Window
 
-_SUBTASKS_AT_ONCE = 96
+_SUBTASKS_AT_ONCE = 48
 
 
 class Proposal(NamedTuple):
     bounds: Bounds
     logit: float = torch.inf  # A mention given from upstream is certain.
-
-
-def span_bounds(window: Window, start: int, extent: int) -> Bounds:
-    """The words of the span at `[start, extent]` in a window's logits."""
-    return Bounds(window.words.start + start, window.words.start + start + extent + 1)
 
 
 def proposals(reading: Reading, windows: Sequence[Window]) -> list[list[Proposal]]:
@@ -30,7 +25,7 @@ def proposals(reading: Reading, windows: Sequence[Window]) -> list[list[Proposal
     found: list[list[Proposal]] = [[] for _ in windows]
     places, logits = likely.nonzero().tolist(), reading.span_logits[likely].tolist()
     for (row, start, extent), logit in zip(places, logits, strict=True):
-        found[row].append(Proposal(span_bounds(windows[row], start, extent), logit))
+        found[row].append(Proposal(windows[row].span(start, extent), logit))
     return [without_overlaps(options) for options in found]
 
 
@@ -58,10 +53,14 @@ def execute(
 def _execute_chunk(
     agent: Agent, spans: Tensor, subtasks: Sequence[Subtask], mention_logits: Sequence[float]
 ) -> list[Link]:
-    found = [subtask.survey.candidates(subtask.bounds) for subtask in subtasks]
-    weighing = agent.weigh(spans, subtasks, agent.with_generated(spans, subtasks, found))
+    queries, found = agent.retrieve(spans, subtasks)
+    weighing = agent.weigh(spans, subtasks, queries, agent.with_generated(spans, subtasks, found))
+    if subtasks[0].survey.lookup.uses_aliases:
+        log_probs = agent.outcome_log_probs(weighing)
+    else:  # Tabasi's method by itself: the nearest entity, unless NIL is nearer.
+        log_probs = weighing.by_subtask(weighing.vector_logits).log_softmax(1)
     is_mention = spans.new_tensor(mention_logits).sigmoid()
-    all_scores = (agent.outcome_log_probs(weighing).exp() * is_mention[:, None]).tolist()
+    all_scores = (log_probs.exp() * is_mention[:, None]).tolist()
     credences = weighing.credence_logits.sigmoid().tolist()
     labels: Sequence[str | None] = [None] * len(subtasks)
     if agent.labels:

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from spacy_he2eel.agent.vector_generator import N_SIMILARITIES
+from spacy_he2eel.episode.vectors import CONTEXT_WIDTH, MENTION_WIDTH
+
 
 class MentionInputs(NamedTuple):
     span: Tensor  # [mentions, span width]
@@ -15,6 +18,8 @@ class MentionInputs(NamedTuple):
 class CandidateInputs(NamedTuple):
     owners: Tensor  # [candidates]: the row of each one's mention
     evidence: Tensor  # [candidates, features]
+    similarities: Tensor  # [candidates, similarities]
+    vector: Tensor  # [candidates, vector width]
     name_state: Tensor  # [candidates, name width]: the LSTM's, after the name
     name: Tensor  # [candidates, piece width]
     qualifier: Tensor  # [candidates, piece width]: the name less the mention
@@ -27,7 +32,8 @@ class Discriminator(nn.Module):
     ) -> None:
         super().__init__()
         self.context = nn.Linear(span_width + 2 * piece_width, hidden)
-        self.evidence = nn.Sequential(nn.Linear(n_features + 6, hidden), nn.GELU())
+        self.evidence = nn.Sequential(nn.Linear(n_features + N_SIMILARITIES + 6, hidden), nn.GELU())
+        self.topic = nn.Linear(CONTEXT_WIDTH, hidden, bias=False)
         self.gate = nn.Linear(hidden, hidden)
         self.name_state = nn.Linear(name_width, hidden)
         self.bags = nn.ModuleList(nn.Linear(piece_width, hidden, bias=False) for _ in range(3))
@@ -44,9 +50,13 @@ class Discriminator(nn.Module):
         bags = torch.stack([candidates.name, candidates.qualifier, candidates.description], dim=1)
         surroundings = torch.stack([mentions.document, mentions.links], dim=2)
         similarities = (bags @ surroundings.index_select(0, owners)).flatten(1)
-        evidence = self.evidence(torch.cat([candidates.evidence, 4 * similarities], dim=1))
+        features = [candidates.evidence, candidates.similarities, 4 * similarities]
+        evidence = self.evidence(torch.cat(features, dim=1))
         name, qualifier, description = (
             project(bag * scale) for project, bag in zip(self.bags, bags.unbind(1), strict=True)
+        )
+        description = description + self.topic(
+            CONTEXT_WIDTH**0.5 * candidates.vector[:, MENTION_WIDTH:]
         )
         identity = name + self.name_state(candidates.name_state)
         if self.training:

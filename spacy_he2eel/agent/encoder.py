@@ -11,6 +11,7 @@ from torch.nn import functional
 from spacy_he2eel.agent.tensors import pad_ids
 from spacy_he2eel.episode.markup import N_SHAPES, Marker, Markup
 from spacy_he2eel.episode.text import Pieces
+from spacy_he2eel.episode.vectors import MENTION_WIDTH
 
 
 class Encoding(NamedTuple):
@@ -31,11 +32,16 @@ class Encoder(nn.Module):
         self.markers = nn.Parameter(torch.randn(len(Marker), table.shape[1]) * table.std().cpu())
         self.shapes = nn.Parameter(torch.zeros(N_SHAPES, table.shape[1]))
         self.mean_piece = nn.Buffer(table.mean(0))
+        self.principal_axes = nn.Buffer(_principal_axes(table - self.mean_piece))
 
     @property
     def piece_table(self) -> Tensor:
         """`[vocabulary, piece width]`"""
         return self.transformer.get_input_embeddings().weight
+
+    def reduced_piece_table(self) -> Tensor:
+        """`[vocabulary, mention width]`, on the CPU: the subword vectors of entity vectors."""
+        return (self.piece_table.cpu() - self.mean_piece.cpu()) @ self.principal_axes.cpu()
 
     def forward(self, markups: Sequence[Markup]) -> Encoding:
         device = self.markers.device
@@ -71,3 +77,12 @@ class Encoder(nn.Module):
         sums = functional.embedding_bag(pieces, self.piece_table, offsets, mode="sum")
         centres = torch.tensor(lengths, device=device)[:, None] * self.mean_piece
         return functional.normalize(sums - centres, dim=-1)
+
+
+def _principal_axes(centred: Tensor) -> Tensor:
+    """`[piece width, mention width]`. A narrow encoder's are padded with zeros."""
+    directions = functional.normalize(centred.cpu().double(), dim=1)
+    axes = torch.linalg.eigh(directions.T @ directions).eigenvectors.flip(1)[:, :MENTION_WIDTH]
+    # Signed and rounded, so that one encoder gives the same axes, and can share an index, anywhere.
+    axes = (axes * axes.sum(0).sign()).round(decimals=4).float() + 0
+    return functional.pad(axes, (0, MENTION_WIDTH - axes.shape[1])).to(centred.device)

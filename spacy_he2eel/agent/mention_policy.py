@@ -1,14 +1,25 @@
 """The high-level policy: which span to link next, or to stop (Eq. 2)."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from spacy_he2eel.agent.encoder import Encoding
+from spacy_he2eel.episode.vectors import Familiarity
 
 # Fixed, so that a span's logit is also the log-odds that it is a mention.
 TERMINAL_LOGIT = 0.0
 _INITIAL_LOGIT = -5.0
+_SHORTLIST_LOGIT, _SHORTLIST_SIZE = -3.0, 64
+
+
+class Recollection(NamedTuple):
+    """What the KB's memory said of some spans."""
+
+    places: Tensor  # [spans, 3]: indices into the logits
+    familiarity: Tensor  # [spans, features]
 
 
 class MentionPolicy(nn.Module):
@@ -23,6 +34,9 @@ class MentionPolicy(nn.Module):
         self.evidence = nn.Linear(n_features, hidden)
         self.output = nn.Linear(hidden, 1)
         nn.init.constant_(self.output.bias, _INITIAL_LOGIT)
+        self.memory = nn.Sequential(
+            nn.Linear(len(Familiarity._fields) + 1, hidden), nn.GELU(), nn.Linear(hidden, 1)
+        )
 
     def forward(self, encoding: Encoding, evidence: Tensor, legal: Tensor) -> Tensor:
         """Logits `[windows, start word, length - 1]`, minus infinity where a span is not legal."""
@@ -45,6 +59,23 @@ class MentionPolicy(nn.Module):
         )
         logits = self.output(functional.relu(hidden))[:, 0]
         return logits.new_full(legal.shape, -torch.inf).masked_scatter(legal, logits)
+
+    def reconsider(self, logits: Tensor, recollection: Recollection) -> Tensor:
+        """Move each recalled span's logit by how well it matches something in the KB."""
+        if not len(recollection.places):
+            return logits
+        places = tuple(recollection.places.T)
+        belief = logits[places].detach().sigmoid()[:, None]
+        change = self.memory(4 * torch.cat([recollection.familiarity, belief], dim=1) - 2)[:, 0]
+        return logits.index_put(places, change, accumulate=True)
+
+
+def shortlist(logits: Tensor) -> list[tuple[int, int, int]]:
+    """The places of each window's spans that have a chance."""
+    best, columns = logits.flatten(1).topk(min(_SHORTLIST_SIZE, logits[0].numel()))
+    likely = best > _SHORTLIST_LOGIT
+    pairs = zip(likely.nonzero()[:, 0].tolist(), columns[likely].tolist(), strict=True)
+    return [(row, *divmod(column, logits.shape[2])) for row, column in pairs]
 
 
 def action_log_probs(span_logits: Tensor) -> Tensor:

@@ -24,3 +24,8 @@ def pad_arrays(arrays: Sequence[NDArray[Any]], device: torch.device) -> Tensor:
     for target, array in zip(padded, arrays, strict=True):
         target[: len(array)] = array
     return torch.from_numpy(padded).to(device)
+
+
+def scatter_rows(values: Tensor, present: Tensor) -> Tensor:
+    """Flat logits to the shape of `present`, with minus infinity in the gaps."""
+    return values.new_full(present.shape, -torch.inf).masked_scatter(present, values)

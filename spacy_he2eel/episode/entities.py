@@ -45,3 +45,15 @@ class AliasTotal(NamedTuple):
     corpus_count: int
     listed: bool
     prior: float = 0.0
+
+
+class EntityRecord(NamedTuple):
+    """What an entity's vector is made from. `contexts` are by the digest of their text.
+
+    An alias that only a table of priors gave is left out, so that training can withhold that table.
+    """
+
+    entity: Entity
+    number: int
+    aliases: list[AliasRow]
+    contexts: dict[bytes, str]

@@ -10,6 +10,7 @@ from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.state import State
 from spacy_he2eel.episode.text import Bounds, Window
 from spacy_he2eel.episode.trie import NameTrie
+from spacy_he2eel.episode.vectors import NO_VECTOR, Cues, Familiarity, Vectors
 
 
 class Candidate(NamedTuple):
@@ -23,6 +24,10 @@ class Candidate(NamedTuple):
     prior: float = 0.0  # The highest under any spelling that matches the mention.
     exact_prior: float = 0.0
     generated: bool = False
+    misspelt: bool = False  # An alias is one letter off.
+    nearest: bool = False
+    closeness: float = 0.0  # Of the mention to the entity's closest alias.
+    vector: Vectors = NO_VECTOR
 
     @property
     def weight(self) -> float:
@@ -40,12 +45,32 @@ class Survey(Protocol):
 
     def candidates(self, bounds: Bounds) -> list[Candidate]: ...
 
+    def cues(self, bounds: Bounds) -> Cues: ...
+
     def evidence(self, bounds: Bounds, candidates: Sequence[Candidate]) -> NDArray[np.float32]:
         """`[candidates + 1, features]`. The last row is NIL's."""
 
 
+class Search(Protocol):
+    """A knowledge base's entity vectors, as one document sees them."""
+
+    def with_nearest(
+        self, bounds: Bounds, found: Sequence[Candidate], query: Vectors
+    ) -> list[Candidate]: ...
+
+    def familiarity(self, bounds: Bounds) -> Familiarity: ...
+
+    def vector(self, entity_id: str) -> Vectors: ...
+
+
 class Lookup(Protocol):
     """A knowledge base, as one document sees it."""
+
+    uses_aliases: bool
+
+    @property
+    def search(self) -> Search | None:
+        """None where vectors are not used."""
 
     def span_evidence(self, window: Window) -> NDArray[np.float32]:
         """`[words, max mention words, features]`: what the aliases say of each span."""
@@ -54,6 +79,8 @@ class Lookup(Protocol):
 
     def without_priors(self) -> "Lookup":
         """The same, as if the KB had been built with no table of priors."""
+
+    def without_vectors(self) -> "Lookup": ...
 
     def name_trie(self) -> NameTrie: ...
 

@@ -28,6 +28,10 @@ class Window(NamedTuple):
     words: range
     owned: range
 
+    def span(self, start: int, extent: int) -> Bounds:
+        """The words of the span at `[start, extent]` in this window's logits."""
+        return Bounds(self.words.start + start, self.words.start + start + extent + 1)
+
 
 @dataclass(frozen=True, eq=False)
 class Text:

@@ -22,5 +22,6 @@ def copy_in_memory_kb(kb: InMemoryLookupKB) -> DiskKB:
         for id, rows in aliases.items():
             writer.put_entity(id, name=max(rows)[-1] if rows else id)
             for prior, _, alias in rows:
+                writer.add_alias(alias, id, 0)
                 writer.add_prior(alias, id, prior)
     return copy

@@ -1,16 +1,29 @@
 """The look-up key under which different spellings of an alias meet."""
 
 import unicodedata
+from functools import lru_cache
 
 import regex
 
 _IGNORED = regex.compile(r"[\p{P}\p{Z}\p{C}\u0300-\u036f]+")
+_ACCENTS = regex.compile(r"[\u0300-\u036f]+")
+_WORD = regex.compile(r"[\p{L}\p{N}\p{M}]+")
 _MAX_ACRONYM_LETTERS = 3
 
 
 def alias_key(text: str) -> str:
     """Fold case and drop accents, punctuation and spaces. Stored, so part of the KB's format."""
     return _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold())
+
+
+def split_words(text: str) -> tuple[str, ...]:
+    """Folded as a key is. An index is made of them, so they are part of its format."""
+    if text.isascii():
+        return tuple(_WORD.findall(text.lower()))
+    return tuple(_WORD.findall(_ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())))
+
+
+words_of = lru_cache(maxsize=100_000)(split_words)
 
 
 def can_name(mention: str, alias: str) -> bool:

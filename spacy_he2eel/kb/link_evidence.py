@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import regex
 
-from spacy_he2eel.kb.keys import alias_key
+from spacy_he2eel.kb.keys import alias_key, words_of
 
-_WORD = regex.compile(r"[\p{L}\p{N}\p{M}]+")
 _QUALIFIER = regex.compile(r" \(|, ")
 
 
@@ -16,6 +15,8 @@ class MentionEvidence(NamedTuple):
 
     is_nil: float
     log_candidates: float
+    has_vectors: float
+    best_closeness: float
     has_alias: float
     has_exact_alias: float
     kb_has_priors: float
@@ -38,6 +39,10 @@ class AliasEvidence(NamedTuple):
     by_alias: float
     exact: float
     generated: float
+    misspelt: float
+    nearest: float
+    closeness: float
+    is_closest: float
     has_prior: float
     has_exact_prior: float
     prior: float
@@ -84,13 +89,6 @@ class DocumentEvidence(NamedTuple):
 N_LINK_FEATURES = sum(
     len(group._fields) for group in (MentionEvidence, AliasEvidence, NameEvidence, DocumentEvidence)
 )
-
-
-def split_words(text: str) -> tuple[str, ...]:
-    return tuple(map(alias_key, _WORD.findall(text)))
-
-
-words_of = lru_cache(maxsize=100_000)(split_words)
 
 
 def base_name(name: str) -> str:

@@ -2,7 +2,6 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
@@ -18,14 +17,18 @@ from spacy_he2eel.episode.lookup import Candidate
 from spacy_he2eel.episode.state import State
 from spacy_he2eel.episode.text import Bounds, Pieces, Text, Window
 from spacy_he2eel.episode.trie import NameTrie
-from spacy_he2eel.kb.keys import alias_key, can_name
-from spacy_he2eel.kb.link_evidence import split_words
+from spacy_he2eel.kb.keys import alias_key, can_name, split_words
+from spacy_he2eel.kb.own_links import OwnLinks
 from spacy_he2eel.kb.span_evidence import SpanEvidence, span_evidence
+from spacy_he2eel.kb.spelling import names_another, one_letter_off
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.survey import DocumentSurvey
+from spacy_he2eel.kb.vectors.memory import EntityMemory
+from spacy_he2eel.kb.vectors.search import DocumentSearch
 
 _Row = TypeVar("_Row", AliasRow, AliasTotal)
 _MAX_ALIAS_ROWS = 500
+_MAX_MISSPELT = 5
 
 
 class NameIndex:
@@ -47,7 +50,8 @@ class NameIndex:
 
 
 class DocumentLookup(ABC):
-    has_priors = True
+    has_priors = uses_aliases = True
+    search: DocumentSearch | None = None
 
     def __init__(self, text: Text, *, max_candidates: int, max_mention_words: int) -> None:
         self.text = text
@@ -55,13 +59,14 @@ class DocumentLookup(ABC):
 
     @abstractmethod
     def matches(self, bounds: Bounds) -> list[Candidate]:
-        """The entities that have these words as an alias, likeliest first."""
+        """The entities that have these words as an alias, or failing that nearly so."""
 
     @abstractmethod
     def entities(self, ids: Iterable[str]) -> dict[str, Entity]: ...
 
-    @abstractmethod
-    def span_evidence(self, window: Window) -> NDArray[np.float32]: ...
+    def span_evidence(self, window: Window) -> NDArray[np.float32]:
+        shape = (len(window.words), self._max_mention_words, len(SpanEvidence._fields))
+        return np.zeros(shape, dtype=np.float32)
 
     @abstractmethod
     def name_trie(self) -> NameTrie: ...
@@ -73,6 +78,9 @@ class DocumentLookup(ABC):
     def without_priors(self) -> Self:
         return self
 
+    def without_vectors(self) -> Self:
+        return self
+
     def survey(self, state: State, mentions: Iterable[Bounds]) -> DocumentSurvey:
         return DocumentSurvey(self, state, mentions)
 
@@ -82,52 +90,52 @@ class DocumentLookup(ABC):
 
 
 class StoreLookup(DocumentLookup):
-    """`own_links` are (alias, id) pairs that this document itself added to the store's counts.
-
-    They are taken out again: otherwise gold would always be among the candidates in training.
-    """
+    """With no `memory`, candidates come from aliases alone."""
 
     def __init__(
         self,
         text: Text,
         store: Store,
         names: NameIndex,
+        memory: EntityMemory | None,
+        own: OwnLinks,
         *,
-        own_links: Sequence[tuple[str, str]] = (),
+        uses_aliases: bool,
         max_candidates: int,
         max_mention_words: int,
+        n_nearest: int,
     ) -> None:
         super().__init__(text, max_candidates=max_candidates, max_mention_words=max_mention_words)
-        self._store, self._names, self.has_priors = store, names, store.has_priors
-        self._own_links = Counter(own_links)
-        self._own_aliases = Counter(alias for alias, _ in own_links)
-        self._own_entities = Counter(entity_id for _, entity_id in own_links)
+        self._store, self._names, self._memory, self._own = store, names, memory, own
+        self.uses_aliases, self.has_priors = uses_aliases, store.has_priors
+        self.search = memory and DocumentSearch(text, memory, own, n_nearest=n_nearest)
         self._matches: dict[str, list[Candidate]] = {}
         self._span_evidence: dict[Window, NDArray[np.float32]] = {}
 
     def matches(self, bounds: Bounds) -> list[Candidate]:
         surface = self.text.surface(*bounds)
         if surface not in self._matches:
-            self._matches[surface] = self._search(surface)
+            found = self._by_keys(surface, [alias_key(surface)], misspelt=False)
+            if not found and self._memory is not None:
+                keys = one_letter_off(alias_key(surface), self._memory.index.alphabet)
+                found = self._by_keys(surface, self._store.known_keys(keys), misspelt=True)
+            self._matches[surface] = found
         return self._matches[surface]
 
     def entities(self, ids: Iterable[str]) -> dict[str, Entity]:
-        entities = self._store.entities(ids)
-        for id in entities.keys() & self._own_entities.keys():
-            count = max(entities[id].corpus_count - self._own_entities[id], 0)
-            entities[id] = entities[id]._replace(corpus_count=count)
-        return entities
+        return {id: self._own.entity(entity) for id, entity in self._store.entities(ids).items()}
 
     def span_evidence(self, window: Window) -> NDArray[np.float32]:
+        if not self.uses_aliases:
+            return super().span_evidence(window)
         if window not in self._span_evidence:
-            evidence = span_evidence(
+            self._span_evidence[window] = span_evidence(
                 self.text,
                 window,
                 self._max_mention_words,
                 self._totals,
                 kb_has_priors=self.has_priors,
             )
-            self._span_evidence[window] = evidence
         return self._span_evidence[window]
 
     def name_trie(self) -> NameTrie:
@@ -136,33 +144,46 @@ class StoreLookup(DocumentLookup):
     def without_priors(self) -> Self:
         return self._twin_without_priors if self.has_priors else self
 
+    def without_vectors(self) -> Self:
+        return self._twin_without_vectors if self.search and self.uses_aliases else self
+
     @cached_property
     def _twin_without_priors(self) -> Self:
-        twin = copy.copy(self)
-        twin.has_priors, twin._matches, twin._span_evidence = False, {}, {}
+        twin = self._twin()
+        twin.has_priors, twin._span_evidence = False, {}
         return twin
 
-    def _visible(self, rows: Iterable[tuple[_Row, int]]) -> list[_Row]:
-        """Each row less its own count, paired with it, unless nothing of the row is then left."""
-        reduced = (
-            row._replace(
-                corpus_count=max(row.corpus_count - own, 0), prior=row.prior * self.has_priors
-            )
-            for row, own in rows
-        )
-        return [row for row in reduced if row.listed or row.corpus_count or row.prior]
+    @cached_property
+    def _twin_without_vectors(self) -> Self:
+        twin = self._twin()
+        twin.search = twin._memory = None
+        return twin
+
+    def _twin(self) -> Self:
+        twin = copy.copy(self)
+        twin._matches = {}
+        for name in ("_twin_without_priors", "_twin_without_vectors"):
+            vars(twin).pop(name, None)
+        return twin
+
+    def _visible(self, rows: Iterable[_Row]) -> list[_Row]:
+        """Less the rows of which nothing is left."""
+        if not self.has_priors:
+            rows = (row._replace(prior=0) if row.prior else row for row in rows)
+        return [row for row in rows if row.listed or row.corpus_count or row.prior]
 
     def _totals(self, keys: Iterable[str]) -> dict[str, list[AliasTotal]]:
         return {
-            key: self._visible((row, self._own_aliases[row.alias]) for row in rows)
+            key: self._visible(map(self._own.total, rows))
             for key, rows in self._store.alias_totals(keys).items()
         }
 
-    def _search(self, surface: str) -> list[Candidate]:
+    def _by_keys(self, surface: str, keys: Iterable[str], *, misspelt: bool) -> list[Candidate]:
         rows = self._visible(
-            (row, self._own_links[row.alias, row.entity_id])
-            for row in self._store.match(alias_key(surface), _MAX_ALIAS_ROWS)
-            if can_name(surface, row.alias)
+            self._own.row(row)
+            for key in keys
+            for row in self._store.match(key, _MAX_ALIAS_ROWS)
+            if can_name(surface, row.alias) and not (misspelt and names_another(surface, row.alias))
         )
         by_entity: dict[str, list[AliasRow]] = {}
         for row in rows:
@@ -171,7 +192,8 @@ class StoreLookup(DocumentLookup):
         candidates = [
             Candidate(
                 entities[id],
-                by_alias=True,
+                by_alias=not misspelt,
+                misspelt=misspelt,
                 exact=any(row.alias == surface for row in rows),
                 table_count=sum(row.table_count for row in rows),
                 corpus_count=sum(row.corpus_count for row in rows),
@@ -182,7 +204,7 @@ class StoreLookup(DocumentLookup):
         ]
         # An entity that bears the very name must not be crowded out by counted ones.
         kept = sorted(candidates, key=lambda c: (c.entity.name != surface, -c.weight))[
-            : self._max_candidates
+            : _MAX_MISSPELT if misspelt else self._max_candidates
         ]
         return sorted(kept, key=lambda candidate: -candidate.weight)
 
@@ -224,10 +246,6 @@ class ForeignLookup(DocumentLookup):
         """Such a KB shows that it has an id only by offering it."""
         offers = ((bounds, match.entity) for bounds in ids for match in self.matches(bounds))
         return {bounds: entity for bounds, entity in offers if entity.id == ids[bounds]}
-
-    def span_evidence(self, window: Window) -> NDArray[np.float32]:
-        shape = (len(window.words), self._max_mention_words, len(SpanEvidence._fields))
-        return np.zeros(shape, dtype=np.float32)
 
     def name_trie(self) -> NameTrie:
         return NameTrie(())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from spacy_he2eel.episode.text import Bounds, Text
-from spacy_he2eel.kb.link_evidence import words_of
+from spacy_he2eel.kb.keys import words_of
 
 Words = tuple[str, ...]
 

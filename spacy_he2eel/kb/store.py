@@ -5,10 +5,15 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from spacy_he2eel.episode.entities import AliasRow, AliasTotal, Entity
+import numpy as np
+import srsly
+
+from spacy_he2eel.episode.entities import AliasRow, AliasTotal, Entity, EntityRecord
+from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb.database import Database
+from spacy_he2eel.kb.index_files import IndexFiles
 from spacy_he2eel.kb.writer import Writer, text_digest
 
 _PAGE_ROWS = 10_000
@@ -21,9 +26,11 @@ _ALIAS_TOTALS = """
 SELECT key, alias, sum(count), sum(corpus_count), max(listed), sum(prior) FROM aliases
 WHERE key IN (SELECT value FROM json_each(?)) GROUP BY key, alias ORDER BY key, alias
 """
-_ENTITIES = """
-SELECT id, name, description, types, count, corpus_count FROM entities
-WHERE id IN (SELECT value FROM json_each(?))
+_AMONG = "IN (SELECT value FROM json_each(?))"
+_ENTITIES = "SELECT id, name, description, types, count, corpus_count, number FROM entities"
+_ALIASES = f"""
+SELECT alias, entity_id, count, corpus_count, listed, 0 FROM aliases
+WHERE entity_id {_AMONG} AND (listed OR corpus_count)
 """
 
 
@@ -35,20 +42,32 @@ class Store:
         (summary,) = self._database.query("SELECT * FROM summary")
         self._revision, self._size, has_priors, self.last_number = summary
         self.has_priors = bool(has_priors)
+        self.index_files = IndexFiles()
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        return cls(Database.open(folder))
+        store = cls(Database.open(folder))
+        store.index_files = IndexFiles.open(folder, store._had_revision)
+        return store
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls(Database.from_bytes(data))
+        try:
+            database, indexes = srsly.msgpack_loads(data)
+        except (ValueError, TypeError) as error:
+            raise He2eelError("These bytes are damaged, or are no KB.") from error
+        store = cls(Database.from_bytes(database))
+        files = {name: np.frombuffer(content, np.uint8) for name, content in indexes.items()}
+        store.index_files = IndexFiles(files)
+        return store
 
     def save(self, folder: Path) -> None:
         self._database.save(folder)
+        self.index_files.save(folder)
 
     def to_bytes(self) -> bytes:
-        return self._database.to_bytes()
+        indexes = {name: content.data for name, content in self.index_files.files.items()}
+        return srsly.msgpack_dumps((self._database.to_bytes(), indexes))
 
     @property
     def revision(self) -> int:
@@ -60,15 +79,15 @@ class Store:
 
     def match(self, key: str, limit: int) -> list[AliasRow]:
         """The rows under an `alias_key`, commonest first. A negative limit means all."""
-        rows = self._database.query(_MATCH, (key, limit)) if key else []
-        return [
-            AliasRow(alias, entity_id, count, corpus_count, bool(listed), prior)
-            for alias, entity_id, count, corpus_count, listed, prior in rows
-        ]
+        return list(map(_alias_row, self._database.query(_MATCH, (key, limit)))) if key else []
+
+    def known_keys(self, keys: Iterable[str]) -> list[str]:
+        sql = f"SELECT DISTINCT key FROM aliases WHERE key {_AMONG} ORDER BY key"
+        return [key for (key,) in self._among(sql, keys)]
 
     def alias_totals(self, keys: Iterable[str]) -> dict[str, list[AliasTotal]]:
         """The spellings under each of the keys that exist."""
-        rows = self._database.query(_ALIAS_TOTALS, (json.dumps([key for key in keys if key]),))
+        rows = self._among(_ALIAS_TOTALS, filter(None, keys))
         totals: dict[str, list[AliasTotal]] = {}
         for key, alias, count, corpus_count, listed, prior in rows:
             totals.setdefault(key, []).append(
@@ -78,11 +97,29 @@ class Store:
 
     def entities(self, ids: Iterable[str]) -> dict[str, Entity]:
         """Unknown ids are left out."""
-        rows = self._database.query(_ENTITIES, (json.dumps(list(ids)),))
-        return {
-            id: Entity(id, name, description, _parse_types(types), count, corpus_count)
-            for id, name, description, types, count, corpus_count in rows
-        }
+        return {row[0]: _entity(row) for row in self._among(f"{_ENTITIES} WHERE id {_AMONG}", ids)}
+
+    def numbers_of(self, ids: Iterable[str]) -> dict[str, int]:
+        return dict(self._among(f"SELECT id, number FROM entities WHERE id {_AMONG}", ids))
+
+    def numbers(self, *, after: int = 0) -> Iterator[int]:
+        """In rising order. An entity gets the next number when it is added, and when it changes."""
+        sql = "SELECT number FROM entities WHERE number > ? ORDER BY number LIMIT ?"
+        while page := self._database.query(sql, (after, _PAGE_ROWS)):
+            yield from (number for (number,) in page)
+            (after,) = page[-1]
+
+    def records(self, numbers: Iterable[int], *, with_contexts: bool = True) -> list[EntityRecord]:
+        """In order of number. A number that no entity has now is left out."""
+        rows = self._among(f"{_ENTITIES} WHERE number {_AMONG} ORDER BY number", numbers)
+        records = {row[0]: EntityRecord(_entity(row), row[-1], [], {}) for row in rows}
+        for row in map(_alias_row, self._among(_ALIASES, records)):
+            records[row.entity_id].aliases.append(row)
+        if with_contexts:
+            sql = f"SELECT entity_id, digest, words FROM contexts WHERE entity_id {_AMONG}"
+            for entity_id, digest, words in self._among(sql, records):
+                records[entity_id].contexts[digest] = words
+        return list(records.values())
 
     def names(self) -> Iterator[tuple[str, str]]:
         """Every (id, name), by id. Read in pages, so no cursor stays open between them."""
@@ -119,6 +156,19 @@ class Store:
             connection.execute("INSERT INTO revisions VALUES (?)", summary[:1])
             self._revision, self._size, self.has_priors, self.last_number = summary
 
+    def _had_revision(self, revision: int) -> bool:
+        return bool(self._among(f"SELECT 1 FROM revisions WHERE revision {_AMONG}", [revision]))
 
-def _parse_types(types_json: str) -> tuple[str, ...]:
-    return () if types_json == "[]" else tuple(json.loads(types_json))
+    def _among(self, sql: str, values: Iterable[str | int]) -> list[Any]:
+        return self._database.query(sql, (json.dumps(list(values)),))
+
+
+def _entity(row: tuple[Any, ...]) -> Entity:
+    id, name, description, types_json, count, corpus_count, _ = row
+    types = () if types_json == "[]" else tuple(json.loads(types_json))
+    return Entity(id, name, description, types, count, corpus_count)
+
+
+def _alias_row(row: tuple[Any, ...]) -> AliasRow:
+    alias, entity_id, count, corpus_count, listed, prior = row
+    return AliasRow(alias, entity_id, count, corpus_count, bool(listed), prior)

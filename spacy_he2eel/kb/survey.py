@@ -13,6 +13,8 @@ from spacy_he2eel.episode.entities import NIL, Entity
 from spacy_he2eel.episode.lookup import Candidate
 from spacy_he2eel.episode.state import State
 from spacy_he2eel.episode.text import Bounds
+from spacy_he2eel.episode.vectors import NO_CUES, Cues, Vectors
+from spacy_he2eel.kb.keys import words_of
 from spacy_he2eel.kb.link_evidence import (
     N_LINK_FEATURES,
     AliasEvidence,
@@ -20,7 +22,6 @@ from spacy_he2eel.kb.link_evidence import (
     MentionEvidence,
     base_name,
     name_evidence,
-    words_of,
 )
 from spacy_he2eel.kb.mentions import MentionIndex, Words
 
@@ -68,6 +69,12 @@ class DocumentSurvey:
                 found.setdefault(entity.id, Candidate(entity))
         return list(found.values())
 
+    def cues(self, bounds: Bounds) -> Cues:
+        if self.lookup.search is None:
+            return NO_CUES
+        forms = self._mentions.fuller_forms(self._mentions.words(bounds))
+        return self.lookup.search.cues(bounds, forms[0] if forms else (), self._linked_context)
+
     def evidence(self, bounds: Bounds, candidates: Sequence[Candidate]) -> NDArray[np.float32]:
         surface, words = self.state.text.surface(*bounds), self._mentions.words(bounds)
         forms = self._mentions.fuller_forms(words)
@@ -75,9 +82,12 @@ class DocumentSurvey:
         form_links = sum((self._links.get(form, Counter()) for form in forms), Counter())
         total_count = sum(candidate.table_count for candidate in candidates)
         total_corpus_count = sum(candidate.corpus_count for candidate in candidates)
+        best_closeness = max((candidate.closeness for candidate in candidates), default=0)
         mention = MentionEvidence(
             is_nil=0,
-            log_candidates=log1p(len(candidates)) / 2,
+            log_candidates=log1p(sum(not c.nearest for c in candidates)) / 2,
+            has_vectors=self.lookup.search is not None,
+            best_closeness=best_closeness**2,
             has_alias=any(candidate.by_alias for candidate in candidates),
             has_exact_alias=any(candidate.exact for candidate in candidates),
             kb_has_priors=self.lookup.has_priors,
@@ -97,13 +107,18 @@ class DocumentSurvey:
         )
         evidence = np.zeros((len(candidates) + 1, N_LINK_FEATURES), dtype=np.float32)
         total_prior = sum(candidate.prior for candidate in candidates) or 1
-        shares = _priors([candidate.table_count for candidate in candidates])
+        shares = _priors([c.table_count for c in candidates if not c.nearest])
+        shares += [_SMOOTHING**2] * (len(candidates) - len(shares))  # The nearest come last.
         for row, (candidate, share) in enumerate(zip(candidates, shares, strict=True)):
             entity = candidate.entity
             alias = AliasEvidence(
                 by_alias=candidate.by_alias,
                 exact=candidate.exact,
                 generated=candidate.generated,
+                misspelt=candidate.misspelt,
+                nearest=candidate.nearest,
+                closeness=2 * candidate.closeness**2,
+                is_closest=candidate.closeness == best_closeness > 0,
                 has_prior=candidate.prior > 0,
                 has_exact_prior=candidate.exact_prior > 0,
                 prior=candidate.prior / total_prior,
@@ -150,6 +165,11 @@ class DocumentSurvey:
             qualifier_in_links=sum(count > 0 for count in neighbours) / max(len(qualifier), 1),
             qualifier_link_share=3 * min(neighbours, default=0) / (len(self._linked) + 2),
         )
+
+    @cached_property
+    def _linked_context(self) -> Vectors:
+        search = self.lookup.search
+        return search.shared_context(list(self._linked)) if search else NO_CUES.links
 
     @cached_property
     def _meanings(self) -> dict[Words, dict[str, float]]:

@@ -1,6 +1,6 @@
 """Training states: a window, some links already made, and some of the KB withheld."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
@@ -18,19 +18,22 @@ class Noise:
 
     marked_up: float = 0.4
     wrong_link: float = 0.1
-    drop_priors: float = 0.15
+    lower_case: float = 0.05
+    drop_priors: float = 0.35
+    drop_vectors: float = 0.08
     drop_span_aliases: float = 0.1
     drop_aliases: float = 0.02
     drop_counts: float = 0.1
     drop_corpus_counts: float = 0.2
     drop_description: float = 0.5
-    drop_gold: float = 0.01
+    drop_gold: float = 0.02
 
 
 class LabelledText(NamedTuple):
     text: Text
     gold: Gold
     lookup: Lookup
+    lower_cased: Callable[[], tuple[Text, Lookup]]
 
 
 class Lesson(NamedTuple):
@@ -42,8 +45,13 @@ def draw_lesson(
     agent: Agent, labelled: LabelledText, window: Window, noise: Noise, rng: Random
 ) -> Lesson:
     """The plain text, or the text partway through, with a few of its links wrong."""
-    text, gold, lookup = labelled
+    text, gold, lookup, lower_cased = labelled
+    if rng.random() < noise.lower_case:
+        text, lookup = lower_cased()
+        window = next(other for other in text.windows if window.owned.start in other.owned)
     state = State(text)
+    if rng.random() < noise.drop_vectors:
+        lookup = lookup.without_vectors()
     if rng.random() < noise.drop_priors:
         lookup = lookup.without_priors()
     if rng.random() < noise.marked_up:

@@ -120,6 +120,7 @@ class PolicyOptimisation:
 
         encoding = Encoding(*(tensor.detach() for tensor in reading.encoding))
         span_logits = agent.mention_policy(encoding, reading.evidence, reading.legal)
+        span_logits = agent.mention_policy.reconsider(span_logits, reading.recollection)
         log_probs = judged_log_probs(agent, lessons, span_logits)
         actions = [action_index(agent, t.lesson, t.link.bounds if t.link else None) for t in batch]
         figures = {
@@ -150,4 +151,5 @@ class PolicyOptimisation:
             "name": name_loss / len(practice.targets),
             "behaviour": -behaviour.sum(1).mean(),
             "discriminator": discriminator_loss(practice),
+            "vector": practice.vector_loss,
         }

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from spacy_he2eel.agent.agent import Agent, Reading, Subtask
-from spacy_he2eel.agent.decisions import Proposal, execute, proposals, span_bounds
+from spacy_he2eel.agent.decisions import Proposal, execute, proposals
 from spacy_he2eel.agent.mention_policy import action_log_probs
 from spacy_he2eel.agent.tensors import pad_arrays
 from spacy_he2eel.episode.gold import high_level_reward
@@ -72,7 +72,7 @@ def act(
                 [a for a in gold_actions if log_probs[row, a].isfinite()] or [action]
             )
         is_terminal = action == log_probs.shape[1] - 1
-        bounds = span_bounds(lesson.view.window, *divmod(action, max_words))
+        bounds = lesson.view.window.span(*divmod(action, max_words))
         chosen.append([] if is_terminal else [Proposal(bounds)])
     transitions = []
     for lesson, links in zip(lessons, _execute(agent, lessons, reading, chosen), strict=True):

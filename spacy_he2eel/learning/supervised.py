@@ -4,16 +4,21 @@ from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from spacy_he2eel.agent.agent import Agent, Reading, Subtask, Weighing
 from spacy_he2eel.agent.decisions import proposals
-from spacy_he2eel.agent.tensors import pad_arrays
+from spacy_he2eel.agent.tensors import pad_arrays, scatter_rows
+from spacy_he2eel.agent.vector_generator import Queries
+from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.gold import GoldMention
+from spacy_he2eel.episode.lookup import Candidate
 from spacy_he2eel.episode.state import NIL_ENTITY
 from spacy_he2eel.episode.text import Bounds
+from spacy_he2eel.episode.vectors import VECTOR_WIDTH
 from spacy_he2eel.learning.lessons import Lesson, Noise, withhold
 
 Losses = dict[str, Tensor]
@@ -30,6 +35,7 @@ class Practice(NamedTuple):
     answers: list[GoldMention]
     targets: Tensor  # [subtasks]: the best outcome on offer, which is NIL where gold is not
     is_right: Tensor  # [outcomes]
+    vector_loss: Tensor
 
 
 def supervised_losses(
@@ -44,6 +50,7 @@ def supervised_losses(
         losses["name"] = _smoothed_loss(names, practice.targets, label_smoothing)
         losses["spelling"] = _spelling_loss(agent, practice)
         losses["discriminator"] = discriminator_loss(practice, label_smoothing=label_smoothing)
+        losses["vector"] = practice.vector_loss
     return losses
 
 
@@ -87,7 +94,7 @@ def practise(
     """Weigh the gold mentions, and the agent's spurious ones, for which no outcome is right."""
     views = [lesson.view for lesson in lessons]
     proposed = proposals(reading, [view.window for view in views])
-    places, subtasks, answers, found = [], [], [], []
+    places, subtasks, answers = [], [], []
     for row, (view, gold) in enumerate(lessons):
         survey = view.lookup.survey(view.state, gold.mentions)
         spurious = [
@@ -101,12 +108,15 @@ def practise(
             places.append((row, bounds))
             subtasks.append(Subtask(bounds, survey))
             answers.append(answer)
-            gold_id = (answer.entity or NIL_ENTITY).id
-            found.append(withhold(survey.candidates(bounds), gold_id, noise, rng))
     if not subtasks:
         return None
     spans = agent.span_vectors(reading, views, places)
-    weighing = agent.weigh(spans, subtasks, agent.with_generated(spans, subtasks, found))
+    queries, offered = agent.retrieve(spans, subtasks)
+    found = [
+        withhold(candidates, (answer.entity or NIL_ENTITY).id, noise, rng)
+        for candidates, answer in zip(offered, answers, strict=True)
+    ]
+    weighing = agent.weigh(spans, subtasks, queries, agent.with_generated(spans, subtasks, found))
     right = [
         [answer.entity is not None and entity.id == answer.entity.id for entity in entities]
         for answer, entities in zip(answers, weighing.entities, strict=True)
@@ -118,6 +128,7 @@ def practise(
         answers,
         torch.tensor(targets, device=agent.device),
         torch.tensor([flag for flags in right for flag in flags], device=agent.device),
+        _vector_loss(agent, subtasks, answers, queries, offered),
     )
 
 
@@ -136,6 +147,34 @@ def _smoothed_loss(log_probs: Tensor, targets: Tensor, smoothing: float) -> Tens
     present = log_probs.isfinite()
     spread = -log_probs.masked_fill(~present, 0).sum(1) / present.sum(1)
     return (1 - smoothing) * functional.nll_loss(log_probs, targets) + smoothing * spread.mean()
+
+
+def _vector_loss(
+    agent: Agent,
+    subtasks: Sequence[Subtask],
+    answers: Sequence[GoldMention],
+    queries: Queries,
+    offered: Sequence[list[Candidate]],
+) -> Tensor:
+    """The generated vector must be nearer to gold's, found or not, than to any rival's."""
+    rows, vectors, is_nil = [], [], []
+    for row, (subtask, answer) in enumerate(zip(subtasks, answers, strict=True)):
+        if (search := subtask.survey.lookup.search) and answer.entity:
+            gold_id = answer.entity.id
+            gold = [] if gold_id == NIL else [search.vector(gold_id)]
+            rivals = [c.vector for c in offered[row] if c.entity.id != gold_id]
+            rows.append(row)
+            vectors.append(np.array(gold + rivals, np.float32).reshape(-1, VECTOR_WIDTH))
+            is_nil.append(not gold)
+    if not rows:
+        return queries.vectors.new_zeros(())
+    present = pad_arrays([np.ones(len(some), bool) for some in vectors], agent.device)
+    chosen = torch.tensor(rows, device=agent.device)
+    flat = torch.from_numpy(np.concatenate(vectors)).to(agent.device)
+    logits = agent.vector_generator.logits(queries, flat, chosen[present.nonzero()[:, 0]])
+    table = torch.cat([scatter_rows(logits, present), queries.nil_logits[chosen, None]], dim=1)
+    targets = torch.tensor(is_nil, device=agent.device) * present.shape[1]
+    return functional.cross_entropy(table, targets)
 
 
 def _spelling_loss(agent: Agent, practice: Practice) -> Tensor:

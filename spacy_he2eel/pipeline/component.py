@@ -25,6 +25,7 @@ from spacy_he2eel.agent.batching import batch_by_pieces
 from spacy_he2eel.agent.serialization import load_encoder
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.in_memory import copy_in_memory_kb
 from spacy_he2eel.learning.lessons import LabelledText, Noise, draw_lesson
 from spacy_he2eel.learning.supervised import supervised_losses
@@ -85,6 +86,13 @@ class Linker(TrainablePipe):
     def configure(self, **changes: Any) -> None:
         """Change settings for this process only: the pipeline's config stays as it is."""
         self.settings, self._preparer = replace(self.settings, **changes), None
+
+    def reindex(self) -> None:
+        """Index the KB's entity vectors afresh, with the entities that have changed since."""
+        if isinstance(self.kb, DiskKB):
+            self.kb.store.index_files.drop(self._ready().subwords.digest)
+            self._preparer = None
+            self._ready().memory(self.kb)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -223,7 +231,7 @@ class Linker(TrainablePipe):
         if self._preparer is None or self._preparer.agent is not agent:
             device = placement.choose_device(self.settings.device)
             placement.place(agent, device, self.settings.precision)
-            self._preparer = Preparer(agent, self._shim.get_spans)
+            self._preparer = Preparer(agent, self._shim.get_spans, self.settings.candidates)
         return self._preparer
 
     def _load_pretrained(self, name: str) -> None:
@@ -250,6 +258,8 @@ class Linker(TrainablePipe):
         if self._shim.agent is None and self.settings.pretrained is not None:
             self._load_pretrained(self.settings.pretrained)
         has_kb = self._kb is not None or self.settings.kb or self.settings.pretrained
+        if has_kb and self._shim.agent is not None:
+            self._ready().memory(self.kb)  # Or every copy would index the KB for itself.
         return self.kb if has_kb else None
 
     def _saved(self) -> storage.Saved:

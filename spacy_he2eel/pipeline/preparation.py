@@ -1,37 +1,79 @@
 """Pairing each Doc with its own view of the knowledge base."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from functools import cache, cached_property
 
 from spacy.kb import KnowledgeBase
 from spacy.tokens import Doc
 from spacy.training import Example
 
 from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.episode.text import Text
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.lookup import DocumentLookup, ForeignLookup, NameIndex, StoreLookup
+from spacy_he2eel.kb.own_links import OwnLinks
+from spacy_he2eel.kb.vectors.memory import EntityMemory
+from spacy_he2eel.kb.vectors.subwords import Subwords
 from spacy_he2eel.learning.lessons import LabelledText
 from spacy_he2eel.pipeline.alignment import AlignedDoc
 from spacy_he2eel.pipeline.shim import SpanGetter
 
+_NO_LINKS = OwnLinks()
+
 
 class Preparer:
-    def __init__(self, agent: Agent, get_spans: SpanGetter) -> None:
-        self.agent, self._get_spans = agent, get_spans
+    """`sources` is the `candidates` setting."""
+
+    def __init__(self, agent: Agent, get_spans: SpanGetter, sources: str) -> None:
+        self.agent, self._get_spans, self._sources = agent, get_spans, sources
         self._names = NameIndex(agent.tokenizer.names)
+        self._memory: EntityMemory | None = None
+
+    @cached_property
+    def subwords(self) -> Subwords:
+        encoder, tokenizer = self.agent.encoder, self.agent.tokenizer
+        digest = hashlib.sha256(tokenizer.to_dict()["definition"].encode())
+        for tensor in (encoder.piece_table, encoder.principal_axes):
+            digest.update(tensor.numpy(force=True).tobytes())
+        table = encoder.reduced_piece_table().numpy()
+        return Subwords(table, tokenizer.names, digest.hexdigest()[:16])
+
+    def memory(self, kb: KnowledgeBase) -> EntityMemory | None:
+        """The KB's entity vectors, where they are used. They are indexed now if they never were."""
+        if self._sources == "aliases" or not isinstance(kb, DiskKB):
+            return None
+        if self._memory is None or self._memory.store is not kb.store:
+            self._memory = EntityMemory(kb.store, self.subwords)
+        self._memory.catch_up()
+        return self._memory
 
     def unlabelled(
-        self, doc: Doc, kb: KnowledgeBase, own_links: Sequence[tuple[str, str]] = ()
+        self, doc: Doc, kb: KnowledgeBase, own: OwnLinks = _NO_LINKS
     ) -> tuple[AlignedDoc, DocumentLookup]:
         aligned = AlignedDoc(doc, self.agent, self._get_spans([doc])[0])
+        architecture = self.agent.architecture
         limits = {
-            "max_candidates": self.agent.architecture.max_candidates,
-            "max_mention_words": self.agent.architecture.max_mention_words,
+            "max_candidates": architecture.max_candidates,
+            "max_mention_words": architecture.max_mention_words,
         }
         if isinstance(kb, DiskKB):
-            lookup = StoreLookup(aligned.text, kb.store, self._names, own_links=own_links, **limits)
-            return aligned, lookup
+            return aligned, StoreLookup(
+                aligned.text,
+                kb.store,
+                self._names,
+                self.memory(kb),
+                own,
+                uses_aliases=self._sources != "vectors",
+                n_nearest=architecture.n_nearest,
+                **limits,
+            )
+        if self._sources == "vectors":
+            raise He2eelError(
+                f"A {type(kb).__name__} cannot list its entities, so it has no entity vectors. "
+                "Set he2eel's `candidates` to 'all', or use a DiskKB."
+            )
         return aligned, ForeignLookup(aligned.text, kb, aligned.span, **limits)
 
     def labelled(self, example: Example, kb: KnowledgeBase, problems: Counter[str]) -> LabelledText:
@@ -41,8 +83,17 @@ class Preparer:
                 f"An example's two Docs have different texts, so its offsets cannot be matched: "
                 f"{text[:60]!r} and {example.predicted.text[:60]!r}."
             )
-        own_links = []
+        own = _NO_LINKS
         if isinstance(kb, DiskKB) and kb.store.has_counted(text):
-            own_links = [(ent.text, ent.kb_id_) for ent in reference.ents if ent.kb_id_ in kb]
-        aligned, lookup = self.unlabelled(example.predicted, kb, own_links)
-        return LabelledText(aligned.text, aligned.gold(reference, lookup, problems), lookup)
+            own = OwnLinks(text, [(e.text, e.kb_id_) for e in reference.ents if e.kb_id_ in kb])
+        doc = example.predicted
+        aligned, lookup = self.unlabelled(doc, kb, own)
+
+        @cache
+        def lower_cased() -> tuple[Text, DocumentLookup]:
+            words, spaces = [t.lower_ for t in doc], [bool(t.whitespace_) for t in doc]
+            lowered, its_lookup = self.unlabelled(Doc(doc.vocab, words, spaces), kb, own)
+            return lowered.text, its_lookup
+
+        gold = aligned.gold(reference, lookup, problems)
+        return LabelledText(aligned.text, gold, lookup, lower_cased)

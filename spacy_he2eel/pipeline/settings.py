@@ -7,6 +7,7 @@ from spacy_he2eel.errors import He2eelError
 _CHOICES = {
     "inference": ("hierarchical", "pipeline"),
     "mentions": ("detect", "given"),
+    "candidates": ("all", "aliases", "vectors"),
     "precision": ("auto", "fp32", "bf16"),
 }
 
@@ -26,6 +27,7 @@ class Settings:
     inference: str
     max_rounds: int | str
     mentions: str
+    candidates: str
     overwrite: bool
     labels_discard: tuple[str, ...]
     threshold: float | str

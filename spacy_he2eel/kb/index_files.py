@@ -1,0 +1,64 @@
+"""The vector indexes that lie beside a KB's database, one for each encoder."""
+
+import os
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+
+_SUFFIX = ".index"
+
+
+class IndexFiles:
+    """A file is named by its subwords' digest and the revision that it covers, and never changes.
+
+    So one that a killed save left behind cannot be taken for an index of another KB.
+    """
+
+    def __init__(self, files: dict[str, Bytes] | None = None) -> None:
+        self.files = files or {}
+
+    @classmethod
+    def open(cls, folder: Path, is_own_revision: Callable[[int], bool]) -> Self:
+        """Maps the files into memory, and reads nothing."""
+        files = {}
+        for path in sorted(folder.glob(f"*{_SUFFIX}")):
+            revision = path.stem.partition("-")[2]
+            if revision.isdecimal() and is_own_revision(int(revision)) and path.stat().st_size:
+                files[path.name] = np.asarray(np.memmap(path, mode="r"))
+        return cls(files)
+
+    def get(self, digest: str) -> Bytes | None:
+        return next((data for name, data in self.files.items() if name.startswith(digest)), None)
+
+    def put(self, digest: str, revision: int, data: Bytes) -> None:
+        self.drop(digest)
+        self.files[f"{digest}-{revision}{_SUFFIX}"] = data
+
+    def drop(self, digest: str) -> None:
+        self.files = {n: data for n, data in self.files.items() if not n.startswith(digest)}
+
+    def save(self, folder: Path) -> None:
+        for name, data in self.files.items():
+            target = folder / Path(name).name
+            if target.exists() and target.stat().st_size == len(data):
+                continue
+            unfinished = folder / f".{uuid.uuid4().hex}"
+            try:
+                with unfinished.open("wb") as file:
+                    file.write(data.data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                unfinished.replace(target)
+            finally:
+                unfinished.unlink(missing_ok=True)
+        for path in folder.glob(f"*-*{_SUFFIX}"):
+            if path.name not in self.files:
+                with suppress(PermissionError):  # Windows keeps a file that a reader has open.
+                    path.unlink()

@@ -1,0 +1,1 @@
+"""Entity vectors (Tabasi), their index, and the search in it."""

@@ -1,0 +1,138 @@
+"""The index of a KB's entity vectors, as it stood at one revision. It never changes."""
+
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
+from random import Random
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+from usearch.index import Index
+
+from spacy_he2eel.episode.vectors import VECTOR_WIDTH, Vectors, unit
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.kb.index_files import Bytes
+from spacy_he2eel.kb.store import Store
+from spacy_he2eel.kb.vectors.embedding import Embedder, Sample, mention_bag
+from spacy_he2eel.kb.vectors.subwords import Subwords
+
+Numbers = NDArray[np.uint64]
+
+FORMAT_VERSION = 1
+_SAMPLE_SIZE = 10_000
+_ALPHABET_SIZE = 36
+_PAGE = 2_000
+_EFFORT_TO_ADD, _EFFORT_TO_SEARCH = 48, 64
+_MAX_SHARING_A_WORD = 400
+_LENGTH_BYTES = 8
+_NUMBER_MASK = np.uint64(2**32 - 1)
+
+
+class VectorIndex:
+    """Reads the bytes that `build_index` made, in place. Entities go by their numbers."""
+
+    def __init__(self, data: Bytes) -> None:
+        try:
+            postings_start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
+            header = json.loads(bytes(data[_LENGTH_BYTES:postings_start]))
+            if header["format_version"] > FORMAT_VERSION:
+                raise ValueError("a later release wrote it")
+            graph_start = postings_start + header["postings_bytes"]
+            if graph_start + header["graph_bytes"] != len(data):
+                raise ValueError("it is cut short")
+        except ValueError as error:
+            raise He2eelError(
+                f"The KB's vector index cannot be read ({error}). Delete the .index file in the "
+                "KB's folder, and it will be built again."
+            ) from error
+        self.sample = Sample(*header["sample"])
+        self.alphabet: str = header["alphabet"]
+        self.last_number: int = header["last_number"]
+        self._postings = data[postings_start:graph_start].view("<u8")
+        self._graph = _new_graph()
+        if len(self._postings):
+            self._graph.view(data[graph_start:])
+        self._graph.expansion_search = _EFFORT_TO_SEARCH
+
+    def vectors(self, numbers: Numbers) -> Vectors:
+        if not len(numbers):
+            return np.zeros((0, VECTOR_WIDTH), np.float32)
+        codes = np.asarray(self._graph.get(numbers, dtype="i8"))
+        return unit(codes.reshape(-1, VECTOR_WIDTH).astype(np.float32))
+
+    def near(self, query: Vectors, count: int) -> Numbers:
+        if not len(self._graph):
+            return np.zeros(0, np.uint64)
+        return self._graph.search(quantise(query), count, threads=1).keys
+
+    def sharing_words(self, words: Iterable[str]) -> Numbers:
+        """Entities with a rare one of these words in an alias, or with a rare set of them.
+
+        No path in the graph leads to a name whose one telling word no other entity shares.
+        """
+        lists = sorted(map(self.with_word, set(words)), key=len)
+        found = [numbers for numbers in lists if len(numbers) <= _MAX_SHARING_A_WORD][:3]
+        if common := [numbers for numbers in lists if len(numbers) > _MAX_SHARING_A_WORD]:
+            shared = common[0]
+            for numbers in common[1:]:
+                if len(shared) > _MAX_SHARING_A_WORD:
+                    shared = np.intersect1d(
+                        shared & _NUMBER_MASK, numbers & _NUMBER_MASK, assume_unique=True
+                    )
+            found += [shared] * (len(shared) <= _MAX_SHARING_A_WORD)
+        return np.concatenate([np.zeros(0, np.uint64), *found]) & _NUMBER_MASK
+
+    def with_word(self, word: str) -> Numbers:
+        """Its postings: the word's hash in the high half of each, and a number in the low."""
+        lowest = _posting(word, 0)
+        ends = np.array([lowest, lowest + int(_NUMBER_MASK)], np.uint64)
+        return self._postings[slice(*self._postings.searchsorted(ends))]
+
+
+def build_index(store: Store, subwords: Subwords) -> Bytes:
+    """On one thread, so that a KB gives the same graph, and so the same links, every time."""
+    numbers = range(1, store.last_number + 1)
+    sampled = store.records(Random(0).sample(numbers, min(_SAMPLE_SIZE, len(numbers))))
+    sample = Sample.of(sampled)
+    embedder, graph = Embedder(subwords, sample), _new_graph()
+    postings = [np.zeros(0, np.uint64)]
+    remaining = store.numbers()
+    with tqdm(total=len(store), desc="indexing", unit=" entities", delay=2, mininterval=2) as bar:
+        while records := store.records(islice(remaining, _PAGE)):
+            bags = [mention_bag(record) for record in records]
+            keys = np.array([record.number for record in records], np.uint64)
+            graph.add(keys, quantise(embedder.entities(records, bags)), threads=1)
+            pairs = zip(records, bags, strict=True)
+            new = [_posting(word, r.number) for r, bag in pairs for word in bag or ("",)]
+            postings.append(np.array(new, np.uint64))
+            bar.update(len(records))
+    letters = Counter(filter(str.isalpha, "".join(sample.mention_words)))
+    parts = np.unique(np.concatenate(postings)).astype("<u8").tobytes(), graph.save() or b""
+    description = {
+        "format_version": FORMAT_VERSION,
+        "last_number": store.last_number,
+        "sample": sample,
+        "alphabet": "".join(letter for letter, _ in letters.most_common(_ALPHABET_SIZE)),
+        "postings_bytes": len(parts[0]),
+        "graph_bytes": len(parts[1]),
+    }
+    header = json.dumps(description).encode()
+    header += b" " * (-len(header) % 8)  # So that the postings are aligned.
+    length = len(header).to_bytes(_LENGTH_BYTES, "little")
+    return np.frombuffer(b"".join((length, header, *parts)), np.uint8)
+
+
+def quantise(vectors: Vectors) -> NDArray[np.int8]:
+    """Only the direction is kept."""
+    return np.rint(127 * vectors / (np.abs(vectors).max(-1, keepdims=True) + 1e-9)).astype(np.int8)
+
+
+def _posting(word: str, number: int) -> int:
+    return zlib.crc32(word.encode()) << 32 | number
+
+
+def _new_graph() -> Index:
+    return Index(ndim=VECTOR_WIDTH, metric="cos", dtype="i8", expansion_add=_EFFORT_TO_ADD)

@@ -1,0 +1,102 @@
+"""The content-addressable memory: a KB's index, and the entities changed since it was built."""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from spacy_he2eel.episode.entities import Entity, EntityRecord
+from spacy_he2eel.episode.vectors import VECTOR_WIDTH, Vectors, unit
+from spacy_he2eel.kb.spelling import Spellings
+from spacy_he2eel.kb.store import Store
+from spacy_he2eel.kb.vectors.embedding import Embedder
+from spacy_he2eel.kb.vectors.index import VectorIndex, build_index, quantise
+from spacy_he2eel.kb.vectors.subwords import Subwords
+
+_CACHE_SIZE = 200_000
+_PAGE = 2_000
+
+
+class Profile(NamedTuple):
+    entity: Entity
+    number: int
+    vector: Vectors
+    spellings: Spellings
+
+
+class EntityMemory:
+    """Opens the store's index for these subwords, or builds it."""
+
+    def __init__(self, store: Store, subwords: Subwords) -> None:
+        self.store = store
+        if (data := store.index_files.get(subwords.digest)) is None:
+            data = build_index(store, subwords)
+            store.index_files.put(subwords.digest, store.revision, data)
+        self.index = VectorIndex(data)
+        self.embedder = Embedder(subwords, self.index.sample)
+        self._revision: int | None = None
+        self._numbers: dict[str, int] = {}
+        self._profiles: dict[int, Profile | None] = {}
+        # Entities added or changed since the index was built are few, and searched one by one.
+        self._recent_numbers = np.zeros(0, np.uint64)
+        self._recent_vectors = np.zeros((0, VECTOR_WIDTH), np.float32)
+
+    def catch_up(self) -> None:
+        """Take in the store's edits."""
+        if self._revision == self.store.revision:
+            return
+        numbers, vectors = [self._recent_numbers], [self._recent_vectors]
+        remaining = self.store.numbers(after=int(numbers[0].max(initial=self.index.last_number)))
+        while records := self.store.records(islice(remaining, _PAGE)):
+            numbers.append(np.array([record.number for record in records], np.uint64))
+            vectors.append(self._embed(records))
+        self._recent_numbers, self._recent_vectors = np.hstack(numbers), np.vstack(vectors)
+        self._revision, self._numbers, self._profiles = self.store.revision, {}, {}
+
+    def profiles(self, ids: Collection[str]) -> dict[str, Profile]:
+        if len(self._numbers) > _CACHE_SIZE:
+            self._numbers = {}
+        numbers = self._numbers
+        if new := [id for id in ids if id not in numbers]:
+            numbers.update(self.store.numbers_of(new))
+        found = self._by_number([numbers[id] for id in ids if id in numbers])
+        return {profile.entity.id: profile for profile in found}
+
+    def profiles_of(self, records: Sequence[EntityRecord]) -> list[Profile]:
+        """As if these were the entities' records."""
+        return list(map(_profile, records, self._embed(records)))
+
+    def nearest(self, query: Vectors, words: Iterable[str], count: int) -> list[Profile]:
+        """By cosine, best first. `words` are the mention's: entities that share one are tried."""
+        index = self.index
+        numbers = np.union1d(index.near(query, 2 * count), index.sharing_words(words))
+        cosines = np.hstack([index.vectors(numbers) @ query, self._recent_vectors @ query])
+        ranked = np.hstack([numbers, self._recent_numbers])[np.argsort(-cosines, kind="stable")]
+        found: list[Profile] = []
+        while len(found) < count and len(ranked):  # A number whose entity has changed gives none.
+            wanted, ranked = np.split(ranked, [count - len(found)])
+            found += self._by_number(wanted.tolist())
+        return found
+
+    def _by_number(self, numbers: Sequence[int]) -> list[Profile]:
+        if len(self._profiles) > _CACHE_SIZE:
+            self._profiles = {}
+        profiles = self._profiles
+        if new := [number for number in numbers if number not in profiles]:
+            records = self.store.records(new, with_contexts=False)
+            found = np.array([record.number for record in records], np.uint64)
+            indexed, recent = np.split(found, [(found <= self.index.last_number).sum()])
+            rows = self._recent_numbers.searchsorted(recent)
+            vectors = np.vstack([self.index.vectors(indexed), self._recent_vectors[rows]])
+            made = {p.number: p for p in map(_profile, records, vectors)}
+            profiles.update({number: made.get(number) for number in new})
+        return [profile for number in numbers if (profile := profiles[number])]
+
+    def _embed(self, records: Sequence[EntityRecord]) -> Vectors:
+        """Rounded as the index rounds, so that it makes no difference where an entity is."""
+        return unit(quantise(self.embedder.entities(records)).astype(np.float32))
+
+
+def _profile(record: EntityRecord, vector: Vectors) -> Profile:
+    return Profile(record.entity, record.number, vector, Spellings(record.aliases))

@@ -1,0 +1,121 @@
+"""A KB's entity vectors, as one document sees them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from spacy_he2eel.episode.lookup import Candidate
+from spacy_he2eel.episode.text import Bounds, Text
+from spacy_he2eel.episode.vectors import (
+    CONTEXT_WIDTH,
+    MENTION_WIDTH,
+    NO_VECTOR,
+    Cues,
+    Familiarity,
+    Vectors,
+    unit,
+)
+from spacy_he2eel.kb.keys import split_words, words_of
+from spacy_he2eel.kb.own_links import OwnLinks
+from spacy_he2eel.kb.spelling import names_another
+from spacy_he2eel.kb.vectors.memory import EntityMemory, Profile
+
+_SENTENCE_WORDS = 15
+_FAMILIARITY_NEIGHBOURS = 4
+# A span is asked about before its context is known, and each entity has a context vector.
+_BEST_COSINE_WITHOUT_CONTEXT = 0.9
+
+
+class DocumentSearch:
+    def __init__(self, text: Text, memory: EntityMemory, own: OwnLinks, *, n_nearest: int) -> None:
+        self._text, self._memory, self._own = text, memory, own
+        self._n_nearest = n_nearest
+        self._familiarity: dict[str, Familiarity] = {}
+
+    def cues(self, bounds: Bounds, fuller_form: Sequence[str], links: Vectors) -> Cues:
+        text, embedder = self._text, self._memory.embedder
+        start, end = bounds
+        before = text.start_chars[max(start - _SENTENCE_WORDS, 0)], text.start_chars[start]
+        after = text.end_chars[end - 1], text.end_chars[min(end + _SENTENCE_WORDS, len(text)) - 1]
+        around = f"{text.chars[slice(*before)]} {text.chars[slice(*after)]}"
+        return Cues(
+            embedder.mention(words_of(text.surface(*bounds))),
+            embedder.mention(fuller_form),
+            embedder.context(split_words(around)),
+            self._document_vector,
+            links,
+        )
+
+    def shared_context(self, ids: Sequence[str]) -> Vectors:
+        """The mean of these entities' context vectors."""
+        vectors = np.array([NO_VECTOR, *(p.vector for p in self._profiles(ids).values())])
+        return unit(vectors[:, MENTION_WIDTH:].sum(0))
+
+    def vector(self, entity_id: str) -> Vectors:
+        return self._profiles([entity_id])[entity_id].vector
+
+    def with_nearest(
+        self, bounds: Bounds, found: Sequence[Candidate], query: Vectors
+    ) -> list[Candidate]:
+        """The candidates with their vectors, and then the other entities nearest to the query."""
+        surface = self._text.surface(*bounds)
+        profiles = self._profiles([candidate.entity.id for candidate in found])
+        candidates = []
+        for candidate in found:
+            profile = profiles[candidate.entity.id]
+            _, closeness = profile.spellings.closest(surface)
+            candidates.append(candidate._replace(vector=profile.vector, closeness=closeness))
+        return candidates + [
+            Candidate(profile.entity, nearest=True, vector=profile.vector, closeness=closeness)
+            for profile, closeness in self._nearest(surface, query, self._n_nearest)
+            if profile.entity.id not in profiles
+        ]
+
+    def familiarity(self, bounds: Bounds) -> Familiarity:
+        surface = self._text.surface(*bounds)
+        if surface not in self._familiarity:
+            words = words_of(surface)
+            query = np.pad(self._memory.embedder.mention(words), (0, CONTEXT_WIDTH))
+            nearest = self._nearest(surface, query, _FAMILIARITY_NEIGHBOURS)
+            cosine = max((float(profile.vector @ query) for profile, _ in nearest), default=0)
+            self._familiarity[surface] = Familiarity(
+                best_cosine=cosine / _BEST_COSINE_WITHOUT_CONTEXT,
+                best_closeness=max((closeness for _, closeness in nearest), default=0),
+            )
+        return self._familiarity[surface]
+
+    def _nearest(self, surface: str, query: Vectors, count: int) -> list[tuple[Profile, float]]:
+        """With how close each one's closest alias is."""
+        words, own = words_of(surface), self._own_profiles
+        if not words:
+            return []
+        profiles = self._memory.nearest(query, words, count)
+        if own:
+            profiles = [p for p in profiles if p.entity.id not in own] + list(own.values())
+            cosines = np.array([profile.vector for profile in profiles]) @ query
+            profiles = [profiles[row] for row in np.argsort(-cosines, kind="stable")[:count]]
+        found = []
+        for profile in profiles:
+            alias, closeness = profile.spellings.closest(surface)
+            if not names_another(surface, alias):
+                found.append((profile, closeness))
+        return found
+
+    def _profiles(self, ids: Sequence[str]) -> dict[str, Profile]:
+        own = self._own_profiles
+        return {id: own.get(id, profile) for id, profile in self._memory.profiles(ids).items()}
+
+    @cached_property
+    def _document_vector(self) -> Vectors:
+        return self._memory.embedder.context(split_words(self._text.chars))
+
+    @cached_property
+    def _own_profiles(self) -> dict[str, Profile]:
+        """The entities that this document added to, as they would be without it."""
+        if not self._own.entities:
+            return {}
+        store = self._memory.store
+        records = store.records(store.numbers_of(self._own.entities).values())
+        profiles = self._memory.profiles_of(list(map(self._own.leave_out, records)))
+        return {profile.entity.id: profile for profile in profiles}
