@@ -5,12 +5,15 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-app = Typer(help="Build knowledge bases.", no_args_is_help=True)
+app = Typer(help="Build and change knowledge bases.", no_args_is_help=True)
+
+_Out = Annotated[Path, Argument(help="The KB folder to write.")]
+_Kb = Annotated[Path, Argument(help="A KB folder, or the kb folder inside a saved pipeline.")]
 
 
 @app.command()
 def build(
-    out: Annotated[Path, Argument(help="The KB folder to write.")],
+    out: _Out,
     entities: Annotated[
         Path, Option(help="Table of id and name; optional aliases, description, types, alt_ids.")
     ],
@@ -27,3 +30,65 @@ def build(
 
     store = build_kb(out, entities=entities, aliases=aliases or (), corpora=corpus or ())
     print(f"Wrote {out}: {len(store)} entities")
+
+
+@app.command()
+def wikipedia(
+    dump: Annotated[Path, Argument(help="A MediaWiki XML dump: plain, .bz2 or .gz.")],
+    out: _Out,
+    pages_only: Annotated[
+        bool, Option("--pages-only", help="Make no entities of linked pages that the dump lacks.")
+    ] = False,
+    max_paragraphs: Annotated[
+        int | None, Option(min=0, help="Write only this many paragraphs. All are still counted.")
+    ] = None,
+    dev_paragraphs: Annotated[
+        int, Option(min=0, help="Keep this many paragraphs out of the counts, in dev.jsonl.gz.")
+    ] = 0,
+    unlinked_mentions: Annotated[
+        bool,
+        Option("--unlinked-mentions", help="Also mark a page's subject and repeated anchors."),
+    ] = False,
+    disambiguation_template: Annotated[
+        list[str] | None, Option(help="A template that marks such pages. May be repeated.")
+    ] = None,
+    page_seconds: Annotated[
+        float, Option(min=0.1, max=86_400, help="Give up parsing a page after this long.")
+    ] = 30,
+) -> None:
+    """Build a KB folder, with linked paragraphs to train on, from a Wikipedia dump."""
+    from spacy_he2eel.formats.wikipedia import DEV, PARAGRAPHS, Options, build_wikipedia_kb
+
+    options = Options(
+        pages_only=pages_only,
+        max_paragraphs=max_paragraphs,
+        dev_paragraphs=dev_paragraphs,
+        unlinked_mentions=unlinked_mentions,
+        disambiguation_templates=disambiguation_template or (),
+        page_seconds=page_seconds,
+    )
+    built = build_wikipedia_kb(dump, out, options)
+    print(f"Wrote {out}: {built.entities} entities, {built.without_page} with no page in the dump")
+    print(f"Wrote {out / PARAGRAPHS}: {built.paragraphs} paragraphs")
+    if dev_paragraphs:
+        print(f"Wrote {out / DEV}: {built.dev_paragraphs} paragraphs")
+
+
+@app.command()
+def add(
+    kb: _Kb,
+    file: Annotated[Path, Argument(help="An entity table. A known id merges into its entity.")],
+) -> None:
+    """Add entities to a KB folder, in place."""
+    from spacy_he2eel.formats.kb_edits import add_entities
+
+    added, merged = add_entities(kb, file)
+    print(f"Wrote {kb}: {added} entities added, {merged} merged")
+
+
+@app.command()
+def remove(kb: _Kb, ids: Annotated[list[str], Argument(metavar="ID...")]) -> None:
+    """Remove entities from a KB folder, in place."""
+    from spacy_he2eel.formats.kb_edits import remove_entities
+
+    print(f"Wrote {kb}: {remove_entities(kb, ids)} entities removed")

@@ -1,0 +1,43 @@
+"""What reading any dump takes: checks up front, progress, and room on disk."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from spacy_he2eel.errors import He2eelError
+
+_Item = TypeVar("_Item")
+
+
+def require_folder_path(out: Path) -> None:
+    """Saving would find this too, but only after hours of reading."""
+    existing = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise He2eelError(f"{existing} is a file, and a KB is a folder. Choose another path.")
+
+
+def damaged(problem: object) -> He2eelError:
+    return He2eelError(
+        f"{problem}. The dump is truncated or corrupt: download it again. Nothing was written."
+    )
+
+
+def progress(items: Iterable[_Item], step: str, unit: str) -> Iterable[_Item]:
+    return tqdm(items, desc=step, unit=f" {unit}", mininterval=1)
+
+
+@contextmanager
+def open_spool(schema: str) -> Iterator[sqlite3.Connection]:
+    """A database with no name is a temporary file, gone even if the process is killed."""
+    try:
+        with closing(sqlite3.connect("")) as spool:
+            spool.executescript(f"PRAGMA journal_mode = OFF; {schema}")
+            yield spool
+    except sqlite3.OperationalError as error:
+        raise He2eelError(
+            f"Cannot write temporary files ({error}). Set TMPDIR to a folder with more room."
+        ) from error
