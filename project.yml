@@ -12,6 +12,13 @@ vars:
   # The files of the custom workflow, inside vars.data.
   entities: "entities.csv"
   labelled: "labelled.jsonl"
+  # The wikipedia workflow: its dump inside vars.data, and how many paragraphs it trains on.
+  dump: "enwiki-sample.xml.bz2"
+  lang: "en"
+  paragraphs: 400
+  dev_paragraphs: 40
+  epochs: 2
+  sentences: "corpus/wikipedia-sentence.txt"
 
 directories: ["assets", "data", "training", "metrics", "packages"]
 
@@ -35,6 +42,13 @@ workflows:
   aida: [aida-kb, aida-convert, aida-train, aida-evaluate, aida-package]
   ncbi: [ncbi-kb, ncbi-convert, ncbi-train, ncbi-evaluate, ncbi-package]
   custom: [custom-convert, custom-kb, custom-train, custom-evaluate, custom-package]
+  wikipedia:
+    - wikipedia-kb
+    - wikipedia-convert
+    - wikipedia-train
+    - wikipedia-evaluate
+    - wikipedia-package
+    - wikipedia-link
 
 commands:
   - name: demo-kb
@@ -326,3 +340,77 @@ commands:
         --name he2eel_custom --version ${vars.version} --build wheel --force
     deps: ["training/custom/model-best"]
     outputs: ["packages/en_he2eel_custom-${vars.version}/dist"]
+
+  - name: wikipedia-kb
+    help: "Build a KB and linked paragraphs from a dump, with dev kept out of the counts"
+    script:
+      - >-
+        python -m spacy_he2eel kb wikipedia '${vars.data}/${vars.dump}' data/wikipedia/kb
+        --max-paragraphs ${vars.paragraphs} --dev-paragraphs ${vars.dev_paragraphs}
+        --unlinked-mentions
+    deps: ["${vars.data}/${vars.dump}"]
+    outputs:
+      - "data/wikipedia/kb"
+      - "data/wikipedia/kb/paragraphs.jsonl.gz"
+      - "data/wikipedia/kb/dev.jsonl.gz"
+
+  # No --partial: with no text known to be outside, every span would be learned as a mention.
+  - name: wikipedia-convert
+    help: "Convert the paragraphs, with unmarked text as outside"
+    script:
+      - >-
+        python -m spacy_he2eel convert data/wikipedia/kb/paragraphs.jsonl.gz
+        data/wikipedia/train.spacy --kb data/wikipedia/kb --lang ${vars.lang}
+      - >-
+        python -m spacy_he2eel convert data/wikipedia/kb/dev.jsonl.gz
+        data/wikipedia/dev.spacy --kb data/wikipedia/kb --lang ${vars.lang}
+    deps: ["data/wikipedia/kb"]
+    outputs:
+      - "data/wikipedia/train.spacy"
+      - "data/wikipedia/dev.spacy"
+
+  - name: wikipedia-train
+    help: "Train: the supervised stage only"
+    script:
+      - >-
+        python -m spacy_he2eel train ${vars.config} --output training/wikipedia
+        --gpu-id ${vars.gpu_id} --nlp.lang ${vars.lang} --paths.kb data/wikipedia/kb
+        --paths.train data/wikipedia/train.spacy --paths.dev data/wikipedia/dev.spacy
+        --stages.supervised.epochs ${vars.epochs} --stages.rl.epochs 0
+    deps:
+      - "${vars.config}"
+      - "data/wikipedia/kb"
+      - "data/wikipedia/train.spacy"
+      - "data/wikipedia/dev.spacy"
+    outputs: ["training/wikipedia/model-best"]
+
+  - name: wikipedia-evaluate
+    help: "Score the pipeline on dev"
+    script:
+      - >-
+        python -m spacy_he2eel evaluate training/wikipedia/model-best data/wikipedia/dev.spacy
+        --output metrics/wikipedia/dev.json --gpu-id ${vars.gpu_id}
+    deps:
+      - "training/wikipedia/model-best"
+      - "data/wikipedia/dev.spacy"
+    outputs: ["metrics/wikipedia/dev.json"]
+
+  - name: wikipedia-package
+    help: "Build a wheel of the pipeline and its KB"
+    script:
+      - >-
+        python -m spacy package training/wikipedia/model-best packages
+        --name he2eel_wikipedia --version ${vars.version} --build wheel --force
+    deps: ["training/wikipedia/model-best"]
+    outputs: ["packages/${vars.lang}_he2eel_wikipedia-${vars.version}/dist"]
+
+  - name: wikipedia-link
+    help: "Print a linked sentence"
+    script:
+      - >-
+        python -m spacy_he2eel link '${vars.sentences}' --input-format lines
+        --model training/wikipedia/model-best
+    deps:
+      - "training/wikipedia/model-best"
+      - "${vars.sentences}"
+    no_skip: true

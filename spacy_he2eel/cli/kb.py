@@ -75,6 +75,25 @@ def wikipedia(
 
 
 @app.command()
+def wikidata(
+    dump: Annotated[Path, Argument(help="A Wikidata JSON dump: plain, .bz2 or .gz.")],
+    out: _Out,
+    lang: Annotated[str, Option(help="Wikidata's code for the language of the names.")] = "en",
+    wikipedia_kb: Annotated[
+        Path | None, Option(help="Write this KB from `kb wikipedia`, with QIDs as its ids.")
+    ] = None,
+    site: Annotated[
+        str | None, Option(help="The wiki whose titles to use. Default: enwiki for en, and so on.")
+    ] = None,
+) -> None:
+    """Build a KB folder from a Wikidata dump, or give a Wikipedia KB its QIDs."""
+    from spacy_he2eel.formats.wikidata import build_wikidata_kb
+
+    size, with_qid = build_wikidata_kb(dump, out, lang=lang, site=site, wikipedia_kb=wikipedia_kb)
+    print(f"Wrote {out}: {size} entities" + (f", {with_qid} with a QID" if wikipedia_kb else ""))
+
+
+@app.command()
 def add(
     kb: _Kb,
     file: Annotated[Path, Argument(help="An entity table. A known id merges into its entity.")],

@@ -52,16 +52,15 @@ def build_wikipedia_kb(dump: Path, out: Path, options: Options) -> Built:
         for title in progress(spool.titles(), "Resolving", "titles"):
             spool.resolve(title, pages_only=options.pages_only)
         spool.draw(held_out=options.dev_paragraphs, sampled=options.max_paragraphs)
-        store = Store()
-        with store.edit() as writer:
-            without_page = _write_entities(spool, writer)
-        if not len(store):
+        if next(spool.entities(), None) is None:
             raise He2eelError(f"{dump} holds no articles. Nothing was written.")
         out.mkdir(parents=True, exist_ok=True)
         # Inside `out`, so that a finished file takes the earlier one's place by a rename.
         with tempfile.TemporaryDirectory(dir=out, prefix=".unfinished-") as name:
-            unfinished = Path(name)
+            unfinished, store = Path(name), Store()
+            # One edit: a second would keep the first one's pages in memory, to undo itself.
             with store.edit() as writer:
+                without_page = _write_entities(spool, writer)
                 written = _write_paragraphs(spool, writer, unfinished, options.unlinked_mentions)
             store.save(out)
             (unfinished / PARAGRAPHS).replace(out / PARAGRAPHS)
@@ -121,7 +120,7 @@ def _write_paragraphs(
             text = paragraph.text
             links = [(start, end, title_id(to)) for start, end, to in paragraph.links if to]
             if not paragraph.is_held_out:
-                writer.count_text(text, [(text[start:end], id) for start, end, id in links])
+                writer.count_text(text, links)
             if paragraph.is_held_out or paragraph.is_sampled:
                 name, file = (DEV, dev) if paragraph.is_held_out else (PARAGRAPHS, train)
                 line = json.dumps(_record(paragraph, with_unlinked), ensure_ascii=False)

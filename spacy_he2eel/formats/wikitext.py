@@ -29,7 +29,10 @@ _LINK_TRAIL = regex.compile(r"\p{Ll}[\p{Ll}\p{M}]*")
 _QUOTES = regex.compile("'{2,}")
 _SWITCH = regex.compile(r"__[\p{Lu}_]{3,40}__")
 # What is left of "( {{IPA}}; born 1879)" and "({{lang}})" without their templates.
-_HOLES = regex.compile(r" ?[(（][ ,;:、，；]*+[)）]|(?<=[(（])[ ,;、，；]++| (?=[,.)](?: |$))")
+_HOLES = regex.compile(
+    r" ?[(（][ ,;:'、，；]*+[)）]|(?<=[(（])[ ,;、，；]++"
+    r"|[ ,;]{1,9}(?=\)(?:[ ,.]|$))| (?=[,.](?: |$))"
+)
 _NOT_INCLUDED = regex.compile(
     r"(?is)<noinclude>.*?(?:</noinclude>|$)|</?(?:includeonly|onlyinclude)>"
 )
@@ -54,7 +57,7 @@ def parse_article(wikitext: str, site: Site) -> Article:
     code = _parse(wikitext)
     renderer = _Renderer(site)
     marked = renderer.render(code)
-    description, paragraphs, placed = "", [], set()
+    description, paragraphs, placed = "", [], set[int]()
     for number, section in enumerate(marked.split(_HEADING)):
         for block in filter(_has_own_words, _prose_blocks(section)):
             text, links = _unmark(block)
