@@ -15,6 +15,7 @@ def evaluate(
     data: Annotated[Path, typer.Argument(help="Labelled text: .spacy, JSONL or PubTator.")],
     kb: KbOption = None,
     inference: InferenceOption = None,
+    candidates: Annotated[str | None, typer.Option(help="all, aliases or vectors.")] = None,
     output: Annotated[Path | None, typer.Option(help="Also write the scores to this file.")] = None,
     gpu_id: GpuOption = -1,
 ) -> None:
@@ -25,6 +26,8 @@ def evaluate(
     from spacy_he2eel.pipeline.loading import load_pipeline
 
     nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id)
+    if candidates is not None:
+        linker.configure(candidates=candidates)
     references = list(read_docs(data, nlp, kb=linker.kb if isinstance(linker.kb, DiskKB) else None))
     if not references:
         raise He2eelError(f"{data} holds no documents.")

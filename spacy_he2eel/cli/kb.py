@@ -111,3 +111,22 @@ def remove(kb: _Kb, ids: Annotated[list[str], Argument(metavar="ID...")]) -> Non
     from spacy_he2eel.formats.kb_edits import remove_entities
 
     print(f"Wrote {kb}: {remove_entities(kb, ids)} entities removed")
+
+
+@app.command()
+def index(
+    kb: _Kb,
+    model: Annotated[
+        str, Option(help="A trained pipeline. Any with its encoder can use the index.")
+    ],
+) -> None:
+    """Index a KB folder's entity vectors, in place, so that a pipeline need not on first use."""
+    from spacy_he2eel.kb import DiskKB
+    from spacy_he2eel.pipeline.loading import load_pipeline
+
+    nlp, linker = load_pipeline(model, kb=None, inference=None, gpu_id=-1)
+    linker.set_kb(knowledge_base := DiskKB(nlp.vocab).from_disk(kb))
+    linker.configure(candidates="all")
+    linker.entity_memory(afresh=True)
+    knowledge_base.to_disk(kb)
+    print(f"Wrote {kb}: {len(knowledge_base)} entities indexed")

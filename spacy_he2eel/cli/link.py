@@ -37,7 +37,8 @@ def link(
             require_file(path)
             if output is not None and output.exists() and output.samefile(path):
                 raise He2eelError(f"--output would overwrite the input {path}.")
-    nlp, _ = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id)
+    nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id)
+    linker.entity_memory()  # Once, before any worker starts.
     texts = (
         (record["text"], record)
         for path in inputs

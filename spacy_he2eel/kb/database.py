@@ -129,11 +129,12 @@ class Database:
             _check_format(connection, path)
         except sqlite3.DatabaseError as error:
             raise _unreadable(path, error) from error
-        connection.execute(f"PRAGMA mmap_size = {_MMAP_BYTES}")
         if private:  # It dies with the process, so it need not survive a crash.
             connection.execute("PRAGMA journal_mode = MEMORY")
             connection.execute("PRAGMA synchronous = OFF")
             connection.execute(f"PRAGMA cache_size = -{_WRITE_CACHE_KIB}")
+        else:  # So that processes share one copy.
+            connection.execute(f"PRAGMA mmap_size = {_MMAP_BYTES}")
         self._connection, self._file, self._is_private = connection, (path, path.stat()), private
 
     def _locked(self) -> threading.RLock:

@@ -108,7 +108,8 @@ class StoreLookup(DocumentLookup):
         super().__init__(text, max_candidates=max_candidates, max_mention_words=max_mention_words)
         self._store, self._names, self._memory, self._own = store, names, memory, own
         self.uses_aliases, self.has_priors = uses_aliases, store.has_priors
-        self.search = memory and DocumentSearch(text, memory, own, n_nearest=n_nearest)
+        if memory is not None:
+            self.search = DocumentSearch(text, memory, own, n_nearest=n_nearest)
         self._matches: dict[str, list[Candidate]] = {}
         self._span_evidence: dict[Window, NDArray[np.float32]] = {}
 

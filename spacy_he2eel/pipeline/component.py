@@ -27,6 +27,7 @@ from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.in_memory import copy_in_memory_kb
+from spacy_he2eel.kb.vectors.memory import EntityMemory
 from spacy_he2eel.learning.lessons import LabelledText, Noise, draw_lesson
 from spacy_he2eel.learning.supervised import supervised_losses
 from spacy_he2eel.pipeline import placement, storage
@@ -87,12 +88,12 @@ class Linker(TrainablePipe):
         """Change settings for this process only: the pipeline's config stays as it is."""
         self.settings, self._preparer = replace(self.settings, **changes), None
 
-    def reindex(self) -> None:
-        """Index the KB's entity vectors afresh, with the entities that have changed since."""
-        if isinstance(self.kb, DiskKB):
+    def entity_memory(self, *, afresh: bool = False) -> EntityMemory | None:
+        """The KB's entity vectors, where they are used. `afresh` builds their index again."""
+        if afresh and isinstance(self.kb, DiskKB):
             self.kb.store.index_files.drop(self._ready().subwords.digest)
             self._preparer = None
-            self._ready().memory(self.kb)
+        return self._ready().memory(self.kb)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -259,7 +260,7 @@ class Linker(TrainablePipe):
             self._load_pretrained(self.settings.pretrained)
         has_kb = self._kb is not None or self.settings.kb or self.settings.pretrained
         if has_kb and self._shim.agent is not None:
-            self._ready().memory(self.kb)  # Or every copy would index the KB for itself.
+            self.entity_memory()  # Or every copy would index the KB for itself.
         return self.kb if has_kb else None
 
     def _saved(self) -> storage.Saved:

@@ -54,8 +54,7 @@ class VectorIndex:
         self._postings = data[postings_start:graph_start].view("<u8")
         self._graph = _new_graph()
         if len(self._postings):
-            self._graph.view(data[graph_start:])
-        self._graph.expansion_search = _EFFORT_TO_SEARCH
+            self._graph.view(data[graph_start:].data)
 
     def vectors(self, numbers: Numbers) -> Vectors:
         if not len(numbers):
@@ -135,4 +134,10 @@ def _posting(word: str, number: int) -> int:
 
 
 def _new_graph() -> Index:
-    return Index(ndim=VECTOR_WIDTH, metric="cos", dtype="i8", expansion_add=_EFFORT_TO_ADD)
+    return Index(
+        ndim=VECTOR_WIDTH,
+        metric="cos",
+        dtype="i8",
+        expansion_add=_EFFORT_TO_ADD,
+        expansion_search=_EFFORT_TO_SEARCH,
+    )

@@ -1,0 +1,224 @@
+"""Entity vectors, their index, and fuzzy matching."""
+
+import math
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import spacy
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import links, offered
+
+from spacy_he2eel.agent.agent import View
+from spacy_he2eel.episode.entities import AliasRow, Entity, EntityRecord
+from spacy_he2eel.episode.state import State
+from spacy_he2eel.episode.text import Bounds
+from spacy_he2eel.episode.vectors import MENTION_WIDTH, VECTOR_WIDTH
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.kb import DiskKB
+from spacy_he2eel.kb.spelling import one_letter_off
+from spacy_he2eel.kb.vectors import memory
+from spacy_he2eel.kb.vectors.embedding import Embedder, Sample
+
+CROWD = [f"{a} {b}" for a in tiny.TOWNS for b in ("Tower", "United", "Monday", "tanker", "judge")]
+
+
+@pytest.fixture
+def crowded(tmp_path):
+    """A table with more entities than a search returns."""
+    rows = "".join(f"C{number},{name}\n" for number, name in enumerate(CROWD))
+    (tmp_path / "crowd.csv").write_text(tiny.ENTITIES + rows, encoding="utf-8")
+    return tmp_path / "crowd.csv"
+
+
+@pytest.fixture
+def no_indexing(monkeypatch):
+    """Call it, and building an index fails the test."""
+    return lambda: monkeypatch.setattr(memory, "build_index", lambda *_: pytest.fail("indexed"))
+
+
+class OneHot:
+    """Each of a few words is an axis, in both parts of the vector."""
+
+    def vectors(self, words):
+        vectors = {word: np.zeros(VECTOR_WIDTH, np.float32) for word in words}
+        for word, vector in vectors.items():
+            axis = ["norvik", "bank", "the", "loans", "firm"].index(word)
+            vector[[axis, MENTION_WIDTH + axis]] = 1
+        return vectors
+
+
+def direction(*values):
+    return pytest.approx(np.array(values) / np.linalg.norm(values), abs=1e-5)
+
+
+def test_an_entity_vector_is_two_damped_tf_idf_averages():
+    sample = Sample(99, {"bank": 9, "the": 99}, {"bank": 9, "the": 99})
+    aliases = [AliasRow("Norvik Bank", "E1", 0, 0, True), AliasRow("the Norvik", "E1", 2, 1, True)]
+    record = EntityRecord(
+        Entity("E1", "Norvik Bank", "loans", ("firm",)), 1, aliases, {b"": "loans"}
+    )
+    (vector,) = Embedder(OneHot(), sample).entities([record])
+    rare, bank = math.log(100 / 0.5), math.log(100 / 9.5)
+    # "the" is in every sampled entity, so it falls below the threshold.
+    mention = direction(((2 + math.log(4)) * rare) ** 0.5, bank**0.5, 0, 0, 0)
+    context = direction(rare**0.5, bank**0.5, 0, (2 * rare) ** 0.5, (2 * rare) ** 0.5)
+    assert vector[:5] * 1.25**0.5 == mention
+    assert vector[MENTION_WIDTH:][:5] * 5**0.5 == context
+
+
+@pytest.mark.parametrize("mode", tiny.INFERENCES)
+def test_vectors_alone_link_with_no_look_up_by_alias(load, crowded, monkeypatch, mode):
+    nlp = load(kb=str(crowded), candidates="vectors", threshold=0, **tiny.INFERENCES[mode])
+    monkeypatch.setattr(nlp.get_pipe("he2eel").kb.store, "match", lambda *_: [])
+    doc = nlp(tiny.gold_doc(nlp, "We met [Café Lumo|]. The singer [Ada Lund|] sang."))
+    assert links(doc) == [("Café Lumo", "E3"), ("Ada Lund", "E4")]
+
+
+def test_part_of_a_name_finds_an_entity_that_no_alias_does(load, crowded):
+    assert offered(load(kb=str(crowded), candidates="vectors"), "[Lumo|] rose.")[0] == "E3"
+    assert "E3" in offered(load(kb=str(crowded), top_k=50), "[Lumo|] rose.")
+
+
+@pytest.mark.parametrize("typed", ["Norvik Shiping", "Norvik Shippinng", "Nrovik Shipping"])
+def test_a_misspelt_alias_is_a_candidate(nlp, linker, typed):
+    (labelled,) = linker.labelled_texts(tiny.examples(nlp, [typed]))
+    matches = labelled.lookup.matches(Bounds(0, 2))
+    assert [(match.entity.id, match.misspelt) for match in matches] == [("E2", True)]
+
+
+@given(st.text("abc1", min_size=5, max_size=12))
+def test_one_letter_off_never_touches_a_digit(key):
+    variants = set(one_letter_off(key, "abc"))
+    assert all(variant.count("1") == key.count("1") for variant in variants)
+    assert {key[:i] + key[i + 1 :] for i, char in enumerate(key) if char != "1"} <= variants
+
+
+@pytest.mark.parametrize("candidates", ["all", "vectors"])
+@pytest.mark.parametrize(
+    ("mention", "other", "same"),
+    [
+        ("BRCA1", "BRCA2", "BRCA1 gene"),
+        ("Hemophilia A", "Hemophilia B", "Haemophilia A"),
+        ("Usher type II", "Usher type III", "Usher type 2"),
+    ],
+)
+def test_another_of_a_series_is_never_offered(load, candidates, mention, other, same):
+    nlp = load(candidates=candidates, top_k=50)
+    nlp.get_pipe("he2eel").kb.add("other", name=other)
+    nlp.get_pipe("he2eel").kb.add("same", name=same)
+    assert {"same", "other"} & set(offered(nlp, f"[{mention}|] rose.")) == {"same"}
+
+
+def test_an_unknown_name_has_neighbours_and_is_still_nil(load, crowded):
+    (ent,) = load(kb=str(crowded), threshold=0)("Zorblat rose.").ents
+    assert ent.kb_id_ == "NIL" and ent._.kb_candidates
+
+
+def test_a_name_in_lower_case_is_found(nlp):
+    assert links(nlp("we met norvik bank.")) == [("norvik bank", "E1")]
+
+
+def test_the_mention_policy_sees_how_well_a_span_matches_the_kb(load):
+    # With vectors alone, nothing but the memory tells the policy what the KB holds.
+    nlp = load(candidates="vectors")
+    linker = nlp.get_pipe("he2eel")
+
+    def first_word():
+        (text, _, lookup, _), *_ = linker.labelled_texts(tiny.examples(nlp, ["Zorblat rose."]))
+        reading = linker.agent.eval().read([View(State(text), text.windows[0], lookup)])
+        return lookup.search.familiarity(Bounds(0, 1)), reading.span_logits[0, 0, 0].item()
+
+    unknown, logit_before = first_word()
+    linker.kb.add("Z", name="Zorblats")
+    known, logit_after = first_word()
+    assert all(np.greater(known, np.add(unknown, 0.3)))
+    assert logit_after != pytest.approx(logit_before, abs=1e-3)
+
+
+def test_edits_reach_the_search_without_a_new_index(load, crowded, no_indexing):
+    nlp = load(kb=str(crowded), candidates="vectors", top_k=50)
+    kb = nlp.get_pipe("he2eel").kb
+    assert "E3" in offered(nlp, "[Lumo|] rose.")
+    no_indexing()
+    kb.add("E9", name="Quexal Air")
+    kb.add("C0", aliases=["Wibbet"])
+    kb.remove("E3")
+    assert offered(nlp, "[Quexal|] rose.")[0] == "E9"
+    assert offered(nlp, "[Wibbet|] rose.").count("C0") == 1
+    assert offered(nlp, "[Wibbet|] rose.")[0] == "C0"
+    assert "E3" not in offered(nlp, "[Lumo|] rose.")
+    kb.remove("E9")
+    assert "E9" not in offered(nlp, "[Quexal|] rose.")
+
+
+def test_the_index_is_saved_copied_and_kept_through_commands(trained, tmp_path, no_indexing):
+    no_indexing()
+    model = shutil.copytree(trained, tmp_path / "model")
+    (index,) = (model / "he2eel" / "kb").glob("*.index")
+    (tmp_path / "new.csv").write_text("id,name\nE9,Quexal Air\n")
+    tiny.he2eel("kb", "add", index.parent, tmp_path / "new.csv")
+    tiny.he2eel("kb", "remove", index.parent, "E3")
+    nlp = tiny.load(model, candidates="vectors")
+    copies = [pickle.loads(pickle.dumps(nlp)), tiny.load(trained, candidates="vectors")]
+    copies[1].from_bytes(nlp.to_bytes())
+    for copy in (nlp, *copies):
+        ids = offered(copy, "[Quexal|] rose.")
+        assert ids[0] == "E9" and "E3" not in ids
+
+
+def test_kb_index_writes_an_index_that_a_rebuilt_kb_drops(trained, crowded, tmp_path, no_indexing):
+    folder = tmp_path / "kb"
+    tiny.he2eel("kb", "build", folder, "--entities", crowded)
+    fresh = offered(tiny.load(trained, kb=str(folder)), "[Berby|] rose.")
+    assert not list(folder.glob("*.index"))  # Linking never writes to the user's folder.
+    for _ in range(2):
+        tiny.he2eel("kb", "index", folder, "--model", trained)
+    (index,) = folder.glob("*.index")
+    no_indexing()
+    assert offered(tiny.load(trained, kb=str(folder)), "[Berby|] rose.") == fresh
+    content = index.read_bytes()
+    tiny.he2eel("kb", "build", folder, "--entities", crowded)
+    assert not index.exists()
+    index.write_bytes(content)  # As a kill between the two steps would leave it.
+    assert not DiskKB(spacy.blank("xx").vocab).from_disk(folder).store.index_files.files
+
+
+@pytest.mark.parametrize("keep", [5, -5])
+def test_a_cut_index_is_a_clear_error(trained, tmp_path, keep):
+    model = shutil.copytree(trained, tmp_path / "model")
+    (index,) = model.rglob("*.index")
+    index.write_bytes(index.read_bytes()[:keep])
+    with pytest.raises(He2eelError, match=r"Delete the \.index file"):
+        tiny.load(model)("Norvik rose.")
+
+
+def test_aliases_alone_need_no_index(load, crowded, no_indexing):
+    no_indexing()
+    assert offered(load(kb=str(crowded), candidates="aliases"), "[Café Lumo|] rose.") == ["E3"]
+
+
+def test_an_empty_kb_can_be_indexed_saved_and_filled(nlp, linker, tmp_path):
+    linker.set_kb(DiskKB(nlp.vocab))
+    assert offered(nlp, "[Norvik|] rose.") == []
+    linker.kb.add("E1", name="Norvik Bank")
+    nlp.to_disk(tmp_path / "model")
+    assert offered(tiny.load(tmp_path / "model"), "[Norvik|] rose.") == ["E1"]
+
+
+def test_a_training_text_does_not_see_its_share_of_a_vector(nlp, linker, table, tmp_path):
+    own, other = "The singer met [Wibbet|E3] on Monday.", "We met [Café Lumo|E3]."
+
+    def vector(counted, seen_from):
+        corpus = tiny.write_corpus(tmp_path / "train.jsonl", counted)
+        tiny.he2eel("kb", "build", tmp_path / "kb", "--entities", table, "--corpus", corpus)
+        linker.set_kb(tmp_path / "kb")
+        (labelled,) = linker.labelled_texts(tiny.examples(nlp, [seen_from]))
+        return labelled.lookup.search.vector("E3")
+
+    without = vector([other], "it rained")
+    assert vector([own, other], own) @ without > 0.99  # Only the sample of words differs.
+    assert vector([own, other], "it rained") @ without < 0.95
