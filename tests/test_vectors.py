@@ -71,7 +71,7 @@ def test_an_entity_vector_is_two_damped_tf_idf_averages():
 
 
 @pytest.mark.parametrize("mode", tiny.INFERENCES)
-def test_vectors_alone_link_with_no_look_up_by_alias(load, crowded, monkeypatch, mode):
+def test_vectors_alone_link_where_aliases_match_nothing(load, crowded, monkeypatch, mode):
     nlp = load(kb=str(crowded), candidates="vectors", threshold=0, **tiny.INFERENCES[mode])
     monkeypatch.setattr(nlp.get_pipe("he2eel").kb.store, "match", lambda *_: [])
     doc = nlp(tiny.gold_doc(nlp, "We met [Café Lumo|]. The singer [Ada Lund|] sang."))
@@ -90,6 +90,13 @@ def test_a_misspelt_alias_is_a_candidate(nlp, linker, typed):
     assert [(match.entity.id, match.misspelt) for match in matches] == [("E2", True)]
 
 
+def test_so_is_a_misspelt_alias_added_later_in_another_script(nlp, linker):
+    nlp("Norvik rose.")
+    linker.kb.add("E9", name="Норвик Банк")
+    (labelled,) = linker.labelled_texts(tiny.examples(nlp, ["Норик Банк"]))
+    assert [match.entity.id for match in labelled.lookup.matches(Bounds(0, 2))] == ["E9"]
+
+
 @given(st.text("abc1", min_size=5, max_size=12))
 def test_one_letter_off_never_touches_a_digit(key):
     variants = set(one_letter_off(key, "abc"))
@@ -102,13 +109,16 @@ def test_one_letter_off_never_touches_a_digit(key):
     ("mention", "other", "same"),
     [
         ("BRCA1", "BRCA2", "BRCA1 gene"),
+        ("CYP1A1", "CYP1A2", "CYP1A1 gene"),
+        ("SLC1A2", "SLC2A1", "SLC1A2 gene"),
+        ("Hepatitis B virus", "Hepatitis C virus", "Hepatitis B"),
         ("Hemophilia A", "Hemophilia B", "Haemophilia A"),
         ("Usher type II", "Usher type III", "Usher type 2"),
     ],
 )
 def test_another_of_a_series_is_never_offered(load, candidates, mention, other, same):
     nlp = load(candidates=candidates, top_k=50)
-    nlp.get_pipe("he2eel").kb.add("other", name=other)
+    nlp.get_pipe("he2eel").kb.add("other", name=other, aliases=[other.rstrip("2BI")])
     nlp.get_pipe("he2eel").kb.add("same", name=same)
     assert {"same", "other"} & set(offered(nlp, f"[{mention}|] rose.")) == {"same"}
 
@@ -181,8 +191,9 @@ def test_kb_index_writes_an_index_that_a_rebuilt_kb_drops(trained, crowded, tmp_
     no_indexing()
     assert offered(tiny.load(trained, kb=str(folder)), "[Berby|] rose.") == fresh
     content = index.read_bytes()
+    (folder / "my-own.index").touch()
     tiny.he2eel("kb", "build", folder, "--entities", crowded)
-    assert not index.exists()
+    assert [path.name for path in folder.glob("*.index")] == ["my-own.index"]
     index.write_bytes(content)  # As a kill between the two steps would leave it.
     assert not DiskKB(spacy.blank("xx").vocab).from_disk(folder).store.index_files.files
 
@@ -222,3 +233,19 @@ def test_a_training_text_does_not_see_its_share_of_a_vector(nlp, linker, table, 
     without = vector([other], "it rained")
     assert vector([own, other], own) @ without > 0.99  # Only the sample of words differs.
     assert vector([own, other], "it rained") @ without < 0.95
+
+
+def test_gold_is_no_candidate_where_only_its_own_anchor_leads_to_it(nlp, linker, crowded, tmp_path):
+    own = "[Berby Tower|E3] rose."
+    corpus = tiny.write_corpus(tmp_path / "train.jsonl", [own])
+    tiny.he2eel("kb", "build", tmp_path / "kb", "--entities", crowded, "--corpus", corpus)
+    linker.set_kb(tmp_path / "kb")
+
+    def nearest(marked):
+        (labelled,) = linker.labelled_texts(tiny.examples(nlp, [marked]))
+        cues = labelled.lookup.survey(State(labelled.text), ()).cues(Bounds(0, 2))
+        found = labelled.lookup.search.with_nearest(Bounds(0, 2), [], cues.laid_out()[0])
+        return [candidate.entity.id for candidate in found]
+
+    assert "E3" in nearest("Berby Tower opened.")
+    assert "E3" not in nearest(own) and len(nearest(own)) == 20

@@ -1,5 +1,6 @@
 """he2eel train"""
 
+import gc
 import json
 from pathlib import Path
 from typing import Annotated
@@ -32,6 +33,7 @@ def train(
     from spacy_he2eel.training.loop import train as run
 
     require_file(config)
+    gc.set_threshold(50_000)  # Training keeps millions of small objects, and frees few by cycle.
     overrides = parse_config_overrides(context.args)
     try:
         scores = run(config, output, overrides=overrides, gpu_id=gpu_id, resume=resume)

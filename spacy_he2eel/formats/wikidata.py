@@ -34,7 +34,7 @@ def build_wikidata_kb(
     require_folder_path(out)
     store = Store() if wikipedia_kb is None else Store.open(wikipedia_kb)
     lang = lang.lower()
-    site = site or f"{lang.replace('-', '_')}wiki"
+    site = site or f"{lang.partition('-')[0]}wiki"
     with open_spool(_SCHEMA) as spool:
         _spool_items(spool, progress(read_items(dump, lang=lang, site=site), dump.name, "items"))
         if wikipedia_kb is None:

@@ -25,6 +25,7 @@ PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE summary (revision INTEGER, entities INTEGER, has_priors INTEGER, last_number INTEGER);
 INSERT INTO summary VALUES (0, 0, 0, 0);
 CREATE TABLE revisions (revision INTEGER PRIMARY KEY);
+INSERT INTO revisions VALUES (0);
 CREATE TABLE entities (
     id TEXT PRIMARY KEY, name TEXT, description TEXT, types TEXT, count REAL, corpus_count INTEGER,
     number INTEGER UNIQUE

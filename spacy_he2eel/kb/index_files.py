@@ -1,6 +1,7 @@
 """The vector indexes that lie beside a KB's database, one for each encoder."""
 
 import os
+import re
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 
 _SUFFIX = ".index"
+_NAME = re.compile(r"[0-9a-f]{16}-(?P<revision>[0-9]{1,19})\.index")
 
 
 class IndexFiles:
@@ -29,8 +31,8 @@ class IndexFiles:
         """Maps the files into memory, and reads nothing."""
         files = {}
         for path in sorted(folder.glob(f"*{_SUFFIX}")):
-            revision = path.stem.partition("-")[2]
-            if revision.isdecimal() and is_own_revision(int(revision)) and path.stat().st_size:
+            name = _NAME.fullmatch(path.name)
+            if name and is_own_revision(int(name["revision"])) and path.stat().st_size:
                 files[path.name] = np.asarray(np.memmap(path, mode="r"))
         return cls(files)
 
@@ -58,7 +60,7 @@ class IndexFiles:
                 unfinished.replace(target)
             finally:
                 unfinished.unlink(missing_ok=True)
-        for path in folder.glob(f"*-*{_SUFFIX}"):
-            if path.name not in self.files:
+        for path in folder.glob(f"*{_SUFFIX}"):
+            if _NAME.fullmatch(path.name) and path.name not in self.files:
                 with suppress(PermissionError):  # Windows keeps a file that a reader has open.
                     path.unlink()

@@ -118,7 +118,7 @@ class StoreLookup(DocumentLookup):
         if surface not in self._matches:
             found = self._by_keys(surface, [alias_key(surface)], misspelt=False)
             if not found and self._memory is not None:
-                keys = one_letter_off(alias_key(surface), self._memory.index.alphabet)
+                keys = one_letter_off(alias_key(surface), self._memory.alphabet)
                 found = self._by_keys(surface, self._store.known_keys(keys), misspelt=True)
             self._matches[surface] = found
         return self._matches[surface]

@@ -1,6 +1,7 @@
 """Fuzzy matching of names, and the differences that it must not pass over."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import regex
@@ -11,10 +12,18 @@ from spacy_he2eel.kb.keys import alias_key, can_name, split_words
 
 # One letter changes a short name into another, and a long one is found by its other words.
 _MISSPELT_LENGTHS = range(5, 61)
+_ALPHABET_SIZE = 36
 _MAX_SPELLINGS = 200
 _ROMAN = "i ii iii iv v vi vii viii ix x xi xii xiii xiv xv xvi xvii xviii xix xx"
 _NUMERALS = {numeral: str(value) for value, numeral in enumerate(_ROMAN.split(), 1)}
-_DIGITS = regex.compile(r"\d+")
+# A number, a Roman one, or a letter that stands alone, but not as an initial, "'s" or "X-linked".
+_MARK = regex.compile(r"\d+|(?<![\p{L}'’.&])(?:[ivx]{2,5}|[a-z](?![.&]|-\p{L}))(?!\p{L})")
+
+
+def commonest_letters(words: Iterable[str]) -> str:
+    """An alphabet for `one_letter_off`, in whatever script the words have."""
+    letters = Counter(filter(str.isalpha, "".join(words)))
+    return "".join(letter for letter, _ in letters.most_common(_ALPHABET_SIZE))
 
 
 def one_letter_off(key: str, alphabet: str) -> Iterator[str]:
@@ -40,20 +49,32 @@ class Spellings:
         self._aliases = [row.alias for row in rows]
         self._forms = [_form(alias) for alias in self._aliases]
 
-    def closest(self, mention: str) -> tuple[str, float]:
-        """The alias most like the mention, and how like, from 0 to 1."""
+    def closeness(self, mention: str) -> float:
+        """Of the alias most like the mention, from 0 to 1."""
         best = process.extractOne(_mention_form(mention), self._forms, scorer=fuzz.ratio)
-        return (self._aliases[best[2]], best[1] / 100) if best else ("", 0.0)
+        return best[1] / 100 if best else 0.0
+
+    def rule_out(self, mention: str) -> bool:
+        """Whether the closest alias with a number or a letter names another than the mention."""
+        numbers, letters = _marks(mention)
+        if not (numbers or letters or mention.islower()):
+            return False
+        forms = {
+            alias: form
+            for alias, form in zip(self._aliases, self._forms, strict=True)
+            if any(_marks(alias)) or not (numbers or letters)
+        }
+        best = process.extractOne(_mention_form(mention), forms, scorer=fuzz.ratio)
+        return best is not None and names_another(mention, best[2])
 
 
 def names_another(mention: str, alias: str) -> bool:
     """Like as they look, they differ in what tells a series apart: BRCA1 and BRCA2, A and B."""
-    (numbers, letter), (other_numbers, other_letter) = _marks(mention), _marks(alias)
-    return (
-        bool(other_numbers and numbers - other_numbers)
-        or bool(letter and other_letter and letter != other_letter)
-        or (not can_name(mention, alias) and alias_key(mention) == alias_key(alias))
-    )
+    for ours, theirs in zip(_marks(mention), _marks(alias), strict=True):
+        remaining = iter(theirs)
+        if theirs and not all(mark in remaining for mark in ours):
+            return True
+    return not can_name(mention, alias) and alias_key(mention) == alias_key(alias)
 
 
 def _form(name: str) -> str:
@@ -64,10 +85,7 @@ _mention_form = lru_cache(maxsize=1024)(_form)
 
 
 @lru_cache(maxsize=100_000)
-def _marks(name: str) -> tuple[frozenset[str], str]:
-    """Its numbers, Roman ones too, and the letter that it ends in, if that stands alone."""
-    words = split_words(name)
-    numbers = _DIGITS.findall(" ".join(_NUMERALS.get(word, word) for word in words))
-    last = _DIGITS.split(words[-1])[-1] if words else ""
-    is_letter = len(last) == 1 and last.isascii() and not name.endswith(("'s", "’s", "."))
-    return frozenset(numbers), last if is_letter else ""
+def _marks(name: str) -> tuple[list[str], list[str]]:
+    """Its numbers and its lone letters, each in order."""
+    marks = [_NUMERALS.get(m, m) for m in _MARK.findall(name.lower().removeprefix("a "))]
+    return [m for m in marks if m.isdigit()], [m for m in marks if len(m) == 1 and m.isalpha()]

@@ -2,7 +2,6 @@
 
 import json
 import zlib
-from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 from random import Random
@@ -15,6 +14,7 @@ from usearch.index import Index
 from spacy_he2eel.episode.vectors import VECTOR_WIDTH, Vectors, unit
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb.index_files import Bytes
+from spacy_he2eel.kb.spelling import commonest_letters
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.vectors.embedding import Embedder, Sample, mention_bag
 from spacy_he2eel.kb.vectors.subwords import Subwords
@@ -23,7 +23,6 @@ Numbers = NDArray[np.uint64]
 
 FORMAT_VERSION = 1
 _SAMPLE_SIZE = 10_000
-_ALPHABET_SIZE = 36
 _PAGE = 2_000
 _EFFORT_TO_ADD, _EFFORT_TO_SEARCH = 48, 64
 _MAX_SHARING_A_WORD = 400
@@ -93,12 +92,12 @@ class VectorIndex:
 
 def build_index(store: Store, subwords: Subwords) -> Bytes:
     """On one thread, so that a KB gives the same graph, and so the same links, every time."""
-    numbers = range(1, store.last_number + 1)
+    numbers = list(store.numbers())
     sampled = store.records(Random(0).sample(numbers, min(_SAMPLE_SIZE, len(numbers))))
     sample = Sample.of(sampled)
     embedder, graph = Embedder(subwords, sample), _new_graph()
     postings = [np.zeros(0, np.uint64)]
-    remaining = store.numbers()
+    remaining = iter(numbers)
     with tqdm(total=len(store), desc="indexing", unit=" entities", delay=2, mininterval=2) as bar:
         while records := store.records(islice(remaining, _PAGE)):
             bags = [mention_bag(record) for record in records]
@@ -108,13 +107,12 @@ def build_index(store: Store, subwords: Subwords) -> Bytes:
             new = [_posting(word, r.number) for r, bag in pairs for word in bag or ("",)]
             postings.append(np.array(new, np.uint64))
             bar.update(len(records))
-    letters = Counter(filter(str.isalpha, "".join(sample.mention_words)))
     parts = np.unique(np.concatenate(postings)).astype("<u8").tobytes(), graph.save() or b""
     description = {
         "format_version": FORMAT_VERSION,
         "last_number": store.last_number,
         "sample": sample,
-        "alphabet": "".join(letter for letter, _ in letters.most_common(_ALPHABET_SIZE)),
+        "alphabet": commonest_letters(sample.mention_words),
         "postings_bytes": len(parts[0]),
         "graph_bytes": len(parts[1]),
     }

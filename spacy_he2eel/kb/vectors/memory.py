@@ -8,6 +8,7 @@ import numpy as np
 
 from spacy_he2eel.episode.entities import Entity, EntityRecord
 from spacy_he2eel.episode.vectors import VECTOR_WIDTH, Vectors, unit
+from spacy_he2eel.kb.keys import alias_key
 from spacy_he2eel.kb.spelling import Spellings
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.vectors.embedding import Embedder
@@ -16,6 +17,7 @@ from spacy_he2eel.kb.vectors.subwords import Subwords
 
 _CACHE_SIZE = 200_000
 _PAGE = 2_000
+_MAX_ALPHABET = 80
 
 
 class Profile(NamedTuple):
@@ -35,6 +37,7 @@ class EntityMemory:
             store.index_files.put(subwords.digest, store.revision, data)
         self.index = VectorIndex(data)
         self.embedder = Embedder(subwords, self.index.sample)
+        self.alphabet = self.index.alphabet
         self._revision: int | None = None
         self._numbers: dict[str, int] = {}
         self._profiles: dict[int, Profile | None] = {}
@@ -51,6 +54,9 @@ class EntityMemory:
         while records := self.store.records(islice(remaining, _PAGE)):
             numbers.append(np.array([record.number for record in records], np.uint64))
             vectors.append(self._embed(records))
+            names = alias_key("".join(record.entity.name for record in records))
+            letters = dict.fromkeys(filter(str.isalpha, self.alphabet + names))
+            self.alphabet = "".join(letters)[:_MAX_ALPHABET]
         self._recent_numbers, self._recent_vectors = np.hstack(numbers), np.vstack(vectors)
         self._revision, self._numbers, self._profiles = self.store.revision, {}, {}
 
@@ -67,12 +73,17 @@ class EntityMemory:
         """As if these were the entities' records."""
         return list(map(_profile, records, self._embed(records)))
 
-    def nearest(self, query: Vectors, words: Iterable[str], count: int) -> list[Profile]:
+    def nearest(
+        self, query: Vectors, words: Iterable[str], count: int, *, without: Sequence[int]
+    ) -> list[Profile]:
         """By cosine, best first. `words` are the mention's: entities that share one are tried."""
         index = self.index
-        numbers = np.union1d(index.near(query, 2 * count), index.sharing_words(words))
+        numbers = np.union1d(
+            index.near(query, 2 * count + len(without)), index.sharing_words(words)
+        )
         cosines = np.hstack([index.vectors(numbers) @ query, self._recent_vectors @ query])
         ranked = np.hstack([numbers, self._recent_numbers])[np.argsort(-cosines, kind="stable")]
+        ranked = ranked[~np.isin(ranked, np.array(without, np.uint64))]
         found: list[Profile] = []
         while len(found) < count and len(ranked):  # A number whose entity has changed gives none.
             wanted, ranked = np.split(ranked, [count - len(found)])

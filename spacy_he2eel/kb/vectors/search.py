@@ -18,7 +18,6 @@ from spacy_he2eel.episode.vectors import (
 )
 from spacy_he2eel.kb.keys import split_words, words_of
 from spacy_he2eel.kb.own_links import OwnLinks
-from spacy_he2eel.kb.spelling import names_another
 from spacy_he2eel.kb.vectors.memory import EntityMemory, Profile
 
 _SENTENCE_WORDS = 15
@@ -64,7 +63,9 @@ class DocumentSearch:
         candidates = []
         for candidate in found:
             profile = profiles[candidate.entity.id]
-            _, closeness = profile.spellings.closest(surface)
+            if candidate.misspelt and profile.spellings.rule_out(surface):
+                continue
+            closeness = profile.spellings.closeness(surface)
             candidates.append(candidate._replace(vector=profile.vector, closeness=closeness))
         return candidates + [
             Candidate(profile.entity, nearest=True, vector=profile.vector, closeness=closeness)
@@ -87,20 +88,19 @@ class DocumentSearch:
 
     def _nearest(self, surface: str, query: Vectors, count: int) -> list[tuple[Profile, float]]:
         """With how close each one's closest alias is."""
-        words, own = words_of(surface), self._own_profiles
+        words, own = words_of(surface), self._own_profiles.values()
         if not words:
             return []
-        profiles = self._memory.nearest(query, words, count)
+        profiles = self._memory.nearest(query, words, count, without=[p.number for p in own])
         if own:
-            profiles = [p for p in profiles if p.entity.id not in own] + list(own.values())
+            profiles += own
             cosines = np.array([profile.vector for profile in profiles]) @ query
             profiles = [profiles[row] for row in np.argsort(-cosines, kind="stable")[:count]]
-        found = []
-        for profile in profiles:
-            alias, closeness = profile.spellings.closest(surface)
-            if not names_another(surface, alias):
-                found.append((profile, closeness))
-        return found
+        return [
+            (profile, profile.spellings.closeness(surface))
+            for profile in profiles
+            if not profile.spellings.rule_out(surface)
+        ]
 
     def _profiles(self, ids: Sequence[str]) -> dict[str, Profile]:
         own = self._own_profiles
