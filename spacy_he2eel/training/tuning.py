@@ -25,15 +25,18 @@ def tune_threshold(nlp: Language, linker: Linker, dev: Sequence[Example]) -> dic
     examples = predict(nlp, linker, [example.reference for example in dev])
     n_gold, scored = 0, []
     for example in examples:
-        gold = in_kb(mentions_of(example.reference))
+        mentions = mentions_of(example.reference)
+        gold = in_kb(mentions)
         n_gold += len(gold)
         for ent in example.predicted.ents:
             if ent._.kb_name is not None and ent._.kb_score is not None:
-                is_right = ((ent.start_char, ent.end_char), ent.kb_id_) in gold
+                offsets = (ent.start_char, ent.end_char)
+                # A gold mention with no id cannot tell a right link from a wrong one.
+                is_right = None if mentions.get(offsets) == "" else (offsets, ent.kb_id_) in gold
                 scored.append((ent, ent._.kb_score, is_right))
 
     def f1(threshold: float) -> float:
-        kept = [is_right for _, score, is_right in scored if score >= threshold]
+        kept = [right for _, score, right in scored if score >= threshold and right is not None]
         return 2 * sum(kept) / max(n_gold + len(kept), 1)
 
     linker.tuning = replace(linker.tuning, threshold=max(_THRESHOLDS, key=f1))
