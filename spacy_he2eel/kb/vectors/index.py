@@ -26,7 +26,7 @@ _SAMPLE_SIZE = 10_000
 _PAGE = 2_000
 _EFFORT_TO_ADD, _EFFORT_TO_SEARCH = 48, 64
 _MAX_SHARING_A_WORD = 400
-_LENGTH_BYTES = 8
+_LENGTH_BYTES = _MATRIX_SHAPE_BYTES = 8
 _NUMBER_MASK = np.uint64(2**32 - 1)
 
 
@@ -39,7 +39,8 @@ class VectorIndex:
             header = json.loads(bytes(data[_LENGTH_BYTES:postings_start]))
             if header["format_version"] > FORMAT_VERSION:
                 raise ValueError("a later release wrote it")
-            graph_start = postings_start + header["postings_bytes"]
+            numbers_start = postings_start + header["postings_bytes"]
+            graph_start = numbers_start + header["numbers_bytes"]
             if graph_start + header["graph_bytes"] != len(data):
                 raise ValueError("it is cut short")
         except ValueError as error:
@@ -50,19 +51,24 @@ class VectorIndex:
         self.sample = Sample(*header["sample"])
         self.alphabet: str = header["alphabet"]
         self.last_number: int = header["last_number"]
-        self._postings = data[postings_start:graph_start].view("<u8")
+        self._postings = data[postings_start:numbers_start].view("<u8")
+        self._numbers = data[numbers_start:graph_start].view("<u8")
+        # USearch's file starts with its vectors as a matrix, in the order that they were added.
+        matrix = data[graph_start + _MATRIX_SHAPE_BYTES :][: len(self._numbers) * VECTOR_WIDTH]
+        self._codes = matrix.view(np.int8).reshape(-1, VECTOR_WIDTH)
         self._graph = _new_graph()
-        if len(self._postings):
+        if len(self._numbers):
             self._graph.view(data[graph_start:].data)
 
     def vectors(self, numbers: Numbers) -> Vectors:
-        if not len(numbers):
-            return np.zeros((0, VECTOR_WIDTH), np.float32)
-        codes = np.asarray(self._graph.get(numbers, dtype="i8"))
-        return unit(codes.reshape(-1, VECTOR_WIDTH).astype(np.float32))
+        return unit(self._codes_of(numbers))
+
+    def cosines(self, numbers: Numbers, query: Vectors) -> Vectors:
+        codes = self._codes_of(numbers)
+        return codes @ query / np.sqrt(np.einsum("ij,ij->i", codes, codes) + 1e-12)
 
     def near(self, query: Vectors, count: int) -> Numbers:
-        if not len(self._graph):
+        if not len(self._numbers):
             return np.zeros(0, np.uint64)
         return self._graph.search(quantise(query), count, threads=1).keys
 
@@ -89,6 +95,9 @@ class VectorIndex:
         ends = np.array([lowest, lowest + int(_NUMBER_MASK)], np.uint64)
         return self._postings[slice(*self._postings.searchsorted(ends))]
 
+    def _codes_of(self, numbers: Numbers) -> Vectors:
+        return self._codes.take(self._numbers.searchsorted(numbers), axis=0).astype(np.float32)
+
 
 def build_index(store: Store, subwords: Subwords) -> Bytes:
     """On one thread, so that a KB gives the same graph, and so the same links, every time."""
@@ -107,14 +116,19 @@ def build_index(store: Store, subwords: Subwords) -> Bytes:
             new = [_posting(word, r.number) for r, bag in pairs for word in bag or ("",)]
             postings.append(np.array(new, np.uint64))
             bar.update(len(records))
-    parts = np.unique(np.concatenate(postings)).astype("<u8").tobytes(), graph.save() or b""
+    parts = (
+        np.unique(np.concatenate(postings)).astype("<u8").tobytes(),
+        np.array(numbers, "<u8").tobytes(),
+        graph.save() or b"",
+    )
     description = {
         "format_version": FORMAT_VERSION,
         "last_number": store.last_number,
         "sample": sample,
         "alphabet": commonest_letters(sample.mention_words),
         "postings_bytes": len(parts[0]),
-        "graph_bytes": len(parts[1]),
+        "numbers_bytes": len(parts[1]),
+        "graph_bytes": len(parts[2]),
     }
     header = json.dumps(description).encode()
     header += b" " * (-len(header) % 8)  # So that the postings are aligned.
@@ -138,4 +152,5 @@ def _new_graph() -> Index:
         dtype="i8",
         expansion_add=_EFFORT_TO_ADD,
         expansion_search=_EFFORT_TO_SEARCH,
+        enable_key_lookups=False,  # Its table would be filled, in every process, on opening.
     )

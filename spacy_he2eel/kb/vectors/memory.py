@@ -74,20 +74,20 @@ class EntityMemory:
         return list(map(_profile, records, self._embed(records)))
 
     def nearest(
-        self, query: Vectors, words: Iterable[str], count: int, *, without: Sequence[int]
+        self, query: Vectors, words: Iterable[str], count: int, *, without: Collection[int]
     ) -> list[Profile]:
         """By cosine, best first. `words` are the mention's: entities that share one are tried."""
         index = self.index
         numbers = np.union1d(
             index.near(query, 2 * count + len(without)), index.sharing_words(words)
         )
-        cosines = np.hstack([index.vectors(numbers) @ query, self._recent_vectors @ query])
+        cosines = np.hstack([index.cosines(numbers, query), self._recent_vectors @ query])
         ranked = np.hstack([numbers, self._recent_numbers])[np.argsort(-cosines, kind="stable")]
-        ranked = ranked[~np.isin(ranked, np.array(without, np.uint64))]
+        remaining = (number for number in map(int, ranked) if number not in without)
         found: list[Profile] = []
-        while len(found) < count and len(ranked):  # A number whose entity has changed gives none.
-            wanted, ranked = np.split(ranked, [count - len(found)])
-            found += self._by_number(wanted.tolist())
+        # A number whose entity has changed gives none.
+        while wanted := list(islice(remaining, count - len(found))):
+            found += self._by_number(wanted)
         return found
 
     def _by_number(self, numbers: Sequence[int]) -> list[Profile]:

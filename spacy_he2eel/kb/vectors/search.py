@@ -91,7 +91,7 @@ class DocumentSearch:
         words, own = words_of(surface), self._own_profiles.values()
         if not words:
             return []
-        profiles = self._memory.nearest(query, words, count, without=[p.number for p in own])
+        profiles = self._memory.nearest(query, words, count, without={p.number for p in own})
         if own:
             profiles += own
             cosines = np.array([profile.vector for profile in profiles]) @ query
