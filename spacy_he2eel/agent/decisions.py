@@ -60,7 +60,8 @@ def _execute_chunk(
     else:  # Tabasi's method by itself: the nearest entity, unless NIL is nearer.
         log_probs = weighing.by_subtask(weighing.vector_logits).log_softmax(1)
     is_mention = spans.new_tensor(mention_logits).sigmoid()
-    all_scores = (log_probs.exp() * is_mention[:, None]).tolist()
+    # In single precision, a mention's scores could add up to more than 1.
+    all_scores = (log_probs.double().softmax(1) * is_mention[:, None]).tolist()
     credences = weighing.credence_logits.sigmoid().tolist()
     labels: Sequence[str | None] = [None] * len(subtasks)
     if agent.labels:

@@ -1,13 +1,16 @@
 """The low-level policy: an LSTM that generates an entity's name, piece by piece (Eq. 4)."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spacy_he2eel.agent.tensors import pad_ids
+from spacy_he2eel.agent.prefix_tree import PrefixTree
+from spacy_he2eel.agent.tensors import pad_ids, scatter_rows
 from spacy_he2eel.episode.text import Pieces
 from spacy_he2eel.episode.trie import END_OF_NAME
 
@@ -55,9 +58,7 @@ class NamePolicy(nn.Module):
         return Prefixes(hidden, cell, padded[:, 0], padded)
 
     def extend(self, prefixes: Prefixes, pieces: Tensor, table: Tensor) -> Prefixes:
-        inputs = self.embed(_standardised(table, pieces))
-        hidden, cell = self.lstm(inputs, (prefixes.hidden, prefixes.cell))
-        return Prefixes(hidden, cell, pieces, prefixes.mention)
+        return self._step(prefixes, pieces, self.embed(_standardised(table, pieces)))
 
     def logits(self, prefixes: Prefixes, pieces: Tensor, table: Tensor) -> Tensor:
         """`[rows, pieces]` for sorted, distinct `pieces`, which may hold `END_OF_NAME`."""
@@ -74,41 +75,81 @@ class NamePolicy(nn.Module):
         return logits
 
     def follow(
-        self,
-        roots: Prefixes,
-        names: Sequence[Pieces],
-        owners: Tensor,
-        table: Tensor,
-        *,
-        rivals: Tensor | None = None,
+        self, roots: Prefixes, names: Sequence[Pieces], owners: Tensor, table: Tensor
     ) -> Trajectories:
         """Generate each name from row `owners[name]` of `roots`, sharing common prefixes.
 
-        A step is normalised over the continuations that the same root's names allow. With
-        `rivals`, it is normalised over those pieces and every other name's too.
+        A step is normalised over the continuations that the same root's names allow.
         """
-        steps = pad_ids([(*name, END_OF_NAME) for name in names], _PADDING, owners.device)
-        log_probs = roots.hidden.new_zeros(steps.shape)
-        final_states = roots.hidden.new_zeros(len(names), roots.hidden.shape[1])
-        prefixes, nodes = roots, owners
-        unfinished = torch.arange(len(names), device=owners.device)
-        for depth in range(steps.shape[1]):
-            chosen = steps[unfinished, depth]
-            pieces = (chosen if rivals is None else torch.cat([chosen, rivals])).unique()
-            columns = torch.searchsorted(pieces, chosen)
-            logits = self.logits(prefixes, pieces, table)
-            legal = None
-            if rivals is None:
-                legal = torch.zeros_like(logits, dtype=torch.bool)
-                legal[nodes, columns] = True
-            log_probs[unfinished, depth] = piece_log_probs(logits, legal)[nodes, columns]
-            ends = chosen == END_OF_NAME
-            final_states[unfinished[ends]] = prefixes.hidden[nodes[ends]]
-            unfinished = unfinished[~ends]
-            edges, nodes = (nodes * len(pieces) + columns)[~ends].unique(return_inverse=True)
-            parents = prefixes.take(edges // len(pieces))
-            prefixes = self.extend(parents, pieces[edges % len(pieces)], table)
-        return Trajectories(log_probs, final_states)
+        tree = PrefixTree.of(names, owners.numpy(force=True), len(roots.hidden))
+        nodes, embedded = self._unroll(roots, tree, table)
+        # A step with no alternative is certain, and most are such.
+        branches = np.bincount(tree.parents)
+        forks, choices = np.flatnonzero(branches > 1), np.flatnonzero(branches[tree.parents] > 1)
+        to_device = partial(torch.as_tensor, device=table.device)
+        present = to_device(np.arange(branches.max()) < branches[forks, None])
+        logits = self._chosen_logits(
+            nodes.take(to_device(forks)),
+            to_device(np.arange(len(forks)).repeat(branches[forks])),
+            to_device(tree.pieces[choices]),
+            embedded.index_select(0, to_device(choices)),
+        )
+        chosen = scatter_rows(logits, present).log_softmax(1)[present]
+        # The first place stays zero, for the steps past the end of a name.
+        by_edge = chosen.new_zeros(len(tree.parents) + 1).index_copy(
+            0, to_device(choices + 1), chosen
+        )
+        log_probs = by_edge.index_select(0, to_device(tree.paths.ravel() + 1))
+        final_states = nodes.hidden.index_select(0, to_device(tree.ends))
+        return Trajectories(log_probs.view(tree.paths.shape), final_states)
+
+    def spell(
+        self, roots: Prefixes, names: Sequence[Pieces], table: Tensor, *, rivals: Tensor
+    ) -> Tensor:
+        """`[steps of all the names]`: log-probabilities against `rivals` and the names' pieces."""
+        tree = PrefixTree.of(names, np.arange(len(names)), len(names))
+        nodes, _ = self._unroll(roots, tree, table)
+        # With one name to a root, each node has one edge.
+        chosen = torch.as_tensor(tree.pieces, device=table.device)
+        pieces = torch.cat([chosen, rivals]).unique()
+        log_probs = piece_log_probs(self.logits(nodes, pieces, table), None)
+        return log_probs.gather(1, torch.searchsorted(pieces, chosen)[:, None])[:, 0]
+
+    def _unroll(self, roots: Prefixes, tree: PrefixTree, table: Tensor) -> tuple[Prefixes, Tensor]:
+        """The state at every node, and the embedding of every edge's piece."""
+        leading = np.flatnonzero(tree.pieces != END_OF_NAME)
+        level_starts = np.cumsum([0, *tree.level_sizes[:-1]])
+        parent_rows = tree.parents[leading] - level_starts[:-1].repeat(tree.level_sizes[1:])
+        distinct, columns, edges, rows = (
+            torch.as_tensor(array, device=table.device)
+            for array in (*np.unique(tree.pieces, return_inverse=True), leading, parent_rows)
+        )
+        embedded = self.embed(_standardised(table, distinct)).index_select(0, columns)
+        steps = (rows, distinct[columns[edges]], embedded.index_select(0, edges))
+        levels = [roots]
+        if len(leading):
+            by_level = (tensor.split(tree.level_sizes[1:]) for tensor in steps)
+            for parents, pieces, inputs in zip(*by_level, strict=True):
+                levels.append(self._step(levels[-1].take(parents), pieces, inputs))
+        return Prefixes(*map(torch.cat, zip(*levels, strict=True))), embedded
+
+    def _step(self, prefixes: Prefixes, pieces: Tensor, embedded: Tensor) -> Prefixes:
+        hidden, cell = self.lstm(embedded, (prefixes.hidden, prefixes.cell))
+        return Prefixes(hidden, cell, pieces, prefixes.mention)
+
+    def _chosen_logits(
+        self, prefixes: Prefixes, rows: Tensor, pieces: Tensor, embedded: Tensor
+    ) -> Tensor:
+        """`[pieces]`: what `logits` gives each piece in its own row of `prefixes`."""
+        output, end, copy_weights = (
+            layer(prefixes.hidden).index_select(0, rows)
+            for layer in (self.output, self.end, self.copy_weights)
+        )
+        logits = torch.where(pieces == END_OF_NAME, end[:, 0], (output * embedded).sum(1))
+        mention = prefixes.mention[rows]
+        offered = mention[:, 1:] == pieces[:, None]
+        comes_next = offered & (mention[:, :-1] == prefixes.last_piece[rows, None])
+        return logits + (copy_weights * torch.stack([offered.any(1), comes_next.any(1)], 1)).sum(1)
 
 
 def piece_log_probs(logits: Tensor, legal: Tensor | None) -> Tensor:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import regex
 
-from spacy_he2eel.kb.keys import alias_key, words_of
+from spacy_he2eel.kb.keys import alias_key, split_words
 
 _QUALIFIER = regex.compile(r" \(|, ")
+_NUMBER = regex.compile(r"\d+")
 
 
 class MentionEvidence(NamedTuple):
@@ -91,34 +92,64 @@ N_LINK_FEATURES = sum(
 )
 
 
-def base_name(name: str) -> str:
-    """Without a qualifier such as "(river)" or ", Texas"."""
-    return _QUALIFIER.split(name, maxsplit=1)[0]
+class Name(NamedTuple):
+    """What is compared of a name or a mention. Its base lacks a qualifier such as "(river)"."""
+
+    words: tuple[str, ...]
+    distinct_words: frozenset[str]
+    trigrams: frozenset[str]
+    base: tuple[str, ...]
+    base_trigrams: frozenset[str]
+    acronyms: tuple[str, ...]
+    numbers: list[str]
 
 
-@lru_cache(maxsize=100_000)
-def name_evidence(mention: str, name: str) -> NameEvidence:
-    said, named, base = words_of(mention), words_of(name), words_of(base_name(name))
-    key, base_key = "".join(said), "".join(base)
-    shared = len(set(said) & set(named))
-    capitals = alias_key("".join(char for char in base_name(name) if char.isupper()))
+@lru_cache(maxsize=20_000)
+def parse_name(name: str) -> Name:
+    base_text = _QUALIFIER.split(name, maxsplit=1)[0]
+    words = split_words(name)
+    trigrams = _trigrams(words)
+    base = words if base_text == name else split_words(base_text)
+    acronyms: tuple[str, ...] = ()
+    if len(base) > 1:
+        capitals = alias_key("".join(filter(str.isupper, base_text)))
+        acronyms = (capitals, "".join([word[:1] for word in base]))
+    base_trigrams = trigrams if base == words else _trigrams(base)
+    return Name(
+        words, frozenset(words), trigrams, base, base_trigrams, acronyms, _NUMBER.findall(name)
+    )
+
+
+def name_evidence(mention: Name, name: Name) -> NameEvidence:
+    said, base = mention.words, name.base
+    key = "".join(said)
+    shared = len(mention.distinct_words & name.distinct_words)
+    overlap = _dice(mention.trigrams, name.trigrams)
+    if base != name.words:
+        overlap = max(overlap, _dice(mention.trigrams, name.base_trigrams))
     return NameEvidence(
-        same_name=key == "".join(named),
-        same_base_name=key == base_key,
-        has_qualifier=base != named,
+        same_name=key == "".join(name.words),
+        same_base_name=key == "".join(base),
+        has_qualifier=base != name.words,
         starts_with_mention=base[: len(said)] == said,
         ends_with_mention=base[-len(said) :] == said,
-        mention_words_in_name=shared / max(len(set(said)), 1),
-        name_words_in_mention=shared / max(len(set(named)), 1),
-        trigram_overlap=max(_dice(said, base), _dice(said, named)),
-        initials_match=len(base) > 1 and key in (capitals, "".join(word[:1] for word in base)),
-        same_numbers=regex.findall(r"\d+", mention) == regex.findall(r"\d+", name),
+        mention_words_in_name=shared / (len(mention.distinct_words) or 1),
+        name_words_in_mention=shared / (len(name.distinct_words) or 1),
+        trigram_overlap=overlap,
+        initials_match=key in name.acronyms,
+        same_numbers=mention.numbers == name.numbers,
     )
 
 
-def _dice(left: tuple[str, ...], right: tuple[str, ...]) -> float:
-    ours, theirs = (
-        {f" {word} "[start : start + 3] for word in words for start in range(len(word))}
-        for words in (left, right)
-    )
-    return 2 * len(ours & theirs) / max(len(ours) + len(theirs), 1)
+def _trigrams(words: tuple[str, ...]) -> frozenset[str]:
+    return frozenset().union(*map(_word_trigrams, words))
+
+
+@lru_cache(maxsize=50_000)
+def _word_trigrams(word: str) -> tuple[str, ...]:
+    padded = f" {word} "
+    return tuple([padded[start : start + 3] for start in range(len(word))])
+
+
+def _dice(ours: frozenset[str], theirs: frozenset[str]) -> float:
+    return 2 * len(ours & theirs) / (len(ours) + len(theirs) or 1)

@@ -1,10 +1,11 @@
 """A mention's candidates and their evidence, given the rest of the document and its links."""
 
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from math import log, log1p
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +21,9 @@ from spacy_he2eel.kb.link_evidence import (
     AliasEvidence,
     DocumentEvidence,
     MentionEvidence,
-    base_name,
+    Name,
     name_evidence,
+    parse_name,
 )
 from spacy_he2eel.kb.mentions import MentionIndex, Words
 
@@ -37,8 +39,19 @@ def _priors(counts: Sequence[float]) -> list[float]:
     return [(count + _SMOOTHING) / total for count in counts]
 
 
-def _share(words: set[str], among: "set[str] | Counter[str]") -> float:
-    return sum(word in among for word in words) / max(len(words), 1)
+def _share(words: Set[str], among: Set[str]) -> float:
+    return len(words & among) / (len(words) or 1)
+
+
+class _Standing(NamedTuple):
+    """What the document says of one mention. The last three are priors, by entity id."""
+
+    words: Words
+    same_links: Counter[str]
+    form_links: Counter[str]
+    meanings: Mapping[str, float]
+    fuller_meanings: Mapping[str, float]
+    defined_meanings: Mapping[str, float]
 
 
 class DocumentSurvey:
@@ -78,8 +91,8 @@ class DocumentSurvey:
     def evidence(self, bounds: Bounds, candidates: Sequence[Candidate]) -> NDArray[np.float32]:
         surface, words = self.state.text.surface(*bounds), self._mentions.words(bounds)
         forms = self._mentions.fuller_forms(words)
-        same_links = self._links.get(words, Counter())
-        form_links = sum((self._links.get(form, Counter()) for form in forms), Counter())
+        standing, said = self._standing(words), parse_name(surface)
+        same_links, form_links = standing.same_links, standing.form_links
         total_count = sum(candidate.table_count for candidate in candidates)
         total_corpus_count = sum(candidate.corpus_count for candidate in candidates)
         best_closeness = max((candidate.closeness for candidate in candidates), default=0)
@@ -105,13 +118,13 @@ class DocumentSurvey:
             fuller_form_was_linked=form_links.total() > form_links[NIL],
             fuller_form_was_nil=NIL in form_links,
         )
-        evidence = np.zeros((len(candidates) + 1, N_LINK_FEATURES), dtype=np.float32)
+        values: list[float] = []
         total_prior = sum(candidate.prior for candidate in candidates) or 1
         shares = _priors([c.table_count for c in candidates if not c.nearest])
         shares += [_SMOOTHING**2] * (len(candidates) - len(shares))  # The nearest come last.
-        for row, (candidate, share) in enumerate(zip(candidates, shares, strict=True)):
+        for candidate, share in zip(candidates, shares, strict=True):
             entity = candidate.entity
-            alias = AliasEvidence(
+            values += AliasEvidence(
                 by_alias=candidate.by_alias,
                 exact=candidate.exact,
                 generated=candidate.generated,
@@ -132,38 +145,60 @@ class DocumentSurvey:
                 log_entity_count=log1p(entity.table_count) / 3,
                 log_entity_corpus_count=log1p(entity.corpus_count) / 3,
             )
-            document = self._document_evidence(entity, words, same_links, form_links)
-            evidence[row] = (*mention, *alias, *name_evidence(surface, entity.name), *document)
-        evidence[-1, : len(mention)] = mention._replace(is_nil=1)
+            name = parse_name(entity.name)
+            values += name_evidence(said, name)
+            values += self._document_evidence(entity, name, standing)
+        evidence = np.zeros((len(candidates) + 1, N_LINK_FEATURES), dtype=np.float32)
+        evidence[:, : len(mention)] = mention
+        by_candidate = evidence[:-1, len(mention) :]
+        by_candidate[:] = np.frombuffer(array("f", values), np.float32).reshape(by_candidate.shape)
+        evidence[-1, MentionEvidence._fields.index("is_nil")] = 1
         return evidence
 
-    def _document_evidence(
-        self, entity: Entity, words: Words, same_links: Counter[str], form_links: Counter[str]
-    ) -> DocumentEvidence:
-        def support(form: Words | None) -> float:
-            return self._meanings.get(form or (), {}).get(entity.id, 0.0)
+    def _standing(self, words: Words) -> _Standing:
+        form_links, fuller_meanings = Counter[str](), dict[str, float]()
+        for form in self._mentions.fuller_forms(words):
+            form_links.update(self._links.get(form, ()))
+            for id, prior in self._meanings[form].items():
+                fuller_meanings[id] = max(prior, fuller_meanings.get(id, 0))
+        return _Standing(
+            words,
+            self._links.get(words, Counter()),
+            form_links,
+            self._meanings.get(words, {}),
+            fuller_meanings,
+            self._meanings.get(self._mentions.definitions.get(words, ()), {}),
+        )
 
-        base = words_of(base_name(entity.name))
-        qualifier = set(words_of(entity.name)).difference(words)
-        is_linked = entity.id in self._linked
-        # An entity that is linked already must not count as its own neighbour.
-        neighbours = [self._linked_words[word] - is_linked for word in qualifier]
-        in_text = _share(qualifier, self.lookup.text_words)
-        total_support, supporters = self._support.get(entity.id, (0.0, 0))
+    def _document_evidence(
+        self, entity: Entity, name: Name, standing: _Standing
+    ) -> DocumentEvidence:
+        id, text_words, same_links = entity.id, self.lookup.text_words, standing.same_links
+        qualifier = name.distinct_words.difference(standing.words)
+        is_linked = id in self._linked
+        in_links = least_linked = 0
+        if not self._linked_words.keys().isdisjoint(qualifier):
+            # An entity that is linked already must not count as its own neighbour.
+            neighbours = [self._linked_words[word] - is_linked for word in qualifier]
+            in_links, least_linked = sum(count > 0 for count in neighbours), min(neighbours)
+        in_text = _share(qualifier, text_words)
+        support = standing.meanings.get(id, 0.0)
+        total_support, supporters = self._support.get(id, (0.0, 0))
         return DocumentEvidence(
-            name_is_another_mention=base != words and base in self._mentions.examples,
+            name_is_another_mention=name.base != standing.words
+            and name.base in self._mentions.examples,
             qualifier_in_text=in_text,
             whole_qualifier_in_text=in_text == 1,
-            description_in_text=_share(set(words_of(entity.description)), self.lookup.text_words),
-            other_mentions_support=min(total_support - support(words), 2),
-            other_mentions_allow=supporters > (support(words) > 0),
-            fuller_form_support=max(map(support, self._mentions.fuller_forms(words)), default=0),
-            definition_support=support(self._mentions.definitions.get(words)),
+            description_in_text=_share(set(words_of(entity.description)), text_words),
+            other_mentions_support=min(total_support - support, 2),
+            other_mentions_allow=supporters > (support > 0),
+            fuller_form_support=standing.fuller_meanings.get(id, 0),
+            definition_support=standing.defined_meanings.get(id, 0),
             is_linked=is_linked,
-            same_text_link_share=same_links[entity.id] / max(same_links.total(), 1),
-            fuller_form_link=entity.id in form_links,
-            qualifier_in_links=sum(count > 0 for count in neighbours) / max(len(qualifier), 1),
-            qualifier_link_share=3 * min(neighbours, default=0) / (len(self._linked) + 2),
+            same_text_link_share=same_links[id] / same_links.total() if id in same_links else 0,
+            fuller_form_link=id in standing.form_links,
+            qualifier_in_links=in_links / (len(qualifier) or 1),
+            qualifier_link_share=3 * least_linked / (len(self._linked) + 2),
         )
 
     @cached_property

@@ -189,12 +189,11 @@ def _spelling_loss(agent: Agent, practice: Practice) -> Tensor:
     table = agent.encoder.piece_table
     roots = practice.weighing.roots.take(torch.tensor(list(named), device=agent.device))
     sample = torch.randint(len(table), (_RIVAL_PIECES,), device=agent.device)
-    spelt = agent.name_policy.follow(
+    step_log_probs = agent.name_policy.spell(
         roots,
         agent.tokenizer.names(list(named.values())),
-        torch.arange(len(named), device=agent.device),
         table,
         rivals=torch.cat([sample, roots.mention[:, 1:].flatten().clamp(min=-1)]),
     )
     # By the piece, or this loss would outweigh the others.
-    return -spelt.step_log_probs.sum() / spelt.step_log_probs.count_nonzero().clamp(min=1)
+    return -step_log_probs.mean()
