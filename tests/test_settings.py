@@ -211,6 +211,21 @@ def test_a_second_run_over_a_doc_changes_no_link(nlp):
 
 
 @pytest.mark.parametrize(
+    ("capabilities", "use_bf16"),
+    [
+        (["avx2"], False),
+        (["avx512_bf16"], False),
+        (["avx512_bf16", "sse4a"], True),
+        (["avx512_bf16", "amx_bf16"], True),
+    ],
+)
+def test_auto_precision_is_bf16_only_where_fast(load, monkeypatch, capabilities, use_bf16):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(capabilities, True))
+    linker = load(precision="auto", device="cpu").get_pipe("he2eel")
+    assert linker.agent.encoder.use_bf16 == use_bf16
+
+
+@pytest.mark.parametrize(
     ("precision", "dtype"), [("fp32", torch.float32), ("bf16", torch.bfloat16)]
 )
 def test_the_encoder_computes_at_the_precision_that_is_set(load, precision, dtype):

@@ -25,7 +25,8 @@ def choose_device(setting: str) -> torch.device:
 
 def place(agent: Agent, device: torch.device, precision: str) -> None:
     agent.to(device)
-    agent.encoder.use_bf16 = precision == "bf16" or (precision == "auto" and _has_bf16(device))
+    use_bf16 = _has_fast_bf16(device) if precision == "auto" else precision == "bf16"
+    agent.encoder.use_bf16 = use_bf16
 
 
 def stay_single_threaded_after_fork() -> None:
@@ -34,9 +35,10 @@ def stay_single_threaded_after_fork() -> None:
         torch.set_num_threads(1)
 
 
-def _has_bf16(device: torch.device) -> bool:
-    """In hardware: emulated bf16 is many times slower than fp32."""
+def _has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    # Intel's AVX-512 runs bf16 at half the speed of fp32. SSE4a tells an AMD from it.
+    is_amd = capabilities.get("sse4a")
+    return bool(capabilities.get("amx_bf16") or (is_amd and capabilities.get("avx512_bf16")))
