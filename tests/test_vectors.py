@@ -10,6 +10,7 @@ import spacy
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from rapidfuzz.distance import OSA
 from tiny import links, offered
 
 from spacy_he2eel.agent.agent import View
@@ -22,6 +23,7 @@ from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.spelling import one_letter_off
 from spacy_he2eel.kb.vectors import memory
 from spacy_he2eel.kb.vectors.embedding import Embedder, Sample
+from spacy_he2eel.learning.typos import with_typos
 
 CROWD = [f"{a} {b}" for a in tiny.TOWNS for b in ("Tower", "United", "Monday", "tanker", "judge")]
 
@@ -97,6 +99,25 @@ def test_so_is_a_misspelt_alias_added_later_in_another_script(nlp, linker):
     assert [match.entity.id for match in labelled.lookup.matches(Bounds(0, 2))] == ["E9"]
 
 
+def test_training_shows_misspelt_names_that_fuzzy_matching_finds(nlp, linker):
+    texts = [f"On day {day} we met [Norvik Shipping|E2]." for day in range(20)]
+    found = []
+    for labelled in linker.labelled_texts(tiny.examples(nlp, texts)):
+        (bounds,), (text, lookup) = labelled.gold.mentions, labelled.misspelt()
+        found += [(match.entity.id, match.misspelt) for match in lookup.matches(bounds)]
+        assert text.surface(0, bounds.start_word) == labelled.text.surface(0, bounds.start_word)
+    assert len(found) == len(texts) and set(found) == {("E2", True), ("E2", False)}
+
+
+@given(st.lists(st.sampled_from(["Norvik", "Shipping", "BRCA1", "NATO", "II"])), st.randoms())
+def test_a_typo_is_one_edit_in_a_plain_word_and_recurs_with_its_name(name, rng):
+    size = len(name)
+    typed = with_typos([*name, "Monday", *name], [range(size), range(size + 1, 2 * size + 1)], rng)
+    assert typed == [*typed[:size], "Monday", *typed[:size]]
+    assert OSA.distance(" ".join(name), " ".join(typed[:size])) <= 1
+    assert all(word == new for word, new in zip(name, typed, strict=False) if word.isupper())
+
+
 @given(st.text("abc1", min_size=5, max_size=12))
 def test_one_letter_off_never_touches_a_digit(key):
     variants = set(one_letter_off(key, "abc"))
@@ -138,7 +159,7 @@ def test_the_mention_policy_sees_how_well_a_span_matches_the_kb(load):
     linker = nlp.get_pipe("he2eel")
 
     def first_word():
-        (text, _, lookup, _), *_ = linker.labelled_texts(tiny.examples(nlp, ["Zorblat rose."]))
+        (text, _, lookup, *_), *_ = linker.labelled_texts(tiny.examples(nlp, ["Zorblat rose."]))
         reading = linker.agent.eval().read([View(State(text), text.windows[0], lookup)])
         return lookup.search.familiarity(Bounds(0, 1)), reading.span_logits[0, 0, 0].item()
 

@@ -19,6 +19,7 @@ class Noise:
     marked_up: float = 0.4
     wrong_link: float = 0.1
     lower_case: float = 0.05
+    misspell: float = 0.08
     drop_priors: float = 0.35
     drop_vectors: float = 0.08
     drop_span_aliases: float = 0.1
@@ -34,6 +35,7 @@ class LabelledText(NamedTuple):
     gold: Gold
     lookup: Lookup
     lower_cased: Callable[[], tuple[Text, Lookup]]
+    misspelt: Callable[[], tuple[Text, Lookup]]
 
 
 class Lesson(NamedTuple):
@@ -45,9 +47,12 @@ def draw_lesson(
     agent: Agent, labelled: LabelledText, window: Window, noise: Noise, rng: Random
 ) -> Lesson:
     """The plain text, or the text partway through, with a few of its links wrong."""
-    text, gold, lookup, lower_cased = labelled
+    text, gold, lookup, lower_cased, misspelt = labelled
     if rng.random() < noise.lower_case:
         text, lookup = lower_cased()
+    elif rng.random() < noise.misspell:
+        text, lookup = misspelt()
+    if text is not labelled.text:
         window = next(other for other in text.windows if window.owned.start in other.owned)
     state = State(text)
     if rng.random() < noise.drop_vectors:

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from functools import cache, cached_property
+from random import Random
 
 from spacy.kb import KnowledgeBase
 from spacy.tokens import Doc
@@ -17,6 +18,7 @@ from spacy_he2eel.kb.own_links import OwnLinks
 from spacy_he2eel.kb.vectors.memory import EntityMemory
 from spacy_he2eel.kb.vectors.subwords import Subwords
 from spacy_he2eel.learning.lessons import LabelledText
+from spacy_he2eel.learning.typos import with_typos
 from spacy_he2eel.pipeline.alignment import AlignedDoc
 from spacy_he2eel.pipeline.shim import SpanGetter
 
@@ -89,11 +91,21 @@ class Preparer:
         doc = example.predicted
         aligned, lookup = self.unlabelled(doc, kb, own)
 
+        gold = aligned.gold(reference, lookup, problems)
+
+        def respelt(words: list[str]) -> tuple[Text, DocumentLookup]:
+            spaces = [bool(token.whitespace_) for token in doc]
+            variant, its_lookup = self.unlabelled(Doc(doc.vocab, words, spaces), kb, own)
+            return variant.text, its_lookup
+
         @cache
         def lower_cased() -> tuple[Text, DocumentLookup]:
-            words, spaces = [t.lower_ for t in doc], [bool(t.whitespace_) for t in doc]
-            lowered, its_lookup = self.unlabelled(Doc(doc.vocab, words, spaces), kb, own)
-            return lowered.text, its_lookup
+            return respelt([token.lower_ for token in doc])
 
-        gold = aligned.gold(reference, lookup, problems)
-        return LabelledText(aligned.text, gold, lookup, lower_cased)
+        @cache
+        def misspelt() -> tuple[Text, DocumentLookup]:
+            mentions = (range(span.start, span.end) for span in map(aligned.span, gold.mentions))
+            # Seeded by the text, so that a resumed run sees the same typos.
+            return respelt(with_typos([token.text for token in doc], mentions, Random(text)))
+
+        return LabelledText(aligned.text, gold, lookup, lower_cased, misspelt)
