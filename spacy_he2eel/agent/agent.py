@@ -254,6 +254,7 @@ class Agent(nn.Module):
                 owners,
                 torch.from_numpy(np.concatenate(evidence)).to(self.device),
                 likeness * has_vectors[owners, None],
+                vectors,
                 trajectories.final_states,
                 *map(self.encoder.bags, (names, qualifiers, descriptions)),
             ),

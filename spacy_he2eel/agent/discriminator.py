@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from spacy_he2eel.agent.vector_generator import N_SIMILARITIES
+from spacy_he2eel.episode.vectors import CONTEXT_WIDTH, MENTION_WIDTH
 
 
 class MentionInputs(NamedTuple):
@@ -18,6 +19,7 @@ class CandidateInputs(NamedTuple):
     owners: Tensor  # [candidates]: the row of each one's mention
     evidence: Tensor  # [candidates, features]
     similarities: Tensor  # [candidates, similarities]
+    vector: Tensor  # [candidates, vector width]
     name_state: Tensor  # [candidates, name width]: the LSTM's, after the name
     name: Tensor  # [candidates, piece width]
     qualifier: Tensor  # [candidates, piece width]: the name less the mention
@@ -31,6 +33,7 @@ class Discriminator(nn.Module):
         super().__init__()
         self.context = nn.Linear(span_width + 2 * piece_width, hidden)
         self.evidence = nn.Sequential(nn.Linear(n_features + N_SIMILARITIES + 6, hidden), nn.GELU())
+        self.topic = nn.Linear(CONTEXT_WIDTH, hidden, bias=False)
         self.gate = nn.Linear(hidden, hidden)
         self.name_state = nn.Linear(name_width, hidden)
         self.bags = nn.ModuleList(nn.Linear(piece_width, hidden, bias=False) for _ in range(3))
@@ -51,6 +54,9 @@ class Discriminator(nn.Module):
         evidence = self.evidence(torch.cat(features, dim=1))
         name, qualifier, description = (
             project(bag * scale) for project, bag in zip(self.bags, bags.unbind(1), strict=True)
+        )
+        description = description + self.topic(
+            CONTEXT_WIDTH**0.5 * candidates.vector[:, MENTION_WIDTH:]
         )
         identity = name + self.name_state(candidates.name_state)
         if self.training:

@@ -105,7 +105,7 @@ def build_agent_model(
     n_nearest: int = 20,
     hidden_width: int = 128,
     name_width: int = 128,
-    name_weight: float = 0.1,
+    name_weight: float = 0.3,
     beam_width: int = 5,
     dropout: float = 0.1,
 ) -> Model:

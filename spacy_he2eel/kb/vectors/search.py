@@ -32,9 +32,6 @@ class DocumentSearch:
         self._n_nearest = n_nearest
         self._familiarity: dict[str, Familiarity] = {}
 
-    def leaving_out(self, own: OwnLinks) -> "DocumentSearch":
-        return DocumentSearch(self._text, self._memory, own, n_nearest=self._n_nearest)
-
     def cues(self, bounds: Bounds, fuller_form: Sequence[str], links: Vectors) -> Cues:
         text, embedder = self._text, self._memory.embedder
         start, end = bounds
@@ -115,10 +112,10 @@ class DocumentSearch:
 
     @cached_property
     def _own_profiles(self) -> dict[str, Profile]:
-        """The entities that something is taken from, as they would be without it."""
-        if not (ids := self._own.affected):
+        """The entities that this document added to, as they would be without it."""
+        if not self._own.entities:
             return {}
         store = self._memory.store
-        records = store.records(store.numbers_of(ids).values())
+        records = store.records(store.numbers_of(self._own.entities).values())
         profiles = self._memory.profiles_of(list(map(self._own.leave_out, records)))
         return {profile.entity.id: profile for profile in profiles}
