@@ -135,6 +135,9 @@ def test_one_letter_off_never_touches_a_digit(key):
         ("Hepatitis B virus", "Hepatitis C virus", "Hepatitis B"),
         ("Hemophilia A", "Hemophilia B", "Haemophilia A"),
         ("Usher type II", "Usher type III", "Usher type 2"),
+        ("Usher type 1", "Usher type A", "Usher type I"),
+        ("Troponin I", "Troponin T", "Cardiac troponin I"),
+        ("B-cell lymphoma", "T-cell lymphoma", "Lymphoma, B-Cell"),
     ],
 )
 def test_another_of_a_series_is_never_offered(load, candidates, mention, other, same):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import regex
 from rapidfuzz import fuzz, process
@@ -18,6 +19,8 @@ _ROMAN = "i ii iii iv v vi vii viii ix x xi xii xiii xiv xv xvi xvii xviii xix x
 _NUMERALS = {numeral: str(value) for value, numeral in enumerate(_ROMAN.split(), 1)}
 # A number, a Roman one, or a letter that stands alone, but not as an initial, "'s" or "X-linked".
 _MARK = regex.compile(r"\d+|(?<![\p{L}'’.&])(?:[ivx]{2,5}|[a-z](?![.&]|-\p{L}))(?!\p{L})")
+# A word of one letter or digit, "X-linked" included, but not an initial, "'s" or "1.5".
+_LONE = regex.compile(r"(?<![\p{L}\d'’.&])[a-z\d](?![\p{L}\d.&])")
 
 
 def commonest_letters(words: Iterable[str]) -> str:
@@ -56,6 +59,12 @@ class Spellings:
 
     def rule_out(self, mention: str) -> bool:
         """Whether the closest alias with a number or a letter names another than the mention."""
+        if (
+            _lone(mention).characters
+            and any(_swaps_lone(mention, alias) for alias in self._aliases)
+            and _lone(mention) not in map(_lone, self._aliases)
+        ):
+            return True
         numbers, letters = _marks(mention)
         if not (numbers or letters or mention.islower()):
             return False
@@ -74,7 +83,29 @@ def names_another(mention: str, alias: str) -> bool:
         remaining = iter(theirs)
         if theirs and not all(mark in remaining for mark in ours):
             return True
+    if _swaps_lone(mention, alias):
+        return True
     return not can_name(mention, alias) and alias_key(mention) == alias_key(alias)
+
+
+class _Lone(NamedTuple):
+    """A name's words of one character, and the rest of it."""
+
+    characters: list[str]
+    rest: str
+
+
+def _swaps_lone(mention: str, alias: str) -> bool:
+    """Whether they differ in those alone: "B-cell" and "T-cell", "type 1" and "type A"."""
+    ours, theirs = _lone(mention), _lone(alias)
+    same_shape = ours.rest == theirs.rest and len(ours.characters) == len(theirs.characters)
+    return same_shape and ours != theirs
+
+
+@lru_cache(maxsize=100_000)
+def _lone(name: str) -> _Lone:
+    name = name.lower().removeprefix("a ")
+    return _Lone([_NUMERALS.get(c, c) for c in _LONE.findall(name)], _form(_LONE.sub(" ", name)))
 
 
 def _form(name: str) -> str:
