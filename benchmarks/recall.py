@@ -8,6 +8,7 @@ from spacy.tokens import Doc
 
 from spacy_he2eel.formats.corpus import read_docs
 from spacy_he2eel.kb import DiskKB
+from spacy_he2eel.kb.keys import alias_key
 from spacy_he2eel.pipeline.loading import load_pipeline
 from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
 
@@ -27,7 +28,20 @@ def main(model: str, data: list[Path], kb: Path | None = None, candidates: str =
                 ids = [candidate["id"] for candidate in offered[offsets]]
                 ranks.append(ids.index(gold_id) if gold_id in ids else max(DEPTHS))
         recall = {f"at_{k}": round(100 * sum(r < k for r in ranks) / len(ranks), 1) for k in DEPTHS}
-        print(json.dumps({"data": path.name, "links": len(ranks), **recall}))
+        exact = exact_alias_recall(linker.kb, references)
+        print(json.dumps({"data": path.name, "links": len(ranks), "exact_alias": exact, **recall}))
+
+
+def exact_alias_recall(kb: DiskKB, references: list[Doc]) -> float:
+    found = [
+        any(
+            (row.alias, row.entity_id) == (doc.text[start:end], gold_id)
+            for row in kb.store.match(alias_key(doc.text[start:end]), -1)
+        )
+        for doc in references
+        for (start, end), gold_id in in_kb(mentions_of(doc))
+    ]
+    return round(100 * sum(found) / len(found), 1)
 
 
 def unlinked(reference: Doc) -> Doc:
