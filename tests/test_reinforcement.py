@@ -22,7 +22,7 @@ NO_NOISE = Noise(**dict.fromkeys(vars(Noise()), 0.0))
 
 def plain_lessons(nlp, texts):
     labelled = nlp.get_pipe("he2eel").labelled_texts(tiny.examples(nlp, texts))
-    return [Lesson(View(State(t), t.windows[0], lookup), gold) for t, gold, lookup, _ in labelled]
+    return [Lesson(View(State(t), t.windows[0], lookup), gold) for t, gold, lookup, *_ in labelled]
 
 
 def test_the_critic_values_each_state_of_an_episode_by_its_discriminator(nlp, linker):

@@ -22,7 +22,7 @@ def labelled(nlp, example):
 
 
 def loss_terms(nlp, reference):
-    text, gold, lookup, _ = labelled(nlp, Example(nlp.make_doc(reference.text), reference))
+    text, gold, lookup, *_ = labelled(nlp, Example(nlp.make_doc(reference.text), reference))
     lessons = [Lesson(View(State(text), text.windows[0], lookup), gold)]
     agent = nlp.get_pipe("he2eel").agent
     losses = supervised_losses(agent, lessons, Noise(), Random(0), label_smoothing=0)
@@ -98,7 +98,7 @@ def test_a_training_text_does_not_see_the_counts_that_it_added(bert, table, tmp_
     nlp.initialize()
 
     def counts(marked):
-        text, _, lookup, _ = labelled(nlp, *tiny.examples(nlp, [marked]))
+        text, _, lookup, *_ = labelled(nlp, *tiny.examples(nlp, [marked]))
         survey = lookup.survey(State(text), ())
         return [
             {c.entity.id: (c.corpus_count, c.entity.corpus_count) for c in survey.candidates(at)}
