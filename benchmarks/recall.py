@@ -8,7 +8,6 @@ from spacy.tokens import Doc
 
 from spacy_he2eel.formats.corpus import read_docs
 from spacy_he2eel.kb import DiskKB
-from spacy_he2eel.kb.keys import alias_key
 from spacy_he2eel.pipeline.loading import load_pipeline
 from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
 
@@ -28,16 +27,13 @@ def main(model: str, data: list[Path], kb: Path | None = None, candidates: str =
                 ids = [candidate["id"] for candidate in offered[offsets]]
                 ranks.append(ids.index(gold_id) if gold_id in ids else max(DEPTHS))
         recall = {f"at_{k}": round(100 * sum(r < k for r in ranks) / len(ranks), 1) for k in DEPTHS}
-        exact = exact_alias_recall(linker.kb, references)
-        print(json.dumps({"data": path.name, "links": len(ranks), "exact_alias": exact, **recall}))
+        by_alias = alias_recall(linker.kb, references)
+        print(json.dumps({"data": path.name, "links": len(ranks), "by_alias": by_alias, **recall}))
 
 
-def exact_alias_recall(kb: DiskKB, references: list[Doc]) -> float:
+def alias_recall(kb: DiskKB, references: list[Doc]) -> float:
     found = [
-        any(
-            (row.alias, row.entity_id) == (doc.text[start:end], gold_id)
-            for row in kb.store.match(alias_key(doc.text[start:end]), -1)
-        )
+        any(c.entity_ == gold_id for c in kb.get_alias_candidates(doc.text[start:end]))
         for doc in references
         for (start, end), gold_id in in_kb(mentions_of(doc))
     ]
