@@ -51,7 +51,7 @@ def test_the_off_policy_update_alone_makes_the_gold_name_likelier(nlp, linker):
         return practice.weighing.trajectories.step_log_probs[practice.is_right].sum().exp()
 
     before = gold_name_probability()
-    optimisation = PolicyOptimisation(agent, Algorithm(actor_rate=0), NO_NOISE)
+    optimisation = PolicyOptimisation(agent, Algorithm(actor_rate=0, max_episode_steps=1), NO_NOISE)
     optimizer = AgentOptimizer(agent)
     for _ in range(15):
         optimisation.step(cycle(lessons), rng)[0]["name"].backward()
@@ -59,7 +59,11 @@ def test_the_off_policy_update_alone_makes_the_gold_name_likelier(nlp, linker):
     assert before < 0.8 and gold_name_probability() > 0.9
 
 
-def test_the_actors_update_alone_raises_reward(nlp, linker):
+def test_the_actors_update_alone_raises_reward(nlp, linker, monkeypatch):
+    # A tiny model's D is arbitrary on spans that it never met, and so would the advantage be.
+    monkeypatch.setattr(
+        "spacy_he2eel.learning.rollout.state_value", lambda *_, **__: torch.zeros(())
+    )
     agent, rng = linker.agent, Random(0)
     with torch.no_grad():  # The agent can still link a mention, but no longer find one.
         for parameter in agent.mention_policy.parameters():
@@ -84,7 +88,7 @@ def test_the_actors_update_alone_raises_reward(nlp, linker):
     )
     optimisation, optimizer = PolicyOptimisation(agent, algorithm, Noise()), AgentOptimizer(agent)
     starts = cycle(lessons)
-    for _ in range(50):
+    for _ in range(30):
         losses, _ = optimisation.step(starts, rng)
         assert list(losses) == ["actor"]
         losses["actor"].backward()
@@ -94,7 +98,7 @@ def test_the_actors_update_alone_raises_reward(nlp, linker):
     assert {name.split(".")[0] for name in changed} == {"mention_policy"}
     # Stopping at once would earn 0, so the agent has learned to pick the mention.
     assert before < -0.4
-    assert mean_reward() > 0.6
+    assert mean_reward() > 0.8
 
 
 # Each town has a club called United, and a nickname in letters that the encoder cannot read.

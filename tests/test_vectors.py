@@ -120,7 +120,7 @@ def test_a_typo_is_one_edit_in_a_plain_word_and_recurs_with_its_name(name, rng):
 
 @given(st.text("abc1", min_size=5, max_size=12))
 def test_one_letter_off_never_touches_a_digit(key):
-    variants = set(one_letter_off(key, "abc"))
+    variants = set(one_letter_off(key, "abc", last_place=len(key)))
     assert all(variant.count("1") == key.count("1") for variant in variants)
     assert {key[:i] + key[i + 1 :] for i, char in enumerate(key) if char != "1"} <= variants
 
@@ -166,6 +166,10 @@ def test_the_mention_policy_sees_how_well_a_span_matches_the_kb(load):
         reading = linker.agent.eval().read([View(State(text), text.windows[0], lookup)])
         return lookup.search.familiarity(Bounds(0, 1)), reading.span_logits[0, 0, 0].item()
 
+    def in_doubt(_, __, logits):
+        return logits.clamp(max=0)
+
+    linker.agent.mention_policy.register_forward_hook(in_doubt)
     unknown, logit_before = first_word()
     linker.kb.add("Z", name="Zorblats")
     known, logit_after = first_word()
@@ -267,9 +271,9 @@ def test_gold_is_no_candidate_where_only_its_own_anchor_leads_to_it(nlp, linker,
 
     def nearest(marked):
         (labelled,) = linker.labelled_texts(tiny.examples(nlp, [marked]))
-        cues = labelled.lookup.survey(State(labelled.text), ()).cues(Bounds(0, 2))
-        found = labelled.lookup.search.with_nearest(Bounds(0, 2), [], cues.laid_out()[0])
+        cues = labelled.lookup.survey(State(labelled.text), ()).cues([Bounds(0, 2)])
+        found = labelled.lookup.search.with_nearest(Bounds(0, 2), [], cues[0, 0])
         return [candidate.entity.id for candidate in found]
 
     assert "E3" in nearest("Berby Tower opened.")
-    assert "E3" not in nearest(own) and len(nearest(own)) == 20
+    assert "E3" not in nearest(own) and len(nearest(own)) == 10

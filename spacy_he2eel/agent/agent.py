@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from spacy_he2eel.agent.beam_search import search_names
-from spacy_he2eel.agent.discriminator import CandidateInputs, Discriminator, MentionInputs
+from spacy_he2eel.agent.discriminator import Bags, CandidateInputs, Discriminator, MentionInputs
 from spacy_he2eel.agent.encoder import Encoder, Encoding
 from spacy_he2eel.agent.mention_policy import MentionPolicy, Recollection, shortlist
 from spacy_he2eel.agent.name_policy import NamePolicy, Prefixes, Trajectories
@@ -66,6 +67,10 @@ class Subtask(NamedTuple):
     @property
     def surface(self) -> str:
         return self.survey.state.text.surface(*self.bounds)
+
+    @property
+    def allows_glance(self) -> bool:
+        return self.survey.lookup.uses_aliases and bool(self.survey.glance(self.bounds))
 
 
 class Weighing(NamedTuple):
@@ -145,7 +150,8 @@ class Agent(nn.Module):
         encoding = self.encoder([mark_up(view.state, view.window, self.frame) for view in views])
         legal = pad_arrays([v.state.legal_spans(v.window, max_words) for v in views], self.device)
         evidence = pad_arrays([v.lookup.span_evidence(v.window) for v in views], self.device)
-        evidence[[row for row, hide in enumerate(hide_aliases) if hide]] = 0
+        if any(hide_aliases):
+            evidence[[row for row, hide in enumerate(hide_aliases) if hide]] = 0
         logits = self.mention_policy(encoding, evidence, legal)
         recollection = self._recollect(views, logits)
         logits = self.mention_policy.reconsider(logits, recollection)
@@ -168,22 +174,29 @@ class Agent(nn.Module):
     def label_logits(self, spans: Tensor) -> Tensor:
         return spans @ self.label_weights.T
 
+    def generate_vectors(self, spans: Tensor, subtasks: Sequence[Subtask]) -> Queries:
+        cues = [
+            survey.cues([subtask.bounds for subtask in group])
+            for survey, group in groupby(subtasks, key=lambda subtask: subtask.survey)
+        ]
+        return self.vector_generator(spans, torch.from_numpy(np.concatenate(cues)).to(self.device))
+
     def retrieve(
-        self, spans: Tensor, subtasks: Sequence[Subtask]
-    ) -> tuple[Queries, list[list[Candidate]]]:
-        """Generate each mention's vector, and gather its candidates."""
-        cues = np.array([subtask.survey.cues(subtask.bounds).laid_out() for subtask in subtasks])
-        queries = self.vector_generator(spans, torch.from_numpy(cues).to(self.device))
+        self, queries: Queries, subtasks: Sequence[Subtask], at_a_glance: Sequence[bool]
+    ) -> list[list[Candidate]]:
+        """Each mention's candidates: the few of a glance, or all that aliases and vectors give."""
         found = []
-        for (bounds, survey), query in zip(
-            subtasks, queries.vectors.numpy(force=True), strict=True
-        ):
+        vectors = queries.vectors.numpy(force=True)
+        for (bounds, survey), query, is_glance in zip(subtasks, vectors, at_a_glance, strict=True):
             lookup = survey.lookup
+            if is_glance:
+                found.append(survey.glance(bounds))
+                continue
             known = survey.candidates(bounds) if lookup.uses_aliases else []
             found.append(
                 lookup.search.with_nearest(bounds, known, query) if lookup.search else known
             )
-        return queries, found
+        return found
 
     @torch.no_grad()
     def with_generated(
@@ -221,7 +234,8 @@ class Agent(nn.Module):
         entities = [[*(c.entity for c in options), NIL_ENTITY] for options in candidates]
         flat = [entity for outcomes in entities for entity in outcomes]
         present = pad_arrays([np.ones(len(outcomes), bool) for outcomes in entities], self.device)
-        owners = present.nonzero()[:, 0]
+        owner_rows = [row for row, outcomes in enumerate(entities) for _ in outcomes]
+        owners = torch.tensor(owner_rows, device=self.device)
         mentions = self.tokenizer.names([subtask.surface for subtask in subtasks])
         names = self.tokenizer.names([entity.name for entity in flat])
         roots = self.name_policy.begin(spans, mentions)
@@ -242,8 +256,8 @@ class Agent(nn.Module):
             for subtask, options in zip(subtasks, candidates, strict=True)
         ]
         qualifiers = [
-            tuple(piece for piece in name if piece not in mentions[owner])
-            for name, owner in zip(names, owners.tolist(), strict=True)
+            tuple([piece for piece in name if piece not in mentions[owner]])
+            for name, owner in zip(names, owner_rows, strict=True)
         ]
         descriptions = self.tokenizer.names(
             [" ".join((*e.types, e.description)).strip() for e in flat]
@@ -256,7 +270,7 @@ class Agent(nn.Module):
                 likeness * has_vectors[owners, None],
                 vectors,
                 trajectories.final_states,
-                *map(self.encoder.bags, (names, qualifiers, descriptions)),
+                *map(self._distinct_bags, (names, qualifiers, descriptions)),
             ),
         )
         return Weighing(
@@ -270,7 +284,7 @@ class Agent(nn.Module):
         return weighing.by_subtask(scores).log_softmax(1)
 
     def _recollect(self, views: Sequence[View], logits: Tensor) -> Recollection:
-        """Ask the KB's memory about the spans that are in the running: all would be too many."""
+        """Ask the KB's memory about the spans that are in doubt: all would be too many."""
         places, answers = [], []
         for row, start, extent in shortlist(logits):
             if search := views[row].lookup.search:
@@ -278,6 +292,11 @@ class Agent(nn.Module):
                 answers.append(search.familiarity(views[row].window.span(start, extent)))
         indices = torch.tensor(places, dtype=torch.long, device=self.device).view(-1, 3)
         return Recollection(indices, logits.new_tensor(answers))
+
+    def _distinct_bags(self, bags: Sequence[Pieces]) -> Bags:
+        distinct = {bag: row for row, bag in enumerate(dict.fromkeys(bags))}
+        rows = torch.tensor([distinct[bag] for bag in bags], device=self.device)
+        return Bags(self.encoder.bags(list(distinct)), rows)
 
     def _state_bags(self, states: Sequence[State]) -> tuple[Tensor, Tensor]:
         distinct = {state: row for row, state in enumerate(dict.fromkeys(states))}

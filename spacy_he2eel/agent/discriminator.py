@@ -9,6 +9,13 @@ from spacy_he2eel.agent.vector_generator import N_SIMILARITIES
 from spacy_he2eel.episode.vectors import CONTEXT_WIDTH, MENTION_WIDTH
 
 
+class Bags(NamedTuple):
+    """Candidates often share a bag, and then share the work on it."""
+
+    distinct: Tensor  # [bags, piece width]
+    rows: Tensor  # [candidates]
+
+
 class MentionInputs(NamedTuple):
     span: Tensor  # [mentions, span width]
     document: Tensor  # [mentions, piece width]: the bag of the document's pieces
@@ -21,9 +28,9 @@ class CandidateInputs(NamedTuple):
     similarities: Tensor  # [candidates, similarities]
     vector: Tensor  # [candidates, vector width]
     name_state: Tensor  # [candidates, name width]: the LSTM's, after the name
-    name: Tensor  # [candidates, piece width]
-    qualifier: Tensor  # [candidates, piece width]: the name less the mention
-    description: Tensor  # [candidates, piece width]
+    name: Bags
+    qualifier: Bags  # The name less the mention.
+    description: Bags
 
 
 class Discriminator(nn.Module):
@@ -47,13 +54,17 @@ class Discriminator(nn.Module):
         context = self.context(
             torch.cat([mentions.span, mentions.document * scale, mentions.links * scale], dim=1)
         )
-        bags = torch.stack([candidates.name, candidates.qualifier, candidates.description], dim=1)
-        surroundings = torch.stack([mentions.document, mentions.links], dim=2)
-        similarities = (bags @ surroundings.index_select(0, owners)).flatten(1)
+        bags = (candidates.name, candidates.qualifier, candidates.description)
+        surroundings = [bag.index_select(0, owners) for bag in (mentions.document, mentions.links)]
+        spread = (bag.distinct.index_select(0, bag.rows) for bag in bags)
+        similarities = torch.stack(
+            [(bag * other).sum(1) for bag in spread for other in surroundings], dim=1
+        )
         features = [candidates.evidence, candidates.similarities, 4 * similarities]
         evidence = self.evidence(torch.cat(features, dim=1))
         name, qualifier, description = (
-            project(bag * scale) for project, bag in zip(self.bags, bags.unbind(1), strict=True)
+            (project(bag.distinct) * scale).index_select(0, bag.rows)
+            for project, bag in zip(self.bags, bags, strict=True)
         )
         description = description + self.topic(
             CONTEXT_WIDTH**0.5 * candidates.vector[:, MENTION_WIDTH:]

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from spacy_he2eel.agent.dropout import use_byte_dropout
 from spacy_he2eel.agent.tensors import pad_ids
 from spacy_he2eel.episode.markup import N_SHAPES, Marker, Markup
 from spacy_he2eel.episode.text import Pieces
@@ -24,6 +26,7 @@ class Encoder(nn.Module):
     def __init__(self, transformer: Any, *, piece_dropout: float) -> None:
         super().__init__()
         self.transformer = transformer
+        use_byte_dropout(transformer)
         self.width: int = transformer.config.hidden_size
         self.piece_dropout = piece_dropout
         self.use_bf16 = False
@@ -60,7 +63,9 @@ class Encoder(nn.Module):
         hidden = output.last_hidden_state.float()
 
         def gather(places: list[list[int]]) -> Tensor:
-            return hidden.take_along_dim(pad_ids(places, 0, device)[..., None], dim=1)
+            columns = pad_ids(places, 0, device)
+            rows = columns + hidden.shape[1] * torch.arange(len(hidden), device=device)[:, None]
+            return hidden.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
         return Encoding(
             gather([markup.first_pieces for markup in markups]),
@@ -72,7 +77,7 @@ class Encoder(nn.Module):
         """`[bags, piece width]`: each bag's direction from the mean piece, zero if it is empty."""
         device = self.markers.device
         lengths = [len(bag) for bag in bags]
-        pieces = torch.tensor(list(chain.from_iterable(bags)), dtype=torch.long, device=device)
+        pieces = torch.from_numpy(np.fromiter(chain.from_iterable(bags), np.int64)).to(device)
         offsets = torch.tensor([0, *accumulate(lengths[:-1])], device=device)
         sums = functional.embedding_bag(pieces, self.piece_table, offsets, mode="sum")
         centres = torch.tensor(lengths, device=device)[:, None] * self.mean_piece

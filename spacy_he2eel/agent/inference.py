@@ -7,12 +7,13 @@ inference is the case of one round.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from spacy_he2eel.agent.agent import Agent, Subtask, View
-from spacy_he2eel.agent.batching import batch_by_pieces
+from spacy_he2eel.agent.batching import batch_by_pieces, in_halves_if_need_be
 from spacy_he2eel.agent.decisions import Proposal, execute, proposals, without_overlaps
 from spacy_he2eel.episode.lookup import Lookup
 from spacy_he2eel.episode.state import Link, State
@@ -20,7 +21,14 @@ from spacy_he2eel.episode.text import Bounds, Window
 
 # A link scored this high is committed without waiting to see the others.
 _CONFIDENT = 0.9
-_BATCH_PIECES = {"cpu": 2048, "cuda": 32768}
+BATCH_PIECES = {"cpu": 1536, "cuda": 32768}
+
+
+class Procedure(NamedTuple):
+    """`max_rounds=None` is the paper's: one mention for each encoding of a window."""
+
+    max_rounds: int | None
+    glance_first: bool = True
 
 
 @dataclass(eq=False)
@@ -43,16 +51,23 @@ class _OpenWindow:
 
 
 @torch.no_grad()
-def infer(agent: Agent, episodes: Sequence[Episode], *, max_rounds: int | None) -> None:
-    """`max_rounds=None` is the paper's procedure: one mention for each encoding of a window."""
-    agent.eval()
+def infer(agent: Agent, episodes: Sequence[Episode], procedure: Procedure) -> None:
+    if agent.training:
+        agent.eval()
+    # Until the outermost autocast ends, torch keeps the weights that it has cast to bf16.
+    with torch.autocast(agent.device.type, enabled=False):
+        _run_rounds(agent, episodes, procedure)
+
+
+def _run_rounds(agent: Agent, episodes: Sequence[Episode], procedure: Procedure) -> None:
+    max_rounds = procedure.max_rounds
     work = {episode: _open_windows(episode) for episode in episodes}
     for round_number in count(1):
         work = {episode: windows for episode, windows in work.items() if windows}
         if not work:
             return
         _propose(agent, [window for windows in work.values() for window in windows])
-        _link(agent, work, only_best=max_rounds is None)
+        _link(agent, work, procedure)
         for episode, windows in work.items():
             chosen = [
                 link
@@ -81,7 +96,8 @@ def _propose(agent: Agent, windows: Sequence[_OpenWindow]) -> None:
     episodes = dict.fromkeys(window.episode for window in windows)
     states = {episode: episode.state.closing(episode.given) for episode in episodes}
     views = [View(states[w.episode], w.window, w.episode.lookup) for w in windows]
-    for batch in batch_by_pieces(agent, views, _BATCH_PIECES.get(agent.device.type, 2048)):
+
+    def read(batch: Sequence[int]) -> list[None]:
         batch_views = [views[index] for index in batch]
         reading = agent.read(batch_views)
         detected = proposals(reading, [view.window for view in batch_views])
@@ -94,9 +110,13 @@ def _propose(agent: Agent, windows: Sequence[_OpenWindow]) -> None:
         vectors = agent.span_vectors(reading, batch_views, [(row, p.bounds) for row, p in found])
         for (row, proposal), vector in zip(found, vectors, strict=True):
             windows[batch[row]].proposed[proposal] = vector
+        return []
+
+    for batch in batch_by_pieces(agent, views, BATCH_PIECES[agent.device.type]):
+        in_halves_if_need_be(read, batch)
 
 
-def _link(agent: Agent, work: dict[Episode, list[_OpenWindow]], *, only_best: bool) -> None:
+def _link(agent: Agent, work: dict[Episode, list[_OpenWindow]], procedure: Procedure) -> None:
     jobs = []
     for episode, windows in work.items():
         # Neighbouring windows may propose mentions that overlap.
@@ -105,12 +125,13 @@ def _link(agent: Agent, work: dict[Episode, list[_OpenWindow]], *, only_best: bo
         for window in windows:
             window.linked = []
             options = [proposal for proposal in window.proposed if proposal in kept]
-            for proposal in options[: 1 if only_best else None]:
+            for proposal in options[: None if procedure.max_rounds else 1]:
                 jobs.append((window, proposal, Subtask(proposal.bounds, survey)))
     if not jobs:
         return
     spans = torch.stack([window.proposed[proposal] for window, proposal, _ in jobs])
-    links = execute(agent, spans, [job[2] for job in jobs], [job[1].logit for job in jobs])
+    subtasks, logits = [job[2] for job in jobs], [job[1].logit for job in jobs]
+    links = execute(agent, spans, subtasks, logits, glance_first=procedure.glance_first)
     for (window, _, _), link in zip(jobs, links, strict=True):
         window.linked.append(link)
 

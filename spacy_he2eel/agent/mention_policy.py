@@ -12,7 +12,7 @@ from spacy_he2eel.episode.vectors import Familiarity
 # Fixed, so that a span's logit is also the log-odds that it is a mention.
 TERMINAL_LOGIT = 0.0
 _INITIAL_LOGIT = -5.0
-_SHORTLIST_LOGIT, _SHORTLIST_SIZE = -3.0, 64
+_DOUBTFUL_LOGIT, _SHORTLIST_SIZE = 3.0, 64
 
 
 class Recollection(NamedTuple):
@@ -40,25 +40,24 @@ class MentionPolicy(nn.Module):
 
     def forward(self, encoding: Encoding, evidence: Tensor, legal: Tensor) -> Tensor:
         """Logits `[windows, start word, length - 1]`, minus infinity where a span is not legal."""
-        windows, starts, extents = legal.nonzero(as_tuple=True)
-        n_words = legal.shape[1]
-        first = windows * n_words + starts
-        last = first + extents
+        max_words = legal.shape[2]
+
+        def at_each_end(values: Tensor) -> Tensor:
+            """`[windows, words, hidden]` to a view of it by span."""
+            padded = functional.pad(values, (0, 0, 0, max_words - 1))
+            return padded.unfold(1, max_words, 1).transpose(2, 3)
+
         inside = self.inside(encoding.first_pieces)
         running = inside.cumsum(1)
-
-        def at(values: Tensor, words: Tensor) -> Tensor:
-            return values.flatten(0, 1).index_select(0, words)
-
-        hidden = (
-            at(self.start(encoding.first_pieces), first)
-            + at(self.end(encoding.last_pieces), last)
-            + (at(running, last) - at(running - inside, first)) / (extents[:, None] + 1)
-            + self.lengths.index_select(0, extents)
-            + self.evidence(evidence[legal])
-        )
-        logits = self.output(functional.relu(hidden))[:, 0]
-        return logits.new_full(legal.shape, -torch.inf).masked_scatter(legal, logits)
+        shares = 1 / torch.arange(1, max_words + 1, device=legal.device)[:, None]
+        # In place: this is the largest tensor outside the encoder.
+        hidden = functional.linear(evidence, self.evidence.weight)
+        hidden += self.lengths + self.evidence.bias
+        hidden += self.start(encoding.first_pieces)[:, :, None]
+        hidden += at_each_end(self.end(encoding.last_pieces))
+        hidden.addcmul_(at_each_end(running), shares)
+        hidden.addcmul_((inside - running)[:, :, None], shares)
+        return self.output(hidden.relu_())[..., 0].masked_fill(~legal, -torch.inf)
 
     def reconsider(self, logits: Tensor, recollection: Recollection) -> Tensor:
         """Move each recalled span's logit by how well it matches something in the KB."""
@@ -71,9 +70,10 @@ class MentionPolicy(nn.Module):
 
 
 def shortlist(logits: Tensor) -> list[tuple[int, int, int]]:
-    """The places of each window's spans that have a chance."""
-    best, columns = logits.flatten(1).topk(min(_SHORTLIST_SIZE, logits[0].numel()))
-    likely = best > _SHORTLIST_LOGIT
+    """The places of each window's spans that may go either way."""
+    margins = logits.flatten(1).abs()
+    least, columns = margins.topk(min(_SHORTLIST_SIZE, margins.shape[1]), largest=False)
+    likely = least < _DOUBTFUL_LOGIT
     pairs = zip(likely.nonzero()[:, 0].tolist(), columns[likely].tolist(), strict=True)
     return [(row, *divmod(column, logits.shape[2])) for row, column in pairs]
 

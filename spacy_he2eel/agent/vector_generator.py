@@ -21,6 +21,9 @@ class Queries(NamedTuple):
     cues: Tensor  # [mentions, cues, vector width], each in its own part
     nil_logits: Tensor  # [mentions]
 
+    def take(self, rows: Tensor) -> "Queries":
+        return Queries(*(tensor.index_select(0, rows) for tensor in self))
+
 
 class VectorGenerator(nn.Module):
     """A gated sum of the cues, which carries over to any KB, and a learned correction."""

@@ -10,7 +10,10 @@ from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.state import State
 from spacy_he2eel.episode.text import Bounds, Window
 from spacy_he2eel.episode.trie import NameTrie
-from spacy_he2eel.episode.vectors import NO_VECTOR, Cues, Familiarity, Vectors
+from spacy_he2eel.episode.vectors import NO_VECTOR, Familiarity, Vectors
+
+# The candidates by alias that a glance takes in.
+GLANCE_SIZE = 5
 
 
 class Candidate(NamedTuple):
@@ -35,6 +38,12 @@ class Candidate(NamedTuple):
         return self.table_count + self.corpus_count + self.prior
 
 
+def likeliest(candidates: Iterable[Candidate], surface: str, count: int) -> list[Candidate]:
+    """By weight. An entity that bears the very name must not be crowded out by counted ones."""
+    kept = sorted(candidates, key=lambda c: (c.entity.name != surface, -c.weight))[:count]
+    return sorted(kept, key=lambda candidate: -candidate.weight)
+
+
 class Survey(Protocol):
     """One state of a document, with all the mentions that are known or suspected in it."""
 
@@ -45,7 +54,11 @@ class Survey(Protocol):
 
     def candidates(self, bounds: Bounds) -> list[Candidate]: ...
 
-    def cues(self, bounds: Bounds) -> Cues: ...
+    def glance(self, bounds: Bounds) -> list[Candidate]:
+        """The likeliest of `candidates`, with their vectors. Empty where no alias matches."""
+
+    def cues(self, mentions: Sequence[Bounds]) -> Vectors:
+        """`[mentions, cues, vector width]`"""
 
     def evidence(self, bounds: Bounds, candidates: Sequence[Candidate]) -> NDArray[np.float32]:
         """`[candidates + 1, features]`. The last row is NIL's."""

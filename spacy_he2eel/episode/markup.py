@@ -58,16 +58,12 @@ def mark_up(state: State, window: Window, frame: Frame) -> Markup:
         markup.pieces.extend(pieces)
         markup.shapes.extend([shape] * len(pieces))
 
+    lead, links, name_length, _ = _plan(state, window, frame)
     write(frame.opening)
     if window.words.start:
-        for word in range(window.words.start):
-            if len(markup.pieces) + len(text.pieces[word]) > frame.lead_pieces:
-                break
+        for word in lead:
             write(text.pieces[word], text.shapes[word])
         write(frame.closing)
-    plain = sum(len(text.pieces[word]) for word in window.words)
-    room = frame.capacity - len(markup.pieces) - plain - len(frame.closing)
-    links, name_length = _links_that_fit(state, window, room)
     opened = {link.bounds.start_word for link in links}
     closed = {link.bounds.end_word - 1: link for link in links}
     for word in window.words:
@@ -82,6 +78,24 @@ def mark_up(state: State, window: Window, frame: Frame) -> Markup:
             write((Marker.NAME_END,))
     write(frame.closing)
     return markup
+
+
+def marked_length(state: State, window: Window, frame: Frame) -> int:
+    """The number of pieces that `mark_up` would give."""
+    _, links, name_length, unmarked = _plan(state, window, frame)
+    return unmarked + sum(len(Marker) + len(link.name_pieces[:name_length]) for link in links)
+
+
+def _plan(state: State, window: Window, frame: Frame) -> tuple[range, list[Link], int, int]:
+    """The lead's words, the links to mark, their names' length, and the pieces without them."""
+    pieces, used, n_lead = state.text.pieces, len(frame.opening), 0
+    if window.words.start:
+        while n_lead < window.words.start and used + len(pieces[n_lead]) <= frame.lead_pieces:
+            used += len(pieces[n_lead])
+            n_lead += 1
+        used += len(frame.closing)
+    used += sum(map(len, pieces[window.words.start : window.words.stop])) + len(frame.closing)
+    return range(n_lead), *_links_that_fit(state, window, frame.capacity - used), used
 
 
 def _links_that_fit(state: State, window: Window, room: int) -> tuple[list[Link], int]:

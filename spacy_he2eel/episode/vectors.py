@@ -15,21 +15,21 @@ VECTOR_WIDTH = MENTION_WIDTH + CONTEXT_WIDTH
 class Cues(NamedTuple):
     """Unit vectors, or zeros where there is nothing to average."""
 
-    mention: Vectors  # [mention width]
-    fuller_form: Vectors  # [mention width]
-    sentence: Vectors  # [context width]
+    mention: Vectors  # [mentions, mention width]
+    fuller_form: Vectors  # [mentions, mention width]
+    sentence: Vectors  # [mentions, context width]
     document: Vectors  # [context width]
     links: Vectors  # [context width]: of the entities linked so far
 
     def laid_out(self) -> Vectors:
-        """`[cues, vector width]`, each in the part of an entity vector that it resembles."""
-        rows = np.zeros((len(self), VECTOR_WIDTH), np.float32)
-        rows[:2, :MENTION_WIDTH], rows[2:, MENTION_WIDTH:] = self[:2], self[2:]
+        """`[mentions, cues, vector width]`, each in its own part of an entity vector."""
+        rows = np.zeros((len(self.mention), len(self), VECTOR_WIDTH), np.float32)
+        for row, cue in enumerate(self):
+            rows[:, row, slice(MENTION_WIDTH) if row < 2 else slice(MENTION_WIDTH, None)] = cue
         return rows
 
 
 NO_VECTOR: Vectors = np.zeros(VECTOR_WIDTH, np.float32)
-NO_CUES = Cues(*[NO_VECTOR[:MENTION_WIDTH]] * 2, *[NO_VECTOR[MENTION_WIDTH:]] * 3)
 
 
 class Familiarity(NamedTuple):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.kb.workers import is_starting_a_worker
 
 FILE_NAME = "kb.sqlite"
 FORMAT_VERSION = 1
@@ -62,8 +63,12 @@ class Database:
             raise He2eelError(
                 f"{folder} is not a KB folder: it has no {FILE_NAME}. {_HOW_TO_BUILD}"
             )
+        return cls._reading((folder / FILE_NAME).resolve())
+
+    @classmethod
+    def _reading(cls, path: Path) -> Self:
         database = cls()
-        database._connect((folder / FILE_NAME).resolve(), private=False)
+        database._connect(path, private=False)
         return database
 
     @classmethod
@@ -79,6 +84,8 @@ class Database:
             return self._connection.serialize()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if is_starting_a_worker() and self._file and self._is_reading(self._file[0]):
+            return self._reading, (self._file[0],)
         return self.from_bytes, (self.to_bytes(),)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:

@@ -2,14 +2,19 @@
 
 import os
 import re
+import shutil
+import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from multiprocessing.util import Finalize
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from spacy_he2eel.kb.workers import is_starting_a_worker
 
 Bytes = NDArray[np.uint8]
 
@@ -25,16 +30,36 @@ class IndexFiles:
 
     def __init__(self, files: dict[str, Bytes] | None = None) -> None:
         self.files = files or {}
+        self._paths: dict[str, Path] = {}
 
     @classmethod
     def open(cls, folder: Path, is_own_revision: Callable[[int], bool]) -> Self:
         """Maps the files into memory, and reads nothing."""
-        files = {}
-        for path in sorted(folder.glob(f"*{_SUFFIX}")):
-            name = _NAME.fullmatch(path.name)
-            if name and is_own_revision(int(name["revision"])) and path.stat().st_size:
-                files[path.name] = np.asarray(np.memmap(path, mode="r"))
-        return cls(files)
+        return cls._mapping(
+            path.resolve()
+            for path in sorted(folder.glob(f"*{_SUFFIX}"))
+            if (name := _NAME.fullmatch(path.name))
+            and is_own_revision(int(name["revision"]))
+            and path.stat().st_size
+        )
+
+    @classmethod
+    def _mapping(cls, paths: Iterable[Path]) -> Self:
+        indexes = cls()
+        for path in paths:
+            indexes.files[path.name] = np.asarray(np.memmap(path, mode="r"))
+            indexes._paths[path.name] = path
+        return indexes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not is_starting_a_worker():
+            return type(self), (self.files,)
+        if not all(name in self._paths and self._paths[name].exists() for name in self.files):
+            folder = Path(tempfile.mkdtemp(prefix=f"he2eel-index-{os.getpid()}-"))
+            Finalize(self, shutil.rmtree, (folder, True), exitpriority=-1)
+            self.save(folder)
+            self._paths = {name: folder / Path(name).name for name in self.files}
+        return self._mapping, ([self._paths[name] for name in self.files],)
 
     def get(self, digest: str) -> Bytes | None:
         return next((data for name, data in self.files.items() if name.startswith(digest)), None)

@@ -1,14 +1,13 @@
 """What speaks for a candidate, in terms that carry over to entities and KBs never seen."""
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
-import regex
-
 from spacy_he2eel.kb.keys import alias_key, split_words
 
-_QUALIFIER = regex.compile(r" \(|, ")
-_NUMBER = regex.compile(r"\d+")
+_QUALIFIER = re.compile(r" \(|, ")
+_NUMBER = re.compile(r"\d+")
 
 
 class MentionEvidence(NamedTuple):
@@ -120,7 +119,9 @@ def parse_name(name: str) -> Name:
     )
 
 
-def name_evidence(mention: Name, name: Name) -> NameEvidence:
+@lru_cache(maxsize=100_000)
+def name_evidence(surface: str, entity_name: str) -> NameEvidence:
+    mention, name = parse_name(surface), parse_name(entity_name)
     said, base = mention.words, name.base
     key = "".join(said)
     shared = len(mention.distinct_words & name.distinct_words)

@@ -13,21 +13,21 @@ from spacy.kb import KnowledgeBase
 from spacy.tokens import Span
 
 from spacy_he2eel.episode.entities import NIL, AliasRow, AliasTotal, Entity
-from spacy_he2eel.episode.lookup import Candidate
+from spacy_he2eel.episode.lookup import Candidate, likeliest
 from spacy_he2eel.episode.state import State
 from spacy_he2eel.episode.text import Bounds, Pieces, Text, Window
 from spacy_he2eel.episode.trie import NameTrie
+from spacy_he2eel.kb.aliases import Aliases
 from spacy_he2eel.kb.keys import alias_key, can_name, split_words
 from spacy_he2eel.kb.own_links import OwnLinks
 from spacy_he2eel.kb.span_evidence import SpanEvidence, span_evidence
-from spacy_he2eel.kb.spelling import names_another, one_letter_off
+from spacy_he2eel.kb.spelling import names_another
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.survey import DocumentSurvey
 from spacy_he2eel.kb.vectors.memory import EntityMemory
 from spacy_he2eel.kb.vectors.search import DocumentSearch
 
 _Row = TypeVar("_Row", AliasRow, AliasTotal)
-_MAX_ALIAS_ROWS = 500
 _MAX_MISSPELT = 5
 
 
@@ -95,7 +95,7 @@ class StoreLookup(DocumentLookup):
     def __init__(
         self,
         text: Text,
-        store: Store,
+        aliases: Aliases,
         names: NameIndex,
         memory: EntityMemory | None,
         own: OwnLinks,
@@ -106,8 +106,9 @@ class StoreLookup(DocumentLookup):
         n_nearest: int,
     ) -> None:
         super().__init__(text, max_candidates=max_candidates, max_mention_words=max_mention_words)
-        self._store, self._names, self._memory, self._own = store, names, memory, own
-        self.uses_aliases, self.has_priors = uses_aliases, store.has_priors
+        self._aliases, self._store = aliases, aliases.store
+        self._names, self._memory, self._own = names, memory, own
+        self.uses_aliases, self.has_priors = uses_aliases, self._store.has_priors
         if memory is not None:
             self.search = DocumentSearch(text, memory, own, n_nearest=n_nearest)
         self._matches: dict[str, list[Candidate]] = {}
@@ -118,8 +119,8 @@ class StoreLookup(DocumentLookup):
         if surface not in self._matches:
             found = self._by_keys(surface, [alias_key(surface)], misspelt=False)
             if not found and self._memory is not None:
-                keys = one_letter_off(alias_key(surface), self._memory.alphabet)
-                found = self._by_keys(surface, self._store.known_keys(keys), misspelt=True)
+                keys = self._aliases.one_letter_off(alias_key(surface), self._memory.alphabet)
+                found = self._by_keys(surface, keys, misspelt=True)
             self._matches[surface] = found
         return self._matches[surface]
 
@@ -134,7 +135,8 @@ class StoreLookup(DocumentLookup):
                 self.text,
                 window,
                 self._max_mention_words,
-                self._totals,
+                self._aliases,
+                self._visible_totals,
                 kb_has_priors=self.has_priors,
             )
         return self._span_evidence[window]
@@ -173,41 +175,46 @@ class StoreLookup(DocumentLookup):
             rows = (row._replace(prior=0) if row.prior else row for row in rows)
         return [row for row in rows if row.listed or row.corpus_count or row.prior]
 
-    def _totals(self, keys: Iterable[str]) -> dict[str, list[AliasTotal]]:
-        return {
-            key: self._visible(map(self._own.total, rows))
-            for key, rows in self._store.alias_totals(keys).items()
-        }
+    def _visible_totals(self, totals: Iterable[AliasTotal]) -> list[AliasTotal]:
+        return self._visible(map(self._own.total, totals))
 
     def _by_keys(self, surface: str, keys: Iterable[str], *, misspelt: bool) -> list[Candidate]:
-        rows = self._visible(
-            self._own.row(row)
+        matched = [
+            (row, entity)
             for key in keys
-            for row in self._store.match(key, _MAX_ALIAS_ROWS)
+            for row, entity in self._aliases.rows(key)
             if can_name(surface, row.alias) and not (misspelt and names_another(surface, row.alias))
-        )
+        ]
+        entities = {entity.id: entity for _, entity in matched}
         by_entity: dict[str, list[AliasRow]] = {}
-        for row in rows:
+        for row in self._visible(self._own.row(row) for row, _ in matched):
             by_entity.setdefault(row.entity_id, []).append(row)
-        entities = self.entities(by_entity)
         candidates = [
-            Candidate(
-                entities[id],
-                by_alias=not misspelt,
-                misspelt=misspelt,
-                exact=any(row.alias == surface for row in rows),
-                table_count=sum(row.table_count for row in rows),
-                corpus_count=sum(row.corpus_count for row in rows),
-                prior=max(row.prior for row in rows),
-                exact_prior=sum(row.prior for row in rows if row.alias == surface),
-            )
+            _by_alias(surface, self._own.entity(entities[id]), rows, misspelt)
             for id, rows in by_entity.items()
         ]
-        # An entity that bears the very name must not be crowded out by counted ones.
-        kept = sorted(candidates, key=lambda c: (c.entity.name != surface, -c.weight))[
-            : _MAX_MISSPELT if misspelt else self._max_candidates
-        ]
-        return sorted(kept, key=lambda candidate: -candidate.weight)
+        return likeliest(candidates, surface, _MAX_MISSPELT if misspelt else self._max_candidates)
+
+
+def _by_alias(surface: str, entity: Entity, rows: list[AliasRow], misspelt: bool) -> Candidate:
+    exact, corpus_count = False, 0
+    table_count = prior = exact_prior = 0.0
+    for row in rows:
+        table_count += row.table_count
+        corpus_count += row.corpus_count
+        prior = max(prior, row.prior)
+        if row.alias == surface:
+            exact, exact_prior = True, row.prior
+    return Candidate(
+        entity,
+        by_alias=not misspelt,
+        misspelt=misspelt,
+        exact=exact,
+        table_count=table_count,
+        corpus_count=corpus_count,
+        prior=prior,
+        exact_prior=exact_prior,
+    )
 
 
 class ForeignLookup(DocumentLookup):

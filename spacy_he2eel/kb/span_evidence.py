@@ -1,6 +1,6 @@
 """What the aliases say of each span, for the high-level policy. It informs, and never forbids."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from math import log1p
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from spacy_he2eel.episode.entities import AliasTotal
 from spacy_he2eel.episode.text import Text, Window
+from spacy_he2eel.kb.aliases import Aliases
 from spacy_he2eel.kb.keys import alias_key, can_name
 
 
@@ -27,51 +28,66 @@ class SpanEvidence(NamedTuple):
     inside_longer_alias: float = 0.0
 
 
+_INSIDE = SpanEvidence._fields.index("inside_longer_alias")
+
+
 def span_evidence(
     text: Text,
     window: Window,
     max_words: int,
-    totals_of: Callable[[Iterable[str]], dict[str, list[AliasTotal]]],
+    aliases: Aliases,
+    visible: Callable[[Iterable[AliasTotal]], list[AliasTotal]],
     *,
     kb_has_priors: bool,
 ) -> NDArray[np.float32]:
     """`[start word in window, length - 1, features]`"""
     word_keys = [alias_key(text.surface(word, word + 1)) for word in window.words]
-    keys = {}
-    for start, first_key in enumerate(word_keys):
-        key = ""
-        for extent, word_key in enumerate(
-            word_keys[start : start + max_words] if first_key else ()
-        ):
-            key += word_key
-            keys[start, extent] = key
-    totals = totals_of(set(keys.values()))
     evidence = np.zeros((len(word_keys), max_words, len(SpanEvidence._fields)), dtype=np.float32)
     evidence[...] = SpanEvidence(kb_has_priors=kb_has_priors)
-    hits = []
-    for (start, extent), key in keys.items():
-        if key not in totals:
-            continue
-        first_word = window.words.start + start
-        surface = text.surface(first_word, first_word + extent + 1)
-        rows = [row for row in totals[key] if can_name(surface, row.alias)]
-        is_exact = any(row.alias == surface for row in rows)
+    hits, by_surface = [], dict[str, SpanEvidence | None]()
+    for start, extent, totals in _spans_with_a_key(word_keys, max_words, aliases):
+        surface = text.surface(*window.span(start, extent))
+        if surface not in by_surface:
+            by_surface[surface] = _of_alias(surface, visible(totals), kb_has_priors)
+        found = by_surface[surface]
         # Keys ignore punctuation, so a trailing comma would otherwise match too.
-        if is_exact or (rows and word_keys[start + extent]):
-            corpus_count = sum(row.corpus_count for row in rows)
-            evidence[start, extent] = SpanEvidence(
-                kb_has_priors=kb_has_priors,
-                is_alias=1,
-                is_exact_alias=is_exact,
-                log_count=log1p(sum(row.table_count for row in rows)) / 2,
-                log_corpus_count=log1p(corpus_count) / 2,
-                in_corpus=corpus_count > 0,
-                has_prior=any(row.prior for row in rows),
-                has_exact_prior=any(row.prior for row in rows if row.alias == surface),
-            )
+        if found and (found.is_exact_alias or word_keys[start + extent]):
+            evidence[start, extent] = found
             hits.append((start, extent))
-    inside = evidence[..., SpanEvidence._fields.index("inside_longer_alias")]
     for start, extent in hits:
-        for skipped in range(extent + 1):
-            inside[start + skipped, : extent - skipped + (skipped > 0)] = 1
+        for skipped in range(extent + 1 if extent else 0):
+            evidence[start + skipped, : extent - skipped + (skipped > 0), _INSIDE] = 1
     return evidence
+
+
+def _spans_with_a_key(
+    word_keys: list[str], max_words: int, aliases: Aliases
+) -> Iterator[tuple[int, int, list[AliasTotal]]]:
+    """A span grows by a word only while some alias starts as it does."""
+    growing = {start: key for start, key in enumerate(word_keys) if key}
+    for extent in range(max_words):
+        starts, longer = aliases.starts(growing.values()), {}
+        for start, key in growing.items():
+            if found := starts[key]:
+                if found.totals:
+                    yield start, extent, found.totals
+                if start + extent + 1 < len(word_keys):
+                    longer[start] = key + word_keys[start + extent + 1]
+        growing = longer
+
+
+def _of_alias(surface: str, totals: list[AliasTotal], kb_has_priors: bool) -> SpanEvidence | None:
+    if not (rows := [row for row in totals if can_name(surface, row.alias)]):
+        return None
+    exact = [row for row in rows if row.alias == surface]
+    _, table_counts, corpus_counts, _, priors = zip(*rows, strict=True)
+    return SpanEvidence(
+        kb_has_priors=kb_has_priors,
+        is_alias=1,
+        is_exact_alias=bool(exact),
+        log_count=log1p(sum(table_counts)) / 2,
+        log_corpus_count=log1p(sum(corpus_counts)) / 2,
+        in_corpus=any(corpus_counts),
+        has_prior=any(priors),
+        has_exact_prior=bool(exact and exact[0].prior),
+    )

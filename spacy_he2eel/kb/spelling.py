@@ -29,11 +29,11 @@ def commonest_letters(words: Iterable[str]) -> str:
     return "".join(letter for letter, _ in letters.most_common(_ALPHABET_SIZE))
 
 
-def one_letter_off(key: str, alphabet: str) -> Iterator[str]:
+def one_letter_off(key: str, alphabet: str, *, last_place: int) -> Iterator[str]:
     """The keys with a letter dropped, added, replaced, or swapped with the next."""
     if len(key) not in _MISSPELT_LENGTHS:
         return
-    for place in range(len(key) + 1):
+    for place in range(last_place + 1):
         head, tail = key[:place], key[place:]
         yield from (head + letter + tail for letter in alphabet)
         if tail[:1].isalpha():
@@ -48,13 +48,17 @@ class Spellings:
     __slots__ = ("_aliases", "_forms")
 
     def __init__(self, rows: Sequence[AliasRow]) -> None:
-        rows = sorted(rows, key=lambda row: -row.weight)[:_MAX_SPELLINGS]
+        if len(rows) > 1:
+            rows = sorted(rows, key=lambda row: -row.weight)[:_MAX_SPELLINGS]
         self._aliases = [row.alias for row in rows]
         self._forms = [_form(alias) for alias in self._aliases]
 
     def closeness(self, mention: str) -> float:
         """Of the alias most like the mention, from 0 to 1."""
-        best = process.extractOne(_mention_form(mention), self._forms, scorer=fuzz.ratio)
+        form = _mention_form(mention)
+        if len(self._forms) == 1:
+            return fuzz.ratio(form, self._forms[0]) / 100
+        best = process.extractOne(form, self._forms, scorer=fuzz.ratio)
         return best[1] / 100 if best else 0.0
 
     def rule_out(self, mention: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import srsly
+from rapidfuzz.distance import Prefix
 
 from spacy_he2eel.episode.entities import AliasRow, AliasTotal, Entity, EntityRecord
 from spacy_he2eel.errors import He2eelError
@@ -18,7 +19,8 @@ from spacy_he2eel.kb.writer import Writer, text_digest
 
 _PAGE_ROWS = 10_000
 _MATCH = """
-SELECT alias, entity_id, a.count, a.corpus_count, listed, prior
+SELECT alias, entity_id, a.count, a.corpus_count, listed, prior,
+    id, name, description, types, e.count, e.corpus_count, number
 FROM aliases AS a CROSS JOIN entities AS e ON e.id = entity_id WHERE key = ?
 ORDER BY a.count + a.corpus_count + prior DESC, alias = name DESC, entity_id, alias LIMIT ?
 """
@@ -26,6 +28,13 @@ _ALIAS_TOTALS = """
 SELECT key, alias, sum(count), sum(corpus_count), max(listed), sum(prior) FROM aliases
 WHERE key IN (SELECT value FROM json_each(?)) GROUP BY key, alias ORDER BY key, alias
 """
+_FIRST_KEYS = """
+SELECT value, (SELECT key FROM aliases WHERE key >= value ORDER BY key LIMIT 1) FROM json_each(?)
+"""
+_NEIGHBOURS = """
+SELECT (SELECT max(key) FROM aliases WHERE key < ?1), (SELECT min(key) FROM aliases WHERE key >= ?1)
+"""
+_ROW = "key, alias, entity_id"
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _ENTITIES = "SELECT id, name, description, types, count, corpus_count, number FROM entities"
 _ALIASES = f"""
@@ -79,7 +88,21 @@ class Store:
 
     def match(self, key: str, limit: int) -> list[AliasRow]:
         """The rows under an `alias_key`, commonest first. A negative limit means all."""
-        return list(map(_alias_row, self._database.query(_MATCH, (key, limit)))) if key else []
+        return [row for row, _ in self.match_with_entities(key, limit)]
+
+    def match_with_entities(self, key: str, limit: int) -> list[tuple[AliasRow, Entity]]:
+        rows = self._database.query(_MATCH, (key, limit)) if key else []
+        return [(_alias_row(row[:6]), _entity(row[6:])) for row in rows]
+
+    def first_keys_starting_with(self, starts: Iterable[str]) -> dict[str, str]:
+        """A start that no key has is left out."""
+        rows = self._among(_FIRST_KEYS, starts)
+        return {start: key for start, key in rows if key and key.startswith(start)}
+
+    def shared_start(self, key: str) -> int:
+        """The length of the longest start that this key shares with any in the KB."""
+        (neighbours,) = self._database.query(_NEIGHBOURS, (key,))
+        return max(Prefix.similarity(key, other or "") for other in neighbours)
 
     def known_keys(self, keys: Iterable[str]) -> list[str]:
         sql = f"SELECT DISTINCT key FROM aliases WHERE key {_AMONG} ORDER BY key"
@@ -128,6 +151,14 @@ class Store:
         while page := self._database.query(sql, (last_id, _PAGE_ROWS)):
             yield from page
             last_id = page[-1][0]
+
+    def aliases(self) -> Iterator[tuple[str, str]]:
+        """Every (alias, id), with the rows of one alias together."""
+        sql = f"SELECT {_ROW} FROM aliases WHERE ({_ROW}) > (?, ?, ?) ORDER BY {_ROW} LIMIT ?"
+        last = ("", "", "")
+        while page := self._database.query(sql, (*last, _PAGE_ROWS)):
+            yield from ((alias, id) for _, alias, id in page)
+            last = page[-1]
 
     def has_counted(self, text: str) -> bool:
         """Whether the mentions of the labelled document with this text are in `corpus_count`."""

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spacy_he2eel.episode.entities import NIL, Entity
-from spacy_he2eel.episode.lookup import Candidate
+from spacy_he2eel.episode.lookup import GLANCE_SIZE, Candidate, likeliest
 from spacy_he2eel.episode.state import State
 from spacy_he2eel.episode.text import Bounds
-from spacy_he2eel.episode.vectors import NO_CUES, Cues, Vectors
+from spacy_he2eel.episode.vectors import VECTOR_WIDTH, Cues, Vectors
 from spacy_he2eel.kb.keys import words_of
 from spacy_he2eel.kb.link_evidence import (
     N_LINK_FEATURES,
@@ -65,13 +65,46 @@ class DocumentSurvey:
             self._links[self._mentions.words(link.bounds)][link.entity.id] += 1
             if link.entity.id != NIL:
                 self._linked[link.entity.id] = link.entity
+        self._glances: dict[str, list[Candidate]] = {}
+        self._glance_evidence: dict[str, NDArray[np.float32]] = {}
         self._linked_words = Counter(
             word for entity in self._linked.values() for word in set(words_of(entity.name))
         )
 
     def candidates(self, bounds: Bounds) -> list[Candidate]:
         """By alias, then whatever the same words or a fuller form of them mean in this text."""
-        found = {candidate.entity.id: candidate for candidate in self.lookup.matches(bounds)}
+        return self._with_inherited(bounds, self.lookup.matches(bounds))
+
+    def glance(self, bounds: Bounds) -> list[Candidate]:
+        surface = self.state.text.surface(*bounds)
+        if surface not in self._glances:
+            matches, found = self.lookup.matches(bounds), []
+            if matches and matches[0].by_alias:
+                found = self._with_inherited(bounds, likeliest(matches, surface, GLANCE_SIZE))
+                if self.lookup.search:
+                    found = self.lookup.search.with_vectors(bounds, found)
+            self._glances[surface] = found
+        return self._glances[surface]
+
+    def cues(self, mentions: Sequence[Bounds]) -> Vectors:
+        if self.lookup.search is None:
+            return np.zeros((len(mentions), len(Cues._fields), VECTOR_WIDTH), np.float32)
+        forms = (self._mentions.fuller_forms(self._mentions.words(bounds)) for bounds in mentions)
+        fullest = [options[0] if options else () for options in forms]
+        return self.lookup.search.cues(mentions, fullest, self._linked_context).laid_out()
+
+    def evidence(self, bounds: Bounds, candidates: Sequence[Candidate]) -> NDArray[np.float32]:
+        surface = self.state.text.surface(*bounds)
+        if candidates is not self._glances.get(surface):
+            return self._evidence(bounds, candidates)
+        # Every mention with this spelling has the same.
+        if surface not in self._glance_evidence:
+            self._glance_evidence[surface] = self._evidence(bounds, candidates)
+        return self._glance_evidence[surface]
+
+    def _with_inherited(self, bounds: Bounds, chosen: Sequence[Candidate]) -> list[Candidate]:
+        found = {candidate.entity.id: candidate for candidate in chosen}
+        by_alias = {candidate.entity.id: candidate for candidate in self.lookup.matches(bounds)}
         words = self._mentions.words(bounds)
         for form in (words, *self._mentions.fuller_forms(words)):
             entities = [self._linked[id] for id in self._links.get(form, ()) if id != NIL]
@@ -79,19 +112,13 @@ class DocumentSurvey:
                 matches = self.lookup.matches(self._mentions.examples[form])
                 entities += [match.entity for match in matches[:_INHERITED_PER_FORM]]
             for entity in entities:
-                found.setdefault(entity.id, Candidate(entity))
+                found[entity.id] = by_alias.get(entity.id) or Candidate(entity)
         return list(found.values())
 
-    def cues(self, bounds: Bounds) -> Cues:
-        if self.lookup.search is None:
-            return NO_CUES
-        forms = self._mentions.fuller_forms(self._mentions.words(bounds))
-        return self.lookup.search.cues(bounds, forms[0] if forms else (), self._linked_context)
-
-    def evidence(self, bounds: Bounds, candidates: Sequence[Candidate]) -> NDArray[np.float32]:
+    def _evidence(self, bounds: Bounds, candidates: Sequence[Candidate]) -> NDArray[np.float32]:
         surface, words = self.state.text.surface(*bounds), self._mentions.words(bounds)
         forms = self._mentions.fuller_forms(words)
-        standing, said = self._standing(words), parse_name(surface)
+        standing = self._standing(words)
         same_links, form_links = standing.same_links, standing.form_links
         total_count = sum(candidate.table_count for candidate in candidates)
         total_corpus_count = sum(candidate.corpus_count for candidate in candidates)
@@ -145,9 +172,8 @@ class DocumentSurvey:
                 log_entity_count=log1p(entity.table_count) / 3,
                 log_entity_corpus_count=log1p(entity.corpus_count) / 3,
             )
-            name = parse_name(entity.name)
-            values += name_evidence(said, name)
-            values += self._document_evidence(entity, name, standing)
+            values += name_evidence(surface, entity.name)
+            values += self._document_evidence(entity, parse_name(entity.name), standing)
         evidence = np.zeros((len(candidates) + 1, N_LINK_FEATURES), dtype=np.float32)
         evidence[:, : len(mention)] = mention
         by_candidate = evidence[:-1, len(mention) :]
@@ -203,8 +229,8 @@ class DocumentSurvey:
 
     @cached_property
     def _linked_context(self) -> Vectors:
-        search = self.lookup.search
-        return search.shared_context(list(self._linked)) if search else NO_CUES.links
+        assert self.lookup.search
+        return self.lookup.search.shared_context(list(self._linked))
 
     @cached_property
     def _meanings(self) -> dict[Words, dict[str, float]]:

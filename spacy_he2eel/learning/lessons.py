@@ -20,6 +20,7 @@ class Noise:
     wrong_link: float = 0.1
     lower_case: float = 0.05
     misspell: float = 0.08
+    glance: float = 0.6
     drop_priors: float = 0.35
     drop_vectors: float = 0.08
     drop_span_aliases: float = 0.1

@@ -111,7 +111,9 @@ def practise(
     if not subtasks:
         return None
     spans = agent.span_vectors(reading, views, places)
-    queries, offered = agent.retrieve(spans, subtasks)
+    queries = agent.generate_vectors(spans, subtasks)
+    at_a_glance = [rng.random() < noise.glance and task.allows_glance for task in subtasks]
+    offered = agent.retrieve(queries, subtasks, at_a_glance)
     found = [
         withhold(candidates, (answer.entity or NIL_ENTITY).id, noise, rng)
         for candidates, answer in zip(offered, answers, strict=True)

@@ -28,8 +28,9 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.in_memory import copy_in_memory_kb
 from spacy_he2eel.kb.vectors.memory import EntityMemory
+from spacy_he2eel.kb.workers import is_starting_a_worker
+from spacy_he2eel.learning.gradients import learn_from
 from spacy_he2eel.learning.lessons import LabelledText, Noise, draw_lesson
-from spacy_he2eel.learning.supervised import supervised_losses
 from spacy_he2eel.pipeline import placement, storage
 from spacy_he2eel.pipeline.alignment import UNTYPED
 from spacy_he2eel.pipeline.annotation import Annotation
@@ -184,12 +185,9 @@ class Linker(TrainablePipe):
         for batch in batch_by_pieces(
             agent, [lesson.view for lesson in lessons], _UPDATE_BATCH_PIECES
         ):
-            terms = supervised_losses(
-                agent, [lessons[i] for i in batch], noise, rng, label_smoothing=0
-            )
-            loss = torch.stack(list(terms.values())).sum() * len(batch) / len(lessons)
-            loss.backward()
-            losses[self.name] += loss.item()
+            part, share = [lessons[i] for i in batch], len(batch) / len(lessons)
+            terms = learn_from(agent, part, noise, rng, label_smoothing=0, weight=share)
+            losses[self.name] += sum(terms.values())
         if sgd not in (None, False):
             self.finish_update(sgd)
         return losses
@@ -209,11 +207,12 @@ class Linker(TrainablePipe):
     def __reduce__(self) -> tuple[Any, ...]:
         kb = self._resolve_paths()
         parts = (self.vocab, self.model, self.name, self.settings, self.scorer, self.tuning)
+        rebuild = _rebuild_in_worker if is_starting_a_worker() else _rebuild
         if kb is None or inspect.isfunction(type(kb).__reduce__):
-            return _rebuild, (*parts, kb)
+            return rebuild, (*parts, kb)
         # spaCy's KB classes cannot be pickled. The class goes along so that it gets imported.
         files = storage.write_bytes(storage.Saved(b"", self.tuning, kb, None))
-        return _rebuild, (*parts, files, type(kb))
+        return rebuild, (*parts, files, type(kb))
 
     @property
     def _shim(self) -> AgentShim:
@@ -242,15 +241,15 @@ class Linker(TrainablePipe):
 
     def _annotate(self, docs: Sequence[Doc]) -> None:
         preparer, settings = self._ready(), self.settings
-        threshold, rounds = settings.cutoff(self.tuning), settings.rounds(self.tuning)
+        threshold, procedure = settings.cutoff(self.tuning), settings.procedure(self.tuning)
         annotations = [
             Annotation(
                 *preparer.unlabelled(doc, self.kb), preparer.agent.tokenizer, settings, threshold
             )
             for doc in docs
         ]
-        self.model.predict(([annotation.episode for annotation in annotations], rounds))
-        self.model.predict(([annotation.second_pass() for annotation in annotations], rounds))
+        self.model.predict(([annotation.episode for annotation in annotations], procedure))
+        self.model.predict(([annotation.second_pass() for annotation in annotations], procedure))
         for annotation in annotations:
             annotation.write()
 
@@ -286,6 +285,11 @@ def _within_budget(docs: Iterable[Doc]) -> Iterator[list[Doc]]:
         batch.append(doc)
         n_tokens += len(doc)
     yield batch
+
+
+def _rebuild_in_worker(*parts: Any) -> Linker:
+    torch.set_num_threads(1)  # Or each worker would claim every core.
+    return _rebuild(*parts)
 
 
 def _rebuild(

@@ -102,7 +102,7 @@ def build_agent_model(
     max_pieces: int = 512,
     max_mention_words: int = 12,
     max_candidates: int = 30,
-    n_nearest: int = 20,
+    n_nearest: int = 10,
     hidden_width: int = 128,
     name_width: int = 128,
     name_weight: float = 0.3,

@@ -13,6 +13,7 @@ from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.episode.text import Text
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb import DiskKB
+from spacy_he2eel.kb.aliases import Aliases
 from spacy_he2eel.kb.lookup import DocumentLookup, ForeignLookup, NameIndex, StoreLookup
 from spacy_he2eel.kb.own_links import OwnLinks
 from spacy_he2eel.kb.vectors.memory import EntityMemory
@@ -32,6 +33,7 @@ class Preparer:
         self.agent, self._get_spans, self._sources = agent, get_spans, sources
         self._names = NameIndex(agent.tokenizer.names)
         self._memory: EntityMemory | None = None
+        self._aliases: Aliases | None = None
 
     @cached_property
     def subwords(self) -> Subwords:
@@ -61,9 +63,12 @@ class Preparer:
             "max_mention_words": architecture.max_mention_words,
         }
         if isinstance(kb, DiskKB):
+            aliases, store = self._aliases, kb.store
+            if aliases is None or (aliases.store, aliases.revision) != (store, store.revision):
+                aliases = self._aliases = Aliases(store)
             return aligned, StoreLookup(
                 aligned.text,
-                kb.store,
+                aliases,
                 self._names,
                 self.memory(kb),
                 own,

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from spacy_he2eel.agent.inference import Procedure
+from spacy_he2eel.episode.lookup import GLANCE_SIZE
 from spacy_he2eel.errors import He2eelError
 
 _CHOICES = {
@@ -58,8 +60,11 @@ class Settings:
             "'auto', 'cpu', 'cuda' or 'cuda:N'",
         )
 
-    def rounds(self, tuning: Tuning) -> int | None:
-        """None stands for one mention per encoding."""
+    def procedure(self, tuning: Tuning) -> Procedure:
+        # A glance could not fill a longer list of candidates.
+        return Procedure(self._rounds(tuning), glance_first=self.top_k <= GLANCE_SIZE)
+
+    def _rounds(self, tuning: Tuning) -> int | None:
         if self.inference == "pipeline":
             return 1
         if isinstance(self.max_rounds, int):

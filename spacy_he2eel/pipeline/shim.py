@@ -10,7 +10,7 @@ from spacy.tokens import Doc, Span
 from thinc.api import Model, Optimizer, Shim
 
 from spacy_he2eel.agent.agent import Agent, Architecture
-from spacy_he2eel.agent.inference import Episode, infer
+from spacy_he2eel.agent.inference import Episode, Procedure, infer
 from spacy_he2eel.agent.serialization import agent_from_bytes, agent_to_bytes
 from spacy_he2eel.learning.optimizer import AgentOptimizer
 
@@ -70,9 +70,9 @@ class AgentShim(Shim):
 
 
 def _forward(
-    model: Model, inputs: tuple[Sequence[Episode], int | None], is_train: bool
+    model: Model, inputs: tuple[Sequence[Episode], Procedure], is_train: bool
 ) -> tuple[Sequence[Episode], Callable[..., None]]:
     """Inference. Gradients come from torch's autograd, in the update steps."""
-    episodes, max_rounds = inputs
-    infer(model.shims[0]._model, episodes, max_rounds=max_rounds)
+    episodes, procedure = inputs
+    infer(model.shims[0]._model, episodes, procedure)
     return episodes, lambda _: None

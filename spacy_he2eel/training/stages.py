@@ -13,10 +13,10 @@ from tqdm import tqdm
 
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.batching import batch_by_pieces
+from spacy_he2eel.learning.gradients import learn_from
 from spacy_he2eel.learning.lessons import LabelledText, Lesson, Noise, draw_lesson
 from spacy_he2eel.learning.optimizer import AgentOptimizer
 from spacy_he2eel.learning.reinforcement import PolicyOptimisation
-from spacy_he2eel.learning.supervised import Losses, supervised_losses
 from spacy_he2eel.training.plan import Rates, ReinforcementPlan, SupervisedPlan
 
 # Windows are sorted by length within pools this large: little padding, and still well mixed.
@@ -54,11 +54,10 @@ class Stage:
         for text, window in cycle(rng.sample(self._windows, len(self._windows))):
             yield draw_lesson(self._agent, text, window, self._noise, rng)
 
-    def _learn(self, losses: Losses, rates: Rates, progress: float) -> None:
+    def _step(self, losses: Mapping[str, float], rates: Rates, progress: float) -> None:
         if losses:
-            torch.stack(list(losses.values())).sum().backward()
             self.optimizer.step(**rates.at(progress))
-        self._record({f"loss_{name}": loss.item() for name, loss in losses.items()})
+        self._record({f"loss_{name}": loss for name, loss in losses.items()})
 
     def _record(self, figures: Mapping[str, float]) -> None:
         for name, value in figures.items():
@@ -92,14 +91,14 @@ class SupervisedStage(Stage):
                     agent, [lesson.view for lesson in pool], plan.batch_pieces
                 )
                 for batch in rng.sample(batches, len(batches)):
-                    losses = supervised_losses(
+                    losses = learn_from(
                         agent,
                         [pool[index] for index in batch],
                         self._noise,
                         rng,
                         label_smoothing=plan.label_smoothing,
                     )
-                    self._learn(
+                    self._step(
                         losses, plan, (epoch + (done + len(batch) / 2) / total) / plan.epochs
                     )
                     done += len(batch)
@@ -123,8 +122,9 @@ class ReinforcementStage(Stage):
         with self._progress(epoch, plan.epochs, plan.steps_per_epoch) as bar:
             for step in range(plan.steps_per_epoch):
                 losses, figures = self._algorithm.step(starts, rng)
-                self._learn(
-                    losses, plan, (epoch + (step + 0.5) / plan.steps_per_epoch) / plan.epochs
-                )
+                if losses:
+                    torch.stack(list(losses.values())).sum().backward()
+                progress = (epoch + (step + 0.5) / plan.steps_per_epoch) / plan.epochs
+                self._step({name: loss.item() for name, loss in losses.items()}, plan, progress)
                 self._record(figures)
                 bar.update()

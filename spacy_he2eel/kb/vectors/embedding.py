@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from math import log, log1p
 from typing import NamedTuple, Self
 
@@ -36,7 +36,7 @@ def context_bag(record: EntityRecord) -> Bag:
     """The words around the links, with what the KB itself says of the entity."""
     entity = record.entity
     texts = (entity.name, entity.description, *entity.types * _TYPE_REPEATS)
-    return Counter(split_words(" ".join((*texts, *record.contexts.values()))))
+    return _counted(split_words(" ".join((*texts, *record.contexts.values()))))
 
 
 class Sample(NamedTuple):
@@ -75,19 +75,37 @@ class Embedder:
         )
         return unit(np.hstack([parts[0], _CONTEXT_LENGTH * parts[1]]))
 
-    def mention(self, words: Iterable[str]) -> Vectors:
-        return self._average([Counter(words)], self._mention_idf, _MENTION)[0]
+    def mentions(self, texts: Iterable[Iterable[str]]) -> Vectors:
+        """`[texts, mention width]`, from each one's words."""
+        return self._average(list(map(_counted, texts)), self._mention_idf, _MENTION)
 
-    def context(self, words: Iterable[str]) -> Vectors:
-        return self._average([Counter(words)], self._context_idf, _CONTEXT)[0]
+    def contexts(self, texts: Iterable[Iterable[str]]) -> Vectors:
+        """`[texts, context width]`, from each one's words."""
+        return self._average(list(map(_counted, texts)), self._context_idf, _CONTEXT)
 
     def _average(self, bags: Sequence[Bag], idf: Mapping[str, float], part: slice) -> Vectors:
-        vectors = self._subwords.vectors(chain.from_iterable(bags))
-        sums = np.zeros((len(bags), VECTOR_WIDTH), np.float32)
-        for row, bag in enumerate(bags):
-            scores = [count * idf.get(word, self._rarest) for word, count in bag.items()]
-            if scores:
-                floor = THRESHOLD * max(scores)
-                weights = np.array([s**POWER if s >= floor else 0 for s in scores], np.float32)
-                sums[row] = weights @ np.array([vectors[word] for word in bag])
-        return unit(sums[:, part])
+        sums = np.zeros((len(bags), VECTOR_WIDTH), np.float32)[:, part]
+        if not (words := list(chain.from_iterable(bags))):
+            return sums
+        columns = {word: column for column, word in enumerate(dict.fromkeys(words))}
+        vectors = self._subwords.vectors(columns)
+        table = np.array([vectors[word] for word in columns])[:, part]
+        used = np.array([columns[word] for word in words])
+        scores = np.array([idf.get(word, self._rarest) for word in columns])[used]
+        scores *= [count for bag in bags for count in bag.values()]
+        sizes = np.array([len(bag) for bag in bags])
+        starts = (sizes.cumsum() - sizes)[sizes > 0]
+        floors = THRESHOLD * np.maximum.reduceat(scores, starts).repeat(sizes[sizes > 0])
+        weights = np.where(scores >= floors, scores**POWER, 0).astype(np.float32)
+        rows = table[used]
+        for bag, (start, stop) in enumerate(pairwise([0, *sizes.cumsum().tolist()])):
+            sums[bag] = weights[start:stop] @ rows[start:stop]
+        return unit(sums)
+
+
+def _counted(words: Iterable[str]) -> Bag:
+    """A Counter takes longer to set up than a few words take to count."""
+    bag: dict[str, float] = {}
+    for word in words:
+        bag[word] = bag.get(word, 0) + 1
+    return bag

@@ -9,13 +9,14 @@ import numpy as np
 from spacy_he2eel.episode.entities import Entity, EntityRecord
 from spacy_he2eel.episode.vectors import VECTOR_WIDTH, Vectors, unit
 from spacy_he2eel.kb.keys import alias_key
+from spacy_he2eel.kb.memo import Memo
 from spacy_he2eel.kb.spelling import Spellings
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.vectors.embedding import Embedder
 from spacy_he2eel.kb.vectors.index import VectorIndex, build_index, quantise
 from spacy_he2eel.kb.vectors.subwords import Subwords
 
-_CACHE_SIZE = 200_000
+_CACHE_SIZE = 100_000
 _PAGE = 2_000
 _MAX_ALPHABET = 80
 
@@ -39,8 +40,8 @@ class EntityMemory:
         self.embedder = Embedder(subwords, self.index.sample)
         self.alphabet = self.index.alphabet
         self._revision: int | None = None
-        self._numbers: dict[str, int] = {}
-        self._profiles: dict[int, Profile | None] = {}
+        self._numbers = Memo[str, int](_CACHE_SIZE)
+        self._profiles = Memo[int, Profile](_CACHE_SIZE)
         # Entities added or changed since the index was built are few, and searched one by one.
         self._recent_numbers = np.zeros(0, np.uint64)
         self._recent_vectors = np.zeros((0, VECTOR_WIDTH), np.float32)
@@ -58,15 +59,12 @@ class EntityMemory:
             letters = dict.fromkeys(filter(str.isalpha, self.alphabet + names))
             self.alphabet = "".join(letters)[:_MAX_ALPHABET]
         self._recent_numbers, self._recent_vectors = np.hstack(numbers), np.vstack(vectors)
-        self._revision, self._numbers, self._profiles = self.store.revision, {}, {}
+        self._revision = self.store.revision
+        self._numbers, self._profiles = Memo(_CACHE_SIZE), Memo(_CACHE_SIZE)
 
     def profiles(self, ids: Collection[str]) -> dict[str, Profile]:
-        if len(self._numbers) > _CACHE_SIZE:
-            self._numbers = {}
-        numbers = self._numbers
-        if new := [id for id in ids if id not in numbers]:
-            numbers.update(self.store.numbers_of(new))
-        found = self._by_number([numbers[id] for id in ids if id in numbers])
+        numbers = self._numbers.holding(ids, self.store.numbers_of)
+        found = self._by_number([number for id in ids if (number := numbers[id])])
         return {profile.entity.id: profile for profile in found}
 
     def profiles_of(self, records: Sequence[EntityRecord]) -> list[Profile]:
@@ -91,18 +89,19 @@ class EntityMemory:
         return found
 
     def _by_number(self, numbers: Sequence[int]) -> list[Profile]:
-        if len(self._profiles) > _CACHE_SIZE:
-            self._profiles = {}
-        profiles = self._profiles
-        if new := [number for number in numbers if number not in profiles]:
-            records = self.store.records(new, with_contexts=False)
-            found = np.array([record.number for record in records], np.uint64)
-            indexed, recent = np.split(found, [(found <= self.index.last_number).sum()])
-            rows = self._recent_numbers.searchsorted(recent)
-            vectors = np.vstack([self.index.vectors(indexed), self._recent_vectors[rows]])
-            made = {p.number: p for p in map(_profile, records, vectors)}
-            profiles.update({number: made.get(number) for number in new})
+        profiles = self._profiles.holding(numbers, self._fetch_profiles)
         return [profile for number in numbers if (profile := profiles[number])]
+
+    def _fetch_profiles(self, numbers: list[int]) -> dict[int, Profile]:
+        records = self.store.records(numbers, with_contexts=False)
+        found = np.array([record.number for record in records], np.uint64)
+        n_indexed = sum(record.number <= self.index.last_number for record in records)
+        vectors = list(self.index.vectors(found[:n_indexed]))
+        if n_indexed < len(records):
+            vectors += list(
+                self._recent_vectors[self._recent_numbers.searchsorted(found[n_indexed:])]
+            )
+        return {profile.number: profile for profile in map(_profile, records, vectors)}
 
     def _embed(self, records: Sequence[EntityRecord]) -> Vectors:
         """Rounded as the index rounds, so that it makes no difference where an entity is."""

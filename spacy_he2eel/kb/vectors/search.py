@@ -8,7 +8,6 @@ import numpy as np
 from spacy_he2eel.episode.lookup import Candidate
 from spacy_he2eel.episode.text import Bounds, Text
 from spacy_he2eel.episode.vectors import (
-    CONTEXT_WIDTH,
     MENTION_WIDTH,
     NO_VECTOR,
     Cues,
@@ -32,19 +31,14 @@ class DocumentSearch:
         self._n_nearest = n_nearest
         self._familiarity: dict[str, Familiarity] = {}
 
-    def cues(self, bounds: Bounds, fuller_form: Sequence[str], links: Vectors) -> Cues:
-        text, embedder = self._text, self._memory.embedder
-        start, end = bounds
-        before = text.start_chars[max(start - _SENTENCE_WORDS, 0)], text.start_chars[start]
-        after = text.end_chars[end - 1], text.end_chars[min(end + _SENTENCE_WORDS, len(text)) - 1]
-        around = f"{text.chars[slice(*before)]} {text.chars[slice(*after)]}"
-        return Cues(
-            embedder.mention(words_of(text.surface(*bounds))),
-            embedder.mention(fuller_form),
-            embedder.context(split_words(around)),
-            self._document_vector,
-            links,
-        )
+    def cues(
+        self, mentions: Sequence[Bounds], fuller_forms: Sequence[Sequence[str]], links: Vectors
+    ) -> Cues:
+        embedder = self._memory.embedder
+        said = [words_of(self._text.surface(*bounds)) for bounds in mentions]
+        names = embedder.mentions([*said, *fuller_forms])
+        sentences = embedder.contexts(split_words(self._around(bounds)) for bounds in mentions)
+        return Cues(names[: len(said)], names[len(said) :], sentences, self._document_vector, links)
 
     def shared_context(self, ids: Sequence[str]) -> Vectors:
         """The mean of these entities' context vectors."""
@@ -54,30 +48,33 @@ class DocumentSearch:
     def vector(self, entity_id: str) -> Vectors:
         return self._profiles([entity_id])[entity_id].vector
 
-    def with_nearest(
-        self, bounds: Bounds, found: Sequence[Candidate], query: Vectors
-    ) -> list[Candidate]:
-        """The candidates with their vectors, and then the other entities nearest to the query."""
+    def with_vectors(self, bounds: Bounds, found: Sequence[Candidate]) -> list[Candidate]:
         surface = self._text.surface(*bounds)
         profiles = self._profiles([candidate.entity.id for candidate in found])
         candidates = []
         for candidate in found:
             profile = profiles[candidate.entity.id]
-            if candidate.misspelt and profile.spellings.rule_out(surface):
-                continue
-            closeness = profile.spellings.closeness(surface)
-            candidates.append(candidate._replace(vector=profile.vector, closeness=closeness))
-        return candidates + [
+            if not (candidate.misspelt and profile.spellings.rule_out(surface)):
+                closeness = profile.spellings.closeness(surface)
+                candidates.append(candidate._replace(vector=profile.vector, closeness=closeness))
+        return candidates
+
+    def with_nearest(
+        self, bounds: Bounds, found: Sequence[Candidate], query: Vectors
+    ) -> list[Candidate]:
+        """The candidates with their vectors, and then the other entities nearest to the query."""
+        surface, known = self._text.surface(*bounds), {c.entity.id for c in found}
+        return self.with_vectors(bounds, found) + [
             Candidate(profile.entity, nearest=True, vector=profile.vector, closeness=closeness)
             for profile, closeness in self._nearest(surface, query, self._n_nearest)
-            if profile.entity.id not in profiles
+            if profile.entity.id not in known
         ]
 
     def familiarity(self, bounds: Bounds) -> Familiarity:
         surface = self._text.surface(*bounds)
         if surface not in self._familiarity:
-            words = words_of(surface)
-            query = np.pad(self._memory.embedder.mention(words), (0, CONTEXT_WIDTH))
+            query = NO_VECTOR.copy()
+            query[:MENTION_WIDTH] = self._memory.embedder.mentions([words_of(surface)])[0]
             nearest = self._nearest(surface, query, _FAMILIARITY_NEIGHBOURS)
             cosine = max((float(profile.vector @ query) for profile, _ in nearest), default=0)
             self._familiarity[surface] = Familiarity(
@@ -85,6 +82,12 @@ class DocumentSearch:
                 best_closeness=max((closeness for _, closeness in nearest), default=0),
             )
         return self._familiarity[surface]
+
+    def _around(self, bounds: Bounds) -> str:
+        text, (start, end) = self._text, bounds
+        before = text.start_chars[max(start - _SENTENCE_WORDS, 0)], text.start_chars[start]
+        after = text.end_chars[end - 1], text.end_chars[min(end + _SENTENCE_WORDS, len(text)) - 1]
+        return f"{text.chars[slice(*before)]} {text.chars[slice(*after)]}"
 
     def _nearest(self, surface: str, query: Vectors, count: int) -> list[tuple[Profile, float]]:
         """With how close each one's closest alias is."""
@@ -108,7 +111,7 @@ class DocumentSearch:
 
     @cached_property
     def _document_vector(self) -> Vectors:
-        return self._memory.embedder.context(split_words(self._text.chars))
+        return self._memory.embedder.contexts([split_words(self._text.chars)])[0]
 
     @cached_property
     def _own_profiles(self) -> dict[str, Profile]:

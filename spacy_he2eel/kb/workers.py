@@ -1,0 +1,7 @@
+"""Telling a pickle for a spawned worker, which can share our files, from one that must last."""
+
+from multiprocessing.context import get_spawning_popen
+
+
+def is_starting_a_worker() -> bool:
+    return get_spawning_popen() is not None

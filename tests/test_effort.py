@@ -1,0 +1,130 @@
+"""The short cuts of inference, and batches that do not fit in memory."""
+
+from random import Random
+
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+from tiny import links, offered, scored_links
+
+from spacy_he2eel.agent.dropout import ByteDropout
+from spacy_he2eel.kb.aliases import Aliases
+from spacy_he2eel.kb.keys import alias_key, split_words
+from spacy_he2eel.kb.spelling import one_letter_off
+from spacy_he2eel.kb.store import Store
+from spacy_he2eel.learning.gradients import learn_from
+from spacy_he2eel.learning.lessons import Noise, draw_lesson
+
+TEXTS = [tiny.record(marked)["text"] for marked in tiny.sentences(12, seed=4)]
+
+
+def test_a_sure_link_needs_no_search_unless_a_long_list_is_wanted(load):
+    assert offered(load(), "We met [Café Lumo|].") == ["E3"]
+    assert len(offered(load(top_k=6), "We met [Café Lumo|].")) == 5
+
+
+def test_a_name_that_a_glance_does_not_settle_gets_all_of_its_candidates(nlp, linker):
+    with linker.kb.store.edit() as writer:
+        for number in range(7):
+            writer.put_entity(f"W{number}", name=f"Wibbet {number}")
+            writer.add_alias("Wibbet", f"W{number}", 10 - number)
+    sizes = []
+    discriminator = linker.agent.discriminator
+    discriminator.register_forward_hook(lambda _, __, logits: sizes.append(len(logits)))
+    discriminator.register_forward_hook(lambda _, __, logits: logits * 0)
+    linker.configure(mentions="given", inference="pipeline")
+    nlp(tiny.gold_doc(nlp, "[Wibbet|] rose."))
+    glance, search = sizes  # NIL is one of each.
+    assert glance == 6 and search > 8
+
+
+def test_what_is_remembered_of_the_kb_is_forgotten_when_it_changes(nlp, linker):
+    assert links(nlp("Zorblat rose.")) == [("Zorblat", "NIL")]
+    linker.kb.add("E9", name="Zorblat")
+    assert links(nlp("Zorblat rose.")) == [("Zorblat", "E9")]
+    linker.kb.remove("E9")
+    assert links(nlp("Zorblat rose.")) == [("Zorblat", "NIL")]
+
+
+_KEYS = st.text("abé", min_size=4, max_size=6)
+
+
+@given(st.lists(_KEYS, max_size=30), _KEYS.map(alias_key))
+def test_pruned_look_ups_find_what_whole_ones_do(names, key):
+    store = Store()
+    with store.edit() as writer:
+        for name in names:
+            writer.put_entity(name)
+    keys, aliases = set(map(alias_key, names)), Aliases(store)
+    every_variant = one_letter_off(key, "abe", last_place=len(key))
+    assert aliases.one_letter_off(key, "abe") == sorted(keys.intersection(every_variant))
+    for start in (key[:2], key):
+        found = aliases.starts([start])[start]
+        assert (found is not None) == any(known.startswith(start) for known in keys)
+        assert bool(found and found.totals) == (start in keys)
+
+
+@given(st.text(st.characters(max_codepoint=127)))
+def test_ascii_has_the_keys_and_words_that_it_has_among_other_text(text):
+    assert alias_key(text) == alias_key(f"{text}—")
+    assert split_words(text) == split_words(f"{text}—")
+
+
+def test_dropout_zeroes_its_share_and_keeps_the_mean():
+    dropped = ByteDropout(0.25)(torch.ones(333, 301))
+    assert (dropped == 0).float().mean().item() == approx(0.25, abs=0.01)
+    assert dropped.mean().item() == approx(1, abs=0.02)
+    assert ByteDropout(0.25).eval()(torch.ones(9)).equal(torch.ones(9))
+
+
+def run_out_of_memory(module, above):
+    """Returns the sizes of the batches that were refused."""
+    refused = []
+
+    def check(_, inputs):
+        first = inputs[0]
+        if (size := len(getattr(first, "span", first))) > above:
+            refused.append(size)
+            raise torch.OutOfMemoryError
+
+    module.register_forward_pre_hook(check)
+    return refused
+
+
+@pytest.mark.parametrize("part", ["encoder", "discriminator"])
+def test_a_batch_that_does_not_fit_is_split_and_gives_the_same_links(nlp, linker, part):
+    expected = [[approx(link, abs=1e-3) for link in scored_links(d)] for d in nlp.pipe(TEXTS)]
+    refused = run_out_of_memory(getattr(linker.agent, part), above=2)
+    assert [scored_links(doc) for doc in nlp.pipe(TEXTS)] == expected
+    assert refused
+
+
+def test_one_window_that_does_not_fit_is_an_error(nlp, linker):
+    run_out_of_memory(linker.agent.encoder, above=0)
+    with pytest.raises(torch.OutOfMemoryError):
+        list(nlp.pipe(TEXTS))
+
+
+def test_a_backward_pass_that_ran_out_of_memory_leaves_no_gradient_behind(untrained):
+    linker, no_noise = untrained.get_pipe("he2eel"), Noise(**dict.fromkeys(vars(Noise()), 0.0))
+    agent = linker.agent.eval()
+    (text,) = linker.labelled_texts(tiny.examples(untrained, ["[Norvik Bank|E1] rose."]))
+    lessons = [draw_lesson(agent, text, text.text.windows[0], no_noise, Random(0))] * 2
+
+    def gradient():
+        agent.zero_grad()
+        learn_from(agent, lessons, no_noise, Random(0), label_smoothing=0)
+        return agent.mention_policy.output.weight.grad.cpu().numpy().copy()
+
+    def fail(_):
+        hook.remove()
+        failures.append(True)
+        raise torch.OutOfMemoryError
+
+    whole, failures = gradient(), []
+    hook = agent.encoder.shapes.register_hook(fail)  # The last that the pass reaches.
+    assert gradient() == approx(whole, abs=1e-4)
+    assert failures
