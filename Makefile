@@ -3,14 +3,14 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN = .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-ray lint
 
 install: .venv/installed
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "$(TORCH)"
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,ray]"
 	touch $@
 
 demo: install
@@ -18,6 +18,9 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest
+
+test-ray: install
+	$(BIN)/python -m pytest -m ray
 
 lint: install
 	$(BIN)/ruff check .

@@ -8,9 +8,11 @@ from typer import Typer
 
 from spacy_he2eel.cli import kb
 from spacy_he2eel.cli.baseline import baseline
+from spacy_he2eel.cli.benchmark import benchmark, check_gpu
 from spacy_he2eel.cli.convert import convert
 from spacy_he2eel.cli.evaluate import evaluate
 from spacy_he2eel.cli.link import link
+from spacy_he2eel.cli.link_ray import link_ray
 from spacy_he2eel.cli.train import train
 from spacy_he2eel.errors import He2eelError
 
@@ -26,6 +28,9 @@ app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options"
 app.command()(evaluate)
 app.command()(baseline)
 app.command()(link)
+app.command()(link_ray)
+app.command()(benchmark)
+app.command()(check_gpu)
 
 
 def main() -> None:

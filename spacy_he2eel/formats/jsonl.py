@@ -2,7 +2,7 @@
 
 import json
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,17 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import SURROGATE, place, read_lines
 from spacy_he2eel.formats.records import LabelledText, Mention, check_bounds, without_overlaps
 
+Numbered = Iterator[tuple[int, dict[str, Any]]]
 
-def read_objects(path: Path, **json_options: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+
+def read_objects(path: Path, **json_options: Any) -> Numbered:
+    return parse_objects(read_lines(path), path, **json_options)
+
+
+def parse_objects(lines: Iterable[str], path: Path, **json_options: Any) -> Numbered:
     """Each line's number and object. Blank lines are skipped."""
     decode = json.JSONDecoder(**json_options).decode
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         try:
@@ -45,8 +51,12 @@ def read_labelled_jsonl(path: Path) -> Iterator[LabelledText]:
         yield LabelledText(str(record.get("id", number)), text, mentions, where)
 
 
-def read_numbered_texts(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, record in read_objects(path):
+def read_numbered_texts(path: Path) -> Numbered:
+    return numbered_texts(read_objects(path), path)
+
+
+def numbered_texts(objects: Numbered, path: Path) -> Numbered:
+    for number, record in objects:
         if not isinstance(record.get("text"), str):
             raise He2eelError(
                 f'{place(path, number)}: "text" must be a string, '

@@ -46,20 +46,25 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 def read_lines(path: Path) -> Iterator[str]:
     """Lines keep their ends, as the csv module needs."""
     with open_bytes(path) as file:
-        # Bad bytes are let through as surrogates, so that the error can name their line.
-        lines = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape", newline="")
-        try:
-            for number, line in enumerate(lines, 1):
-                if not line.isascii() and (bad := SURROGATE.search(line)):
-                    byte = bad[0].encode("utf-8", "surrogateescape")
-                    raise He2eelError(
-                        f"{place(path, number)}: the byte 0x{byte.hex()} is not UTF-8. "
-                        "Save the file as UTF-8 text."
-                    )
-                yield line
-        finally:
-            if not lines.closed:
-                lines.detach()  # Or the wrapper would close standard input.
+        yield from decode_lines(file, path)
+
+
+def decode_lines(file: BinaryIO, path: Path) -> Iterator[str]:
+    """`path` is for messages."""
+    # Bad bytes are let through as surrogates, so that the error can name their line.
+    lines = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape", newline="")
+    try:
+        for number, line in enumerate(lines, 1):
+            if not line.isascii() and (bad := SURROGATE.search(line)):
+                byte = bad[0].encode("utf-8", "surrogateescape")
+                raise He2eelError(
+                    f"{place(path, number)}: the byte 0x{byte.hex()} is not UTF-8. "
+                    "Save the file as UTF-8 text."
+                )
+            yield line
+    finally:
+        if not lines.closed:
+            lines.detach()  # Or the wrapper would close standard input.
 
 
 def place(path: Path, line_number: int) -> str:

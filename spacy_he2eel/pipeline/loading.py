@@ -14,8 +14,7 @@ from spacy_he2eel.pipeline.component import Linker
 def load_pipeline(
     model: str, *, kb: Path | None, inference: str | None, gpu_id: int
 ) -> tuple[Language, Linker]:
-    if not (is_package(model) or (Path(model) / "config.cfg").is_file()):
-        raise He2eelError(f"{model} is neither a pipeline folder nor an installed pipeline.")
+    require_pipeline(model)
     nlp = spacy.load(model)
     linker = find_linker(nlp, gpu_id=gpu_id)
     if kb is not None:
@@ -25,14 +24,23 @@ def load_pipeline(
     return nlp, linker
 
 
+def require_pipeline(model: str) -> None:
+    if not (is_package(model) or (Path(model) / "config.cfg").is_file()):
+        raise He2eelError(f"{model} is neither a pipeline folder nor an installed pipeline.")
+
+
 def find_linker(nlp: Language, *, gpu_id: int = -1) -> Linker:
     linkers = [component for _, component in nlp.pipeline if isinstance(component, Linker)]
     if len(linkers) != 1:
         raise He2eelError(f"The pipeline must have one he2eel component, and has {len(linkers)}.")
+    require_gpu(gpu_id)
+    if gpu_id >= 0:
+        linkers[0].configure(device=f"cuda:{gpu_id}")
+    return linkers[0]
+
+
+def require_gpu(gpu_id: int) -> None:
     if gpu_id >= torch.cuda.device_count():
         raise He2eelError(
             f"--gpu-id is {gpu_id}, but torch finds {torch.cuda.device_count()} GPUs."
         )
-    if gpu_id >= 0:
-        linkers[0].configure(device=f"cuda:{gpu_id}")
-    return linkers[0]

@@ -1,0 +1,108 @@
+"""Whether a device computes what the CPU does. It needs no download and no data."""
+
+import math
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import spacy
+import torch
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.training import Example
+
+from spacy_he2eel.agent.agent import View
+from spacy_he2eel.benchmark import invented
+from spacy_he2eel.benchmark.subject import Figures, n_words, timed
+from spacy_he2eel.episode.state import State
+from spacy_he2eel.learning.lessons import Noise
+from spacy_he2eel.pipeline.loading import find_linker
+from spacy_he2eel.training.plan import ReinforcementPlan, SupervisedPlan
+from spacy_he2eel.training.stages import ReinforcementStage, SupervisedStage
+
+# The most that a span's logit or a link's score may differ from the CPU's in fp32.
+_TOLERANCES = {"fp32": 0.01, "bf16": 0.25}
+_CHECKED_DOCS = 2
+_TIMED_DOCS = {"cpu": 4, "cuda": 512}
+
+
+def check_device(device: str) -> Figures:
+    """Each entry of `"passed"` says whether one check held."""
+    spacy.util.fix_random_seed(0)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        nlp, references = invented.pipeline_and_texts(folder, _TIMED_DOCS[device.split(":")[0]])
+        few = references[:_CHECKED_DOCS]
+        nlp.to_disk(folder / "from-cpu")
+        on_device = _load(folder / "from-cpu", device, "fp32")
+        differences = {"saved_on_cpu": _difference(nlp, on_device, few)}
+        find_linker(on_device).configure(precision="auto")
+        passed = _train_each_stage(on_device, few)
+        on_device.to_disk(folder / "from-device")
+        on_cpu = _load(folder / "from-device", "cpu", "fp32")
+    for precision in _TOLERANCES:
+        find_linker(on_device).configure(precision=precision)
+        differences[f"saved_on_device_{precision}"] = _difference(on_cpu, on_device, few)
+    for check, difference in differences.items():
+        passed[check] = difference <= _TOLERANCES["bf16" if check.endswith("bf16") else "fp32"]
+    speeds = {mode: _speed(on_device, references, mode) for mode in ("pipeline", "hierarchical")}
+    return {"passed": passed, "largest_differences": differences, "words_per_second": speeds}
+
+
+def _load(folder: Path, device: str, precision: str) -> Language:
+    nlp = spacy.load(folder)
+    find_linker(nlp).configure(device=device, precision=precision)
+    return nlp
+
+
+def _examples(nlp: Language, references: Sequence[Doc]) -> list[Example]:
+    return [Example(nlp.make_doc(doc.text), doc) for doc in references]
+
+
+def _train_each_stage(nlp: Language, references: Sequence[Doc]) -> dict[str, bool]:
+    linker = find_linker(nlp)
+    agent, texts = linker.agent, linker.labelled_texts(_examples(nlp, references))
+    rl = ReinforcementPlan(epochs=1, steps_per_epoch=1)
+    passed = {}
+    for stage in (
+        SupervisedStage("supervised", agent, texts, Noise(), SupervisedPlan(epochs=1)),
+        ReinforcementStage("rl", agent, texts, Noise(), rl),
+    ):
+        before = agent.encoder.shapes.detach().clone()  # Its gradient passes through every layer.
+        finite = all(map(math.isfinite, stage.run_epoch(0, Random(0)).values()))
+        passed[f"{stage.name}_step"] = finite and not before.equal(agent.encoder.shapes)
+    return passed
+
+
+def _difference(ours: Language, theirs: Language, references: Sequence[Doc]) -> float:
+    return float(np.abs(_outputs(ours, references) - _outputs(theirs, references)).max())
+
+
+@torch.no_grad()
+def _outputs(nlp: Language, references: Sequence[Doc]) -> np.ndarray:
+    """Every span's logit, and the score of each gold mention's link."""
+    linker = find_linker(nlp)
+    texts = linker.labelled_texts(_examples(nlp, references))
+    views = [View(State(t.text), window, t.lookup) for t in texts for window in t.text.windows]
+    reading = linker.agent.eval().read(views)
+    linker.configure(inference="pipeline")
+    docs = nlp.pipe(_unlinked(nlp, references))
+    scores = [ent._.kb_score for doc in docs for ent in doc.ents]
+    return np.append(reading.span_logits[reading.legal].numpy(force=True), scores)
+
+
+def _speed(nlp: Language, references: Sequence[Doc], inference: str) -> float:
+    find_linker(nlp).configure(inference=inference, precision="auto")
+    list(nlp.pipe(_unlinked(nlp, references[:1])))
+    docs = _unlinked(nlp, references)
+    return n_words(docs) / timed(lambda: list(nlp.pipe(docs)))[1]
+
+
+def _unlinked(nlp: Language, references: Sequence[Doc]) -> list[Doc]:
+    """Random weights find no mentions, so they are given."""
+    docs = [nlp.make_doc(reference.text) for reference in references]
+    for doc, reference in zip(docs, references, strict=True):
+        doc.set_ents([spacy.tokens.Span(doc, e.start, e.end, e.label_) for e in reference.ents])
+    return docs

@@ -1,0 +1,71 @@
+"""Each stage of training, beside the bare encoder on batches of the same shapes."""
+
+from pathlib import Path
+from random import Random
+
+import torch
+from spacy.training import Example
+
+from spacy_he2eel.benchmark.subject import (
+    Figures,
+    Subject,
+    encode_bare,
+    read_references,
+    recording_masks,
+    timed,
+)
+from spacy_he2eel.learning.lessons import Noise
+from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.training.plan import ReinforcementPlan, SupervisedPlan
+from spacy_he2eel.training.stages import ReinforcementStage, Stage, SupervisedStage
+
+_DOCS, _RL_STEPS = 60, 8
+# As in the CPU and GPU configs.
+_BATCH_PIECES = {"cpu": 768, "cuda": 4096}
+
+
+def measure_training(subject: Subject, train: Path | None) -> Figures:
+    """A first epoch, when nothing about its texts is cached. The weights are thrown away."""
+    nlp, linker = subject.load()
+    references = read_references(train or subject.data, nlp, linker)[:_DOCS]
+    texts = linker.labelled_texts(Example(nlp.make_doc(doc.text), doc) for doc in references)
+    texts[0].lookup.name_trie()  # Built once in a run of any length.
+    agent = linker.agent
+    supervised = SupervisedPlan(epochs=1, batch_pieces=_BATCH_PIECES[agent.device.type])
+    rl = ReinforcementPlan(epochs=1, steps_per_epoch=_RL_STEPS, max_episode_steps=3)
+    stages = (
+        SupervisedStage("supervised", agent, texts, Noise(), supervised),
+        ReinforcementStage("rl", agent, texts, Noise(), rl),
+    )
+    weights = {name: tensor.clone() for name, tensor in agent.state_dict().items()}
+    figures = {}
+    for stage in stages:
+        agent.load_state_dict(weights)
+        figures[stage.name] = _beside_bare(linker, stage)
+    return figures
+
+
+def _beside_bare(linker: Linker, stage: Stage) -> Figures:
+    transformer = linker.agent.encoder.transformer
+    learns: list[bool] = []
+    hook = transformer.register_forward_pre_hook(lambda *_: learns.append(torch.is_grad_enabled()))
+    with hook, recording_masks(linker) as masks:
+        _, seconds = timed(lambda: stage.run_epoch(0, Random(0)))
+    optimizer = torch.optim.AdamW(transformer.parameters(), lr=1e-5, fused=True)
+
+    def bare() -> None:
+        for mask, learn in zip(masks, learns, strict=True):
+            with torch.set_grad_enabled(learn):
+                hidden = encode_bare(linker, mask)
+            if learn:
+                hidden.float().square().mean().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+
+    _, bare_seconds = timed(bare)
+    pieces = sum(int(mask.sum()) for mask in masks)
+    return {
+        "pieces_per_second": pieces / seconds,
+        "bare_pieces_per_second": pieces / bare_seconds,
+        "share_of_bare_encoder": bare_seconds / seconds,
+    }

@@ -1,0 +1,41 @@
+"""Runs `he2eel link-ray` as a script, and kills an actor once the first shard is written."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from spacy_he2eel.cli.main import app
+
+
+def actors():
+    for process in psutil.Process().children(recursive=True):
+        try:
+            if "JsonlLinker" in " ".join(process.cmdline()):
+                yield process.pid
+        except psutil.Error:
+            continue
+
+
+def kill_an_actor(output):
+    while not (written := list(output.glob("*.jsonl"))):
+        time.sleep(0.01)
+    os.kill(next(actors()), signal.SIGKILL)
+    print(f"killed after {len(written)} files", flush=True)
+
+
+if __name__ == "__main__":
+    options = ["--model", sys.argv[1], "--actors", "1"]
+    threading.Thread(target=kill_an_actor, args=(Path("jsonl-out"),), daemon=True).start()
+    app(["link-ray", "jsonl", "--output", "jsonl-out", *options], standalone_mode=False)
+
+    import ray
+
+    cluster = ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+    address = cluster.address_info["gcs_address"]
+    command = [sys.executable, "-m", "spacy_he2eel", "link-ray", "parquet", "--address", address]
+    sys.exit(psutil.Popen([*command, "--output", "parquet-out", *options]).wait())

@@ -1,0 +1,91 @@
+"""`he2eel benchmark` and `he2eel check-gpu`: what they report, never how fast."""
+
+import json
+
+import pytest
+import tiny
+from pytest import approx
+
+from spacy_he2eel.benchmark import device_check, invented, kb_size, length
+from spacy_he2eel.errors import He2eelError
+
+
+@pytest.fixture
+def data(tmp_path):
+    return tiny.write_corpus(tmp_path / "dev.jsonl", tiny.sentences(12, seed=5))
+
+
+@pytest.fixture
+def benchmark(trained, data, device):
+    def run(*arguments):
+        options = ("--gpu-id", tiny.gpu_id(device))
+        return json.loads(tiny.he2eel("benchmark", trained, data, *arguments, *options).stdout)
+
+    return run
+
+
+def test_each_contender_has_its_speed_and_the_f1_that_evaluate_gives(benchmark, trained, tmp_path):
+    data = tiny.write_corpus(tmp_path / "dev.jsonl", [*tiny.sentences(8, seed=5), "[it|E1] rained"])
+    train = tiny.write_corpus(tmp_path / "train.jsonl", tiny.sentences(60, seed=6))
+    figures = benchmark("--part", "full-inference", "--train", train)["full-inference"]
+    for mode in ("pipeline", "hierarchical"):
+        scores = json.loads(tiny.he2eel("evaluate", trained, data, "--inference", mode).stdout)
+        assert 50 < figures[mode]["f1"] == approx(100 * scores["link_f"], abs=0.01) != 100
+        ratio = figures[mode]["words_per_second"] / figures["stock_spacy"]["words_per_second"]
+        assert figures[f"{mode}_speed_over_stock"] == approx(ratio, rel=0.01)
+    assert figures["stock_spacy"]["f1"] > 30
+    assert "f1" not in figures["bare_encoder"]
+    lost = figures["exact"]["f1"] - figures["hierarchical"]["f1"]
+    assert figures["f1_lost_to_rounds"] == approx(lost, abs=0.02)
+
+
+def test_training_is_timed_and_the_model_is_left_as_it_was(benchmark, trained):
+    weights = trained / "he2eel" / "agent.safetensors"
+    before = weights.read_bytes()
+    figures = benchmark("--part", "training")["training"]
+    for stage in (figures["supervised"], figures["rl"]):
+        share = stage["pieces_per_second"] / stage["bare_pieces_per_second"]
+        assert stage["share_of_bare_encoder"] == approx(share, rel=0.01)
+    assert weights.read_bytes() == before
+
+
+def test_growth_is_measured_on_two_lengths_and_two_kbs(benchmark, trained, tmp_path, monkeypatch):
+    for module in (length, kb_size):  # Five new processes would take a minute to import torch.
+        monkeypatch.setattr(module, "in_new_process", lambda work, *arguments: work(*arguments))
+    (tmp_path / "more.csv").write_text(tiny.ENTITIES + "E6,Berby\n", encoding="utf-8")
+    tiny.he2eel("kb", "build", tmp_path / "kb", "--entities", tmp_path / "more.csv")
+    kbs = ("--part", "kb-size", "--kb", trained / "he2eel" / "kb", "--large-kb", tmp_path / "kb")
+    with pytest.raises(He2eelError, match="kb index"):
+        benchmark(*kbs)
+    tiny.he2eel("kb", "index", tmp_path / "kb", "--model", trained)
+    figures = benchmark("--part", "length", *kbs)
+    short, long = (figures["length"][size]["words"] for size in ("short", "long"))
+    assert long == approx(10 * short, abs=5)
+    assert [figures["kb-size"][size]["entities"] for size in ("small", "large")] == [5, 6]
+
+
+@pytest.fixture
+def check_gpu(device, monkeypatch):
+    if device == "cpu":  # A GPU gets the real shape.
+        small = {"hidden_size": 24, "num_hidden_layers": 1, "intermediate_size": 24}
+        monkeypatch.setattr(invented, "SHAPE", {**invented.SHAPE, **small})
+        monkeypatch.setattr(invented, "_N_ENTITIES", 30)
+    return lambda: json.loads(tiny.he2eel("check-gpu", "--gpu-id", tiny.gpu_id(device)).stdout)
+
+
+def test_the_device_check_passes(check_gpu):
+    passed = check_gpu()["passed"]
+    assert len(passed) == 5 and all(passed.values())
+
+
+def test_the_device_check_fails_where_weights_load_wrongly(check_gpu, monkeypatch):
+    load = device_check._load
+
+    def load_wrongly(*arguments):
+        nlp = load(*arguments)
+        nlp.get_pipe("he2eel").agent.mention_policy.output.bias.data += 1
+        return nlp
+
+    monkeypatch.setattr(device_check, "_load", load_wrongly)
+    with pytest.raises(He2eelError, match="saved_on_cpu, saved_on_device_fp32"):
+        check_gpu()

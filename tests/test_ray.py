@@ -1,0 +1,102 @@
+"""`he2eel link-ray`, on a real Ray in a network namespace that has only loopback."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+
+from spacy_he2eel.errors import He2eelError
+
+pa = pytest.importorskip("pyarrow")
+parquet = pytest.importorskip("pyarrow.parquet")
+
+ONLY_LOOPBACK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+N_SHARDS, SHARD_SIZE = 6, 256
+
+
+def records():
+    texts = [
+        tiny.record(marked)["text"] for marked in tiny.sentences(N_SHARDS * SHARD_SIZE, seed=7)
+    ]
+    found = [{"id": number, "text": text} for number, text in enumerate(texts)]
+    found[0] |= {"text": "We met\u2028Café Lumo.", "spans": "old", "seen": "2026-01-02"}
+    found[1] |= {"text": "", "seen": {"by": [1, 2.5, None]}}
+    return found
+
+
+def as_lines(some):
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in some)
+
+
+@pytest.fixture(scope="module")
+def ray_run(trained, device, tmp_path_factory):
+    """The folder of a finished run, what it printed, and what one process makes of its input."""
+    if device != "cpu":
+        pytest.skip("one run is enough")
+    if not shutil.which("unshare") or subprocess.run([*ONLY_LOOPBACK, "true"]).returncode:
+        pytest.skip("cannot make a network namespace")
+    folder, everything = tmp_path_factory.mktemp("ray"), records()
+    for kind in ("jsonl", "parquet"):
+        (folder / kind).mkdir()
+        (folder / kind / "_SUCCESS").touch()
+    for shard in range(N_SHARDS):
+        some = everything[shard * SHARD_SIZE :][:SHARD_SIZE]
+        (folder / "jsonl" / f"{shard}.jsonl").write_text(as_lines(some), encoding="utf-8-sig")
+        table = pa.Table.from_pylist([{"id": r["id"], "text": r["text"]} for r in some[:9]])
+        parquet.write_table(table, folder / "parquet" / f"{shard}.parquet")
+    done = subprocess.run(
+        [*ONLY_LOOPBACK, sys.executable, Path(__file__).with_name("ray_run.py"), trained],
+        cwd=folder,
+        env={**os.environ, "RAY_USAGE_STATS_ENABLED": "0"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr
+    alone = tiny.he2eel("link", *sorted(folder.glob("jsonl/*.jsonl")), "--model", trained).stdout
+    expected = [json.loads(line) for line in alone.split("\n")[:-1]]
+    for span in (span for record in expected for span in record["spans"]):
+        span["score"] = pytest.approx(span["score"], abs=2e-4)  # Batches differ, so rounding does.
+    return folder, done.stdout, expected
+
+
+@pytest.mark.ray
+def test_jsonl_is_linked_as_by_one_process_though_an_actor_is_killed(ray_run):
+    folder, printed, expected = ray_run
+    files = list(folder.glob("jsonl-out/*.jsonl"))
+    assert 0 < int(printed.split("killed after ")[1].split()[0]) < len(files) - 1
+    found = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    assert sorted(found, key=lambda record: record["id"]) == expected
+
+
+@pytest.mark.ray
+def test_parquet_is_linked_as_by_one_process_on_a_cluster_that_was_joined(ray_run):
+    folder, _, expected = ray_run
+    found = parquet.read_table(folder / "parquet-out").sort_by("id").to_pylist()
+    assert found == [
+        {field: record[field] for field in ("id", "text", "spans")}
+        for record in expected
+        if record["id"] % SHARD_SIZE < 9
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (["in/a.jsonl", "in/b.parquet"], r"all \.jsonl or all \.parquet, unlike .*b\.parquet"),
+        (["in/a.txt"], r"unlike .*a\.txt"),
+        (["in/_SUCCESS"], "holds no files"),
+        (["in/a.jsonl", "out/earlier.jsonl"], "new or empty"),
+    ],
+)
+def test_a_job_that_cannot_go_well_is_refused_before_ray_starts(trained, tmp_path, files, message):
+    for name in files:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    with pytest.raises(He2eelError, match=message):
+        tiny.he2eel("link-ray", tmp_path / "in", "--model", trained, "--output", tmp_path / "out")
