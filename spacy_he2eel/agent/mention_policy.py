@@ -12,7 +12,7 @@ from spacy_he2eel.episode.vectors import Familiarity
 # Fixed, so that a span's logit is also the log-odds that it is a mention.
 TERMINAL_LOGIT = 0.0
 _INITIAL_LOGIT = -5.0
-_DOUBTFUL_LOGIT, _SHORTLIST_SIZE = 3.0, 64
+_DOUBTFUL_LOGIT, _SHORTLIST_SIZE = 2.0, 64
 
 
 class Recollection(NamedTuple):

@@ -34,6 +34,7 @@ from spacy_he2eel.learning.lessons import LabelledText, Noise, draw_lesson
 from spacy_he2eel.pipeline import placement, storage
 from spacy_he2eel.pipeline.alignment import UNTYPED
 from spacy_he2eel.pipeline.annotation import Annotation
+from spacy_he2eel.pipeline.garbage import collection_paused
 from spacy_he2eel.pipeline.preparation import Preparer
 from spacy_he2eel.pipeline.settings import Settings, Tuning
 from spacy_he2eel.pipeline.shim import AgentShim
@@ -241,6 +242,11 @@ class Linker(TrainablePipe):
 
     def _annotate(self, docs: Sequence[Doc]) -> None:
         preparer, settings = self._ready(), self.settings
+        preparer.memory(self.kb)  # Indexing is too long a job to run with collection paused.
+        with collection_paused():
+            self._link(docs, preparer, settings)
+
+    def _link(self, docs: Sequence[Doc], preparer: Preparer, settings: Settings) -> None:
         threshold, procedure = settings.cutoff(self.tuning), settings.procedure(self.tuning)
         annotations = [
             Annotation(

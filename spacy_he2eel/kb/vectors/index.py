@@ -83,9 +83,7 @@ class VectorIndex:
             shared = common[0]
             for numbers in common[1:]:
                 if len(shared) > _MAX_SHARING_A_WORD:
-                    shared = np.intersect1d(
-                        shared & _NUMBER_MASK, numbers & _NUMBER_MASK, assume_unique=True
-                    )
+                    shared = _also_in(numbers, shared)
             found += [shared] * (len(shared) <= _MAX_SHARING_A_WORD)
         return np.concatenate([np.zeros(0, np.uint64), *found]) & _NUMBER_MASK
 
@@ -139,6 +137,12 @@ def build_index(store: Store, subwords: Subwords) -> Bytes:
 def quantise(vectors: Vectors) -> NDArray[np.int8]:
     """Only the direction is kept."""
     return np.rint(127 * vectors / (np.abs(vectors).max(-1, keepdims=True) + 1e-9)).astype(np.int8)
+
+
+def _also_in(postings: Numbers, others: Numbers) -> Numbers:
+    """Those of one word's postings whose entity is in `others`. It reads few of a long list."""
+    wanted = postings[0] & ~_NUMBER_MASK | others & _NUMBER_MASK
+    return wanted[postings.take(postings.searchsorted(wanted), mode="clip") == wanted]
 
 
 def _posting(word: str, number: int) -> int:

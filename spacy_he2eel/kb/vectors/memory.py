@@ -72,13 +72,23 @@ class EntityMemory:
         return list(map(_profile, records, self._embed(records)))
 
     def nearest(
-        self, query: Vectors, words: Iterable[str], count: int, *, without: Collection[int]
+        self,
+        query: Vectors,
+        words: Iterable[str],
+        count: int,
+        *,
+        without: Collection[int],
+        trust_words: bool,
     ) -> list[Profile]:
-        """By cosine, best first. `words` are the mention's: entities that share one are tried."""
+        """By cosine, best first. `words` are the mention's: entities that share one are tried.
+
+        With `trust_words`, the graph is searched only where those are too few.
+        """
         index = self.index
-        numbers = np.union1d(
-            index.near(query, 2 * count + len(without)), index.sharing_words(words)
-        )
+        numbers = index.sharing_words(words)
+        if not trust_words or len(numbers) < count + len(without):
+            numbers = np.hstack([numbers, index.near(query, 2 * count + len(without))])
+        numbers = np.unique(numbers)
         cosines = np.hstack([index.cosines(numbers, query), self._recent_vectors @ query])
         ranked = np.hstack([numbers, self._recent_numbers])[np.argsort(-cosines, kind="stable")]
         remaining = (number for number in map(int, ranked) if number not in without)

@@ -75,7 +75,7 @@ class DocumentSearch:
         if surface not in self._familiarity:
             query = NO_VECTOR.copy()
             query[:MENTION_WIDTH] = self._memory.embedder.mentions([words_of(surface)])[0]
-            nearest = self._nearest(surface, query, _FAMILIARITY_NEIGHBOURS)
+            nearest = self._nearest(surface, query, _FAMILIARITY_NEIGHBOURS, trust_words=True)
             cosine = max((float(profile.vector @ query) for profile, _ in nearest), default=0)
             self._familiarity[surface] = Familiarity(
                 best_cosine=cosine / _BEST_COSINE_WITHOUT_CONTEXT,
@@ -89,12 +89,16 @@ class DocumentSearch:
         after = text.end_chars[end - 1], text.end_chars[min(end + _SENTENCE_WORDS, len(text)) - 1]
         return f"{text.chars[slice(*before)]} {text.chars[slice(*after)]}"
 
-    def _nearest(self, surface: str, query: Vectors, count: int) -> list[tuple[Profile, float]]:
+    def _nearest(
+        self, surface: str, query: Vectors, count: int, *, trust_words: bool = False
+    ) -> list[tuple[Profile, float]]:
         """With how close each one's closest alias is."""
         words, own = words_of(surface), self._own_profiles.values()
         if not words:
             return []
-        profiles = self._memory.nearest(query, words, count, without={p.number for p in own})
+        profiles = self._memory.nearest(
+            query, words, count, without={p.number for p in own}, trust_words=trust_words
+        )
         if own:
             profiles += own
             cosines = np.array([profile.vector for profile in profiles]) @ query
