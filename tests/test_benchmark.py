@@ -1,12 +1,15 @@
 """`he2eel benchmark` and `he2eel check-gpu`: what they report, never how fast."""
 
 import json
+import time
 
 import pytest
 import tiny
+import torch
 from pytest import approx
 
-from spacy_he2eel.benchmark import device_check, invented, kb_size, length
+from spacy_he2eel.benchmark import device_check, invented, kb_size, length, training
+from spacy_he2eel.benchmark.memory import with_peak_megabytes
 from spacy_he2eel.errors import He2eelError
 
 
@@ -24,7 +27,9 @@ def benchmark(trained, data, device):
     return run
 
 
-def test_each_contender_has_its_speed_and_the_f1_that_evaluate_gives(benchmark, trained, tmp_path):
+def test_each_contender_has_its_speed_and_the_f1_that_evaluate_gives(
+    benchmark, trained, tmp_path, device
+):
     data = tiny.write_corpus(tmp_path / "dev.jsonl", [*tiny.sentences(8, seed=5), "[it|E1] rained"])
     train = tiny.write_corpus(tmp_path / "train.jsonl", tiny.sentences(60, seed=6))
     figures = benchmark("--part", "full-inference", "--train", train)["full-inference"]
@@ -32,21 +37,37 @@ def test_each_contender_has_its_speed_and_the_f1_that_evaluate_gives(benchmark, 
         scores = json.loads(tiny.he2eel("evaluate", trained, data, "--inference", mode).stdout)
         assert 50 < figures[mode]["f1"] == approx(100 * scores["link_f"], abs=0.01) != 100
         ratio = figures[mode]["words_per_second"] / figures["stock_spacy"]["words_per_second"]
-        assert figures[f"{mode}_speed_over_stock"] == approx(ratio, rel=0.01)
+        assert figures.get(f"{mode}_speed_over_stock") == (
+            approx(ratio, rel=0.01) if figures["stock_device"] == device else None
+        )
     assert figures["stock_spacy"]["f1"] > 30
     assert "f1" not in figures["bare_encoder"]
     lost = figures["exact"]["f1"] - figures["hierarchical"]["f1"]
     assert figures["f1_lost_to_rounds"] == approx(lost, abs=0.02)
 
 
-def test_training_is_timed_and_the_model_is_left_as_it_was(benchmark, trained):
-    weights = trained / "he2eel" / "agent.safetensors"
-    before = weights.read_bytes()
+def test_the_bare_encoder_trains_on_the_batches_that_each_stage_had(benchmark, monkeypatch):
+    replayed, encode = [], training.encode_bare
+
+    def spy(linker, mask):
+        replayed.append((int(mask.sum()), torch.is_grad_enabled()))
+        return encode(linker, mask)
+
+    monkeypatch.setattr(training, "encode_bare", spy)
+    monkeypatch.setattr(training, "timed", lambda work: (work(), 1.0))
     figures = benchmark("--part", "training")["training"]
-    for stage in (figures["supervised"], figures["rl"]):
-        share = stage["pieces_per_second"] / stage["bare_pieces_per_second"]
-        assert stage["share_of_bare_encoder"] == approx(share, rel=0.01)
-    assert weights.read_bytes() == before
+    pieces = sum(stage["pieces_per_second"] for stage in figures.values())
+    assert sum(count for count, _ in replayed) == approx(pieces, rel=0.001)
+    assert replayed[0][1] and not all(learns for _, learns in replayed)  # Rollouts do not learn.
+
+
+def test_peak_memory_counts_what_was_freed_again():
+    def work():
+        block = bytearray(b"x") * 80_000_000
+        time.sleep(0.3)
+        return len(block)
+
+    assert with_peak_megabytes(work) == (80_000_000, approx(80, abs=20))
 
 
 def test_growth_is_measured_on_two_lengths_and_two_kbs(benchmark, trained, tmp_path, monkeypatch):

@@ -1,6 +1,8 @@
 """The short cuts of inference, and batches that do not fit in memory."""
 
+import pickle
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 import tiny
@@ -8,6 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from spacy.kb import KnowledgeBase
 from tiny import links, offered, scored_links
 
 from spacy_he2eel.agent.dropout import ByteDropout
@@ -23,7 +26,33 @@ TEXTS = [tiny.record(marked)["text"] for marked in tiny.sentences(12, seed=4)]
 
 def test_a_sure_link_needs_no_search_unless_a_long_list_is_wanted(load):
     assert offered(load(), "We met [Café Lumo|].") == ["E3"]
-    assert len(offered(load(top_k=6), "We met [Café Lumo|].")) == 5
+    assert offered(load(top_k=6, glance=True), "We met [Café Lumo|].") == ["E3"]
+    for settings in ({"top_k": 6}, {"glance": False}):
+        assert len(offered(load(**settings), "We met [Café Lumo|].")) == 5
+
+
+def test_a_kb_that_answers_by_context_is_asked_about_each_mention(nlp, linker):
+    class ByContext(KnowledgeBase):
+        def get_candidates(self, mention):
+            before = mention.doc[mention.start - 1].text
+            return [SimpleNamespace(entity_=before, alias_=mention.text, prior_prob=1.0)]
+
+    linker.set_kb(ByContext(nlp.vocab, 1))
+    doc = nlp(tiny.gold_doc(nlp, "We met [Café Lumo|]. Then [Café Lumo|] rose."))
+    assert [ent._.kb_candidates[0]["id"] for ent in doc.ents] == ["met", "Then"]
+
+
+def test_a_spawned_worker_shares_the_kbs_files_as_they_were(nlp, linker, monkeypatch):
+    linker.kb.add("E8", name="Wibbet")
+    linker.entity_memory(afresh=True)  # Now neither part is in a folder.
+    with monkeypatch.context() as patch:
+        patch.setattr("spacy_he2eel.kb.workers.get_spawning_popen", object)
+        sent = pickle.dumps(linker.kb.store)
+    assert len(sent) < 1000 < len(pickle.dumps(linker.kb.store))
+    shared = pickle.loads(sent)
+    linker.kb.add("E9", name="Zorblat")
+    assert set(shared.entities(["E8", "E9"])) == {"E8"}
+    assert len(shared.index_files.files) == 1
 
 
 def test_a_name_that_a_glance_does_not_settle_gets_all_of_its_candidates(nlp, linker):

@@ -70,6 +70,7 @@ def test_jsonl_is_linked_as_by_one_process_though_an_actor_is_killed(ray_run):
     folder, printed, expected = ray_run
     files = list(folder.glob("jsonl-out/*.jsonl"))
     assert 0 < int(printed.split("killed after ")[1].split()[0]) < len(files) - 1
+    assert (folder / "jsonl-out" / "_SUCCESS").exists()
     found = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
     assert sorted(found, key=lambda record: record["id"]) == expected
 
@@ -90,7 +91,8 @@ def test_parquet_is_linked_as_by_one_process_on_a_cluster_that_was_joined(ray_ru
     [
         (["in/a.jsonl", "in/b.parquet"], r"all \.jsonl or all \.parquet, unlike .*b\.parquet"),
         (["in/a.txt"], r"unlike .*a\.txt"),
-        (["in/_SUCCESS"], "holds no files"),
+        (["in/a.parquet.gz"], r"unlike .*a\.parquet\.gz"),
+        (["in/_SUCCESS", "in/_temporary/a.jsonl"], "holds no files"),
         (["in/a.jsonl", "out/earlier.jsonl"], "new or empty"),
     ],
 )

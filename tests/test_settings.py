@@ -51,6 +51,7 @@ def test_the_defaults():
         ("threshold", "high"),
         ("keep_nil", "maybe"),
         ("top_k", -1),
+        ("glance", "often"),
         ("device", "tpu"),
         ("device", "cuda:first"),
         ("precision", "fp8"),

@@ -8,7 +8,8 @@ import torch
 from spacy_he2eel.agent.agent import Agent, View
 from spacy_he2eel.episode.markup import marked_length
 
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 def batch_by_pieces(agent: Agent, views: Sequence[View], max_pieces: int) -> list[list[int]]:

@@ -14,9 +14,10 @@ from spacy.tokens import Doc
 from spacy.training import Example
 
 from spacy_he2eel.agent.agent import View
+from spacy_he2eel.agent.mention_policy import Recollection
 from spacy_he2eel.benchmark import invented
 from spacy_he2eel.benchmark.subject import Figures, n_words, timed
-from spacy_he2eel.episode.state import State
+from spacy_he2eel.episode.state import Link, State
 from spacy_he2eel.learning.lessons import Noise
 from spacy_he2eel.pipeline.loading import find_linker
 from spacy_he2eel.training.plan import ReinforcementPlan, SupervisedPlan
@@ -48,7 +49,11 @@ def check_device(device: str) -> Figures:
     for check, difference in differences.items():
         passed[check] = difference <= _TOLERANCES["bf16" if check.endswith("bf16") else "fp32"]
     speeds = {mode: _speed(on_device, references, mode) for mode in ("pipeline", "hierarchical")}
-    return {"passed": passed, "largest_differences": differences, "words_per_second": speeds}
+    return {
+        "passed": passed,
+        "largest_differences": differences,
+        "words_per_second_with_mentions_given": speeds,
+    }
 
 
 def _load(folder: Path, device: str, precision: str) -> Language:
@@ -82,15 +87,24 @@ def _difference(ours: Language, theirs: Language, references: Sequence[Doc]) -> 
 
 @torch.no_grad()
 def _outputs(nlp: Language, references: Sequence[Doc]) -> np.ndarray:
-    """Every span's logit, and the score of each gold mention's link."""
+    """Every span's logit with half of the links made, and each gold mention's score."""
     linker = find_linker(nlp)
-    texts = linker.labelled_texts(_examples(nlp, references))
-    views = [View(State(t.text), window, t.lookup) for t in texts for window in t.text.windows]
-    reading = linker.agent.eval().read(views)
+    agent, texts = linker.agent.eval(), linker.labelled_texts(_examples(nlp, references))
+    views = []
+    for text, gold, lookup, *_ in texts:
+        made = {b: m.entity for b, m in list(gold.mentions.items())[::2] if m.entity}
+        names = agent.tokenizer.names([entity.name for entity in made.values()])
+        state = State(text).after(map(Link, made, made.values(), names))
+        views += [View(state, window, lookup) for window in text.windows]
+    reading = agent.read(views)
+    # Random weights leave no span in doubt, so the memory is given some.
+    places = reading.legal.nonzero()[::10]
+    recalled = Recollection(places, reading.span_logits.new_ones(len(places), 2))
+    logits = agent.mention_policy.reconsider(reading.span_logits, recalled)
     linker.configure(inference="pipeline")
     docs = nlp.pipe(_unlinked(nlp, references))
     scores = [ent._.kb_score for doc in docs for ent in doc.ents]
-    return np.append(reading.span_logits[reading.legal].numpy(force=True), scores)
+    return np.append(logits[reading.legal].numpy(force=True), scores)
 
 
 def _speed(nlp: Language, references: Sequence[Doc], inference: str) -> float:

@@ -22,17 +22,19 @@ from spacy_he2eel.benchmark.subject import (
 
 
 def measure_inference(subject: Subject, train: Path | None, *, in_full: bool) -> Figures:
-    """`in_full` adds the two slow contenders: the other precision, and the paper's procedure."""
+    """`in_full` adds the slow contenders: the other precision, no glance, and exact rounds."""
     nlp, linker = subject.load(inference="pipeline")
     references = read_references(subject.data, nlp, linker)
     precision, other = ("bf16", "fp32") if linker.agent.encoder.use_bf16 else ("fp32", "bf16")
 
     def ours(**settings: Any) -> Figures:
-        nlp, _ = subject.load(**{"inference": "hierarchical", **settings})
+        nlp, _ = subject.load(**{"inference": "hierarchical", "max_rounds": "auto", **settings})
         return _row(*link_timed(nlp, references), references)
 
+    # Not timed: the first pass also pays for reading the KB from disk.
     with recording_masks(linker) as masks:
-        rows = {"pipeline": _row(*link_timed(nlp, references), references)}
+        link_timed(nlp, references)
+    rows = {"pipeline": ours(inference="pipeline")}
     with torch.no_grad(), torch.autocast(linker.agent.device.type, enabled=False):
         _, seconds = timed(lambda: [encode_bare(linker, mask).shape for mask in masks])
     rows["bare_encoder"] = _row(None, seconds, references)
@@ -47,15 +49,15 @@ def measure_inference(subject: Subject, train: Path | None, *, in_full: bool) ->
 
     ratios = {
         "hierarchical_time_over_pipeline": faster("pipeline", "hierarchical"),
-        "hierarchical_speed_over_stock": faster("hierarchical", "stock_spacy"),
-        "pipeline_speed_over_stock": faster("pipeline", "stock_spacy"),
         "pipeline_share_of_bare_encoder": faster("pipeline", "bare_encoder"),
     }
+    if stock.device == linker.agent.device.type:
+        for name in ("hierarchical", "pipeline"):
+            ratios[f"{name}_speed_over_stock"] = faster(name, "stock_spacy")
     if in_full:
-        rows[f"hierarchical_{other}"], rows["exact"] = (
-            ours(precision=other),
-            ours(max_rounds="exact"),
-        )
+        rows[f"hierarchical_{other}"] = ours(precision=other)
+        rows["hierarchical_without_glance"] = ours(glance=False)
+        rows["exact"] = ours(max_rounds="exact")
         scores = {precision: rows["hierarchical"]["f1"], other: rows[f"hierarchical_{other}"]["f1"]}
         ratios["f1_lost_to_bf16"] = scores["fp32"] - scores["bf16"]
         ratios["f1_lost_to_rounds"] = rows["exact"]["f1"] - rows["hierarchical"]["f1"]

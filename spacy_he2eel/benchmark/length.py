@@ -30,5 +30,7 @@ def _link_start(subject: Subject, share: float) -> Figures:
 
 
 def _start(references: Sequence[Doc], share: float) -> Doc:
-    whole = Doc.from_docs(list(references), exclude=["user_data"])
+    for reference in references:
+        reference.user_data.clear()  # Ids cannot be joined.
+    whole = Doc.from_docs(list(references))
     return whole[: max(round(share * len(whole)), 1)].as_doc()

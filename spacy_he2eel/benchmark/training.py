@@ -25,7 +25,7 @@ _BATCH_PIECES = {"cpu": 768, "cuda": 4096}
 
 
 def measure_training(subject: Subject, train: Path | None) -> Figures:
-    """A first epoch, when nothing about its texts is cached. The weights are thrown away."""
+    """A first epoch, with nothing cached, and then some steps of RL. The weights are not kept."""
     nlp, linker = subject.load()
     references = read_references(train or subject.data, nlp, linker)[:_DOCS]
     texts = linker.labelled_texts(Example(nlp.make_doc(doc.text), doc) for doc in references)

@@ -38,6 +38,8 @@ def link(
             if output is not None and output.exists() and output.samefile(path):
                 raise He2eelError(f"--output would overwrite the input {path}.")
     nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id)
+    if n_process > 1 and linker.agent.device.type != "cpu":
+        raise He2eelError("Workers cannot share a GPU. Leave out --n-process, or use link-ray.")
     linker.entity_memory()  # Once, before any worker starts.
     texts = (
         (record["text"], record)

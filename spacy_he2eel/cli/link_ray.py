@@ -1,5 +1,6 @@
 """he2eel link-ray"""
 
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -40,7 +41,9 @@ def link_ray(
     # An actor has another working directory.
     model = str(Path(model).resolve()) if Path(model).is_dir() else model
     job = Job(model, kb and kb.resolve(), inference, use_gpu=gpu)
+    output.mkdir(parents=True, exist_ok=True)
     link_shards(shards, output.resolve(), job, address=address, n_actors=actors)
+    (output / "_SUCCESS").touch()
     print(f"Wrote {output}")
 
 
@@ -53,12 +56,20 @@ def _shards(inputs: list[Path]) -> list[Path]:
             require_file(path)
             shards.append(path)
             continue
-        # Spark and others leave files such as _SUCCESS and .part.crc beside their shards.
-        files = sorted(f for f in path.rglob("[!._]*") if f.is_file())
+        files = list(_files_in(path))
         if not files:
             raise He2eelError(f"{path} holds no files.")
         shards += files
     for shard in shards:
-        if format_suffix(shard) not in _FORMATS & {format_suffix(shards[0])}:
+        kind = format_suffix(shard)
+        is_packed_parquet = kind == ".parquet" != shard.suffix.lower()
+        if kind not in _FORMATS & {format_suffix(shards[0])} or is_packed_parquet:
             raise He2eelError(f"The inputs must be all .jsonl or all .parquet, unlike {shard}.")
-    return list(dict.fromkeys(shard.resolve() for shard in shards))
+    # A link keeps its own name, which tells its format.
+    return list({shard.resolve(): shard.absolute() for shard in shards}.values())
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Spark and others leave _SUCCESS, _temporary and .part.crc beside their shards."""
+    for path in sorted(folder.glob("[!._]*")):
+        yield from _files_in(path) if path.is_dir() else [path]

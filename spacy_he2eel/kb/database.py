@@ -85,6 +85,7 @@ class Database:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if is_starting_a_worker() and self._file and self._is_reading(self._file[0]):
+            self._is_private = False  # So that our next edit goes to a new copy.
             return self._reading, (self._file[0],)
         return self.from_bytes, (self.to_bytes(),)
 

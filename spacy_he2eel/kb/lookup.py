@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Self, TypeVar
@@ -60,6 +60,10 @@ class DocumentLookup(ABC):
     @abstractmethod
     def matches(self, bounds: Bounds) -> list[Candidate]:
         """The entities that have these words as an alias, or failing that nearly so."""
+
+    def match_key(self, bounds: Bounds) -> Hashable:
+        """Equal for mentions that have the same words and the same `matches`."""
+        return self.text.surface(*bounds)
 
     @abstractmethod
     def entities(self, ids: Iterable[str]) -> dict[str, Entity]: ...
@@ -246,6 +250,9 @@ class ForeignLookup(DocumentLookup):
                     )
             self._matches[bounds] = list(found.values())[: self._max_candidates]
         return self._matches[bounds]
+
+    def match_key(self, bounds: Bounds) -> Hashable:
+        return bounds  # It is given the Span, and may answer by its context.
 
     def entities(self, ids: Iterable[str]) -> dict[str, Entity]:
         return {}

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Generic, TypeVar
 
-_Key, _Value = TypeVar("_Key"), TypeVar("_Value")
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 
 class Memo(Generic[_Key, _Value]):

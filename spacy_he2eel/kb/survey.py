@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from math import log, log1p
 from typing import TYPE_CHECKING, NamedTuple
@@ -65,8 +65,8 @@ class DocumentSurvey:
             self._links[self._mentions.words(link.bounds)][link.entity.id] += 1
             if link.entity.id != NIL:
                 self._linked[link.entity.id] = link.entity
-        self._glances: dict[str, list[Candidate]] = {}
-        self._glance_evidence: dict[str, NDArray[np.float32]] = {}
+        self._glances: dict[Hashable, list[Candidate]] = {}
+        self._glance_evidence: dict[Hashable, NDArray[np.float32]] = {}
         self._linked_words = Counter(
             word for entity in self._linked.values() for word in set(words_of(entity.name))
         )
@@ -76,15 +76,16 @@ class DocumentSurvey:
         return self._with_inherited(bounds, self.lookup.matches(bounds))
 
     def glance(self, bounds: Bounds) -> list[Candidate]:
-        surface = self.state.text.surface(*bounds)
-        if surface not in self._glances:
+        key = self.lookup.match_key(bounds)
+        if key not in self._glances:
+            surface = self.state.text.surface(*bounds)
             matches, found = self.lookup.matches(bounds), []
             if matches and matches[0].by_alias:
                 found = self._with_inherited(bounds, likeliest(matches, surface, GLANCE_SIZE))
                 if self.lookup.search:
                     found = self.lookup.search.with_vectors(bounds, found)
-            self._glances[surface] = found
-        return self._glances[surface]
+            self._glances[key] = found
+        return self._glances[key]
 
     def cues(self, mentions: Sequence[Bounds]) -> Vectors:
         if self.lookup.search is None:
@@ -94,13 +95,12 @@ class DocumentSurvey:
         return self.lookup.search.cues(mentions, fullest, self._linked_context).laid_out()
 
     def evidence(self, bounds: Bounds, candidates: Sequence[Candidate]) -> NDArray[np.float32]:
-        surface = self.state.text.surface(*bounds)
-        if candidates is not self._glances.get(surface):
+        key = self.lookup.match_key(bounds)
+        if candidates is not self._glances.get(key):
             return self._evidence(bounds, candidates)
-        # Every mention with this spelling has the same.
-        if surface not in self._glance_evidence:
-            self._glance_evidence[surface] = self._evidence(bounds, candidates)
-        return self._glance_evidence[surface]
+        if key not in self._glance_evidence:
+            self._glance_evidence[key] = self._evidence(bounds, candidates)
+        return self._glance_evidence[key]
 
     def _with_inherited(self, bounds: Bounds, chosen: Sequence[Candidate]) -> list[Candidate]:
         found = {candidate.entity.id: candidate for candidate in chosen}

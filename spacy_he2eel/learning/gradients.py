@@ -28,13 +28,13 @@ def learn_from(
         terms = torch.stack(list(losses.values())) * (weight * len(part) / len(lessons))
         # `backward` would leave some of a failed attempt's gradients behind.
         gradients = torch.autograd.grad(terms.sum(), parameters, allow_unused=True)
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            if gradient is None:
-                continue
-            if parameter.grad is None:
-                parameter.grad = gradient.clone(memory_format=torch.contiguous_format)
-            else:
-                parameter.grad += gradient
+        own = {
+            parameter: gradient.clone(memory_format=torch.contiguous_format)
+            for parameter, gradient in zip(parameters, gradients, strict=True)
+            if gradient is not None
+        }
+        for parameter, gradient in own.items():
+            parameter.grad = gradient if parameter.grad is None else parameter.grad.add_(gradient)
         return list(zip(losses, terms.tolist(), strict=True))
 
     totals: dict[str, float] = {}

@@ -52,6 +52,7 @@ class PolicyOptimisation:
     def __init__(self, agent: Agent, algorithm: Algorithm, noise: Noise) -> None:
         self._agent, self._algorithm, self._noise = agent, algorithm, noise
         self.behaviour_policy: NamePolicy = agent.new_name_policy().to(agent.device)
+        self._glance = noise.glance > 0
         self._memory = ReplayMemory(algorithm.memory_size)
         self._episodes: list[tuple[Lesson, int]] = []
 
@@ -92,6 +93,7 @@ class PolicyOptimisation:
             rng,
             wrong_reward=algorithm.wrong_link_reward,
             follow_gold=algorithm.follow_gold,
+            glance=self._glance,
         )
         self._episodes = [
             (following, steps + 1)
@@ -106,14 +108,20 @@ class PolicyOptimisation:
         """Line 11. It moves the mention head alone: its noise would unsettle the encoder."""
         agent, wrong_reward = self._agent, self._algorithm.wrong_link_reward
         lessons = [transition.lesson for transition in batch]
-        values = state_values(agent, lessons, reading, wrong_reward=wrong_reward)
+        values = state_values(
+            agent, lessons, reading, wrong_reward=wrong_reward, glance=self._glance
+        )
         next_values = torch.zeros_like(values)
         following = {row: lesson for row, t in enumerate(batch) if (lesson := t.next_lesson())}
         if following:
             with torch.no_grad():
                 next_reading = agent.read([lesson.view for lesson in following.values()])
             next_values[list(following)] = state_values(
-                agent, list(following.values()), next_reading, wrong_reward=wrong_reward
+                agent,
+                list(following.values()),
+                next_reading,
+                wrong_reward=wrong_reward,
+                glance=self._glance,
             )
         rewards = values.new_tensor([transition.reward for transition in batch])
         advantages = advantage(rewards, values, next_values, discount=self._algorithm.discount)

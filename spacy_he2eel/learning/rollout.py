@@ -56,7 +56,13 @@ def action_index(agent: Agent, lesson: Lesson, bounds: Bounds | None) -> int:
 
 @torch.no_grad()
 def act(
-    agent: Agent, lessons: Sequence[Lesson], rng: Random, *, wrong_reward: float, follow_gold: float
+    agent: Agent,
+    lessons: Sequence[Lesson],
+    rng: Random,
+    *,
+    wrong_reward: float,
+    follow_gold: float,
+    glance: bool = True,
 ) -> list[Transition]:
     """One high-level step in each lesson. With chance `follow_gold`, it takes a gold mention."""
     reading = agent.read([lesson.view for lesson in lessons])
@@ -75,7 +81,9 @@ def act(
         bounds = lesson.view.window.span(*divmod(action, max_words))
         chosen.append([] if is_terminal else [Proposal(bounds)])
     transitions = []
-    for lesson, links in zip(lessons, _execute(agent, lessons, reading, chosen), strict=True):
+    for lesson, links in zip(
+        lessons, _execute(agent, lessons, reading, chosen, glance), strict=True
+    ):
         link = links[0] if links else None
         reward = high_level_reward(link, lesson.gold, wrong=wrong_reward)
         transitions.append(Transition(lesson, link, reward))
@@ -84,19 +92,23 @@ def act(
 
 @torch.no_grad()
 def state_values(
-    agent: Agent, lessons: Sequence[Lesson], reading: Reading, *, wrong_reward: float
+    agent: Agent, lessons: Sequence[Lesson], reading: Reading, *, wrong_reward: float, glance: bool
 ) -> Tensor:
     """`[lessons]`: Eq. 8, from pipeline inference on each lesson's window."""
     proposed = proposals(reading, [lesson.view.window for lesson in lessons])
     values = [
         state_value(torch.tensor([link.credence for link in links]), wrong_reward=wrong_reward)
-        for links in _execute(agent, lessons, reading, proposed)
+        for links in _execute(agent, lessons, reading, proposed, glance)
     ]
     return torch.stack(values).to(agent.device)
 
 
 def _execute(
-    agent: Agent, lessons: Sequence[Lesson], reading: Reading, chosen: Sequence[list[Proposal]]
+    agent: Agent,
+    lessons: Sequence[Lesson],
+    reading: Reading,
+    chosen: Sequence[list[Proposal]],
+    glance: bool,
 ) -> list[list[Link]]:
     views = [lesson.view for lesson in lessons]
     places = [(row, option.bounds) for row, options in enumerate(chosen) for option in options]
@@ -107,6 +119,7 @@ def _execute(
         agent.span_vectors(reading, views, places),
         [Subtask(bounds, surveys[row]) for row, bounds in places],
         [option.logit for options in chosen for option in options],
+        glance_first=glance,
     )
     remaining = iter(links)
     return [[next(remaining) for _ in options] for options in chosen]

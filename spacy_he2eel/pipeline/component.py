@@ -207,8 +207,12 @@ class Linker(TrainablePipe):
 
     def __reduce__(self) -> tuple[Any, ...]:
         kb = self._resolve_paths()
-        parts = (self.vocab, self.model, self.name, self.settings, self.scorer, self.tuning)
-        rebuild = _rebuild_in_worker if is_starting_a_worker() else _rebuild
+        settings = self.settings
+        rebuild: Callable[..., Linker] = _rebuild
+        if is_starting_a_worker():  # It has not called `spacy.prefer_gpu`.
+            settings = replace(settings, device=str(placement.choose_device(settings.device)))
+            rebuild = _rebuild_in_worker
+        parts = (self.vocab, self.model, self.name, settings, self.scorer, self.tuning)
         if kb is None or inspect.isfunction(type(kb).__reduce__):
             return rebuild, (*parts, kb)
         # spaCy's KB classes cannot be pickled. The class goes along so that it gets imported.

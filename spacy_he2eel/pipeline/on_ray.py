@@ -13,12 +13,15 @@ import ray
 from ray.data import ActorPoolStrategy
 from ray.data.block import BlockAccessor
 from ray.data.datasource import BlockBasedFileDatasink
+from ray.data.exceptions import ExecutionTimeoutError
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.jsonl import numbered_texts, parse_objects
-from spacy_he2eel.formats.lines import decode_lines, format_suffix
+from spacy_he2eel.formats.lines import decode_lines, format_suffix, place
 
 _BATCH_DOCS = 256
+# Ray would try a batch that kills every actor for ever.
+_RETRIES = 3
 _SPAN = pa.struct(
     {
         **dict.fromkeys(("start", "end"), pa.int64()),
@@ -51,18 +54,19 @@ def link_shards(
             "batch_size": _BATCH_DOCS,
             "compute": ActorPoolStrategy(size=_pool_size(n_actors, job.use_gpu)),
             "num_cpus": 1,
+            "max_task_retries": _RETRIES,
             "num_gpus": int(job.use_gpu),
         }
         paths = list(map(str, shards))
         if format_suffix(shards[0]) == ".parquet":
-            linked = ray.data.read_parquet(paths).map_batches(_ParquetLinker, **options)
-            linked.write_parquet(str(output))
+            rows = ray.data.read_parquet(paths, file_extensions=None, merge_schema=True)
+            rows.map_batches(_ParquetLinker, **options).write_parquet(str(output))
         else:
             # Ray's JSON reader would force one schema on the users' other fields, and its text
             # reader also ends a line at U+2028.
             lines = ray.data.read_binary_files(paths, include_paths=True).flat_map(_checked_lines)
             lines.map_batches(_JsonlLinker, **options).write_datasink(_JsonlSink(output))
-    except ray.exceptions.RayError as error:
+    except (ray.exceptions.RayError, ExecutionTimeoutError) as error:
         raise He2eelError(f"Ray stopped: {str(error).strip().splitlines()[-1]}") from error
     finally:
         ray.shutdown()
@@ -73,7 +77,7 @@ def _connect(address: str | None, n_actors: int | None) -> None:
         ray.init(address, log_to_driver=False)
         return
     # Reading and writing take little time, but wait for ever without a CPU to their name.
-    cpus = 1 + (n_actors or int(os.cpu_count() or 1))
+    cpus = n_actors and n_actors + 1
     ray.init("local", num_cpus=cpus, include_dashboard=False, _node_ip_address="127.0.0.1")
 
 
@@ -91,10 +95,10 @@ def _pool_size(wanted: int | None, use_gpu: bool) -> int:
 
 def _checked_lines(shard: dict[str, Any]) -> Iterator[dict[str, str]]:
     path = Path(shard["path"])
-    for _, record in numbered_texts(
+    for number, record in numbered_texts(
         parse_objects(decode_lines(BytesIO(shard["bytes"]), path), path), path
     ):
-        yield {"line": json.dumps(record)}
+        yield {"line": json.dumps(record), "place": place(path, number)}
 
 
 class _Actor:
@@ -107,25 +111,37 @@ class _Actor:
         gpu_id = 0 if job.use_gpu else -1
         self._nlp, _ = load_pipeline(job.model, kb=job.kb, inference=job.inference, gpu_id=gpu_id)
 
-    def _link(self, records: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    def _link(
+        self, records: Sequence[dict[str, Any]], places: Sequence[str]
+    ) -> list[dict[str, Any]]:
         from spacy_he2eel.formats.linked import linked_record
 
+        for record, where in zip(records, places, strict=True):
+            if len(record["text"]) > self._nlp.max_length:
+                raise He2eelError(
+                    f"{where}: the text has {len(record['text']):,} characters, and the limit is "
+                    f"{self._nlp.max_length:,}. Split it."
+                )
         docs = self._nlp.pipe(record["text"] for record in records)
         return list(map(linked_record, records, docs))
 
 
 class _JsonlLinker(_Actor):
     def __call__(self, batch: pa.Table) -> pa.Table:
-        linked = self._link([json.loads(line) for line in batch["line"].to_pylist()])
+        linked = self._link(
+            list(map(json.loads, batch["line"].to_pylist())), batch["place"].to_pylist()
+        )
         return pa.table({"line": [json.dumps(record, ensure_ascii=False) for record in linked]})
 
 
 class _ParquetLinker(_Actor):
     def __call__(self, batch: pa.Table) -> pa.Table:
-        texts = batch["text"].to_pylist() if "text" in batch.column_names else [None]
+        texts: list[Any] = batch["text"].to_pylist() if "text" in batch.column_names else [None]
         if not all(isinstance(text, str) for text in texts):
             raise He2eelError('Each row of a Parquet file needs a string in its "text" column.')
-        spans = [record["spans"] for record in self._link([{"text": text} for text in texts])]
+        places = [f"the row that starts {text[:40]!r}" for text in texts]
+        linked = self._link([{"text": text} for text in texts], places)
+        spans = [record["spans"] for record in linked]
         kept = batch.select([name for name in batch.column_names if name != "spans"])
         return kept.append_column("spans", pa.array(spans, pa.list_(_SPAN)))
 

@@ -30,6 +30,7 @@ class Settings:
     max_rounds: int | str
     mentions: str
     candidates: str
+    glance: bool | str
     overwrite: bool
     labels_discard: tuple[str, ...]
     threshold: float | str
@@ -52,6 +53,7 @@ class Settings:
             threshold == "auto" if isinstance(threshold, str) else 0 <= threshold <= 1,
             "'auto' or a number from 0 to 1",
         )
+        self._require("glance", self.glance in ("auto", True, False), "'auto', true or false")
         self._require("top_k", self.top_k >= 0, "0 or more")
         kind, colon, index = self.device.partition(":")
         self._require(
@@ -62,7 +64,8 @@ class Settings:
 
     def procedure(self, tuning: Tuning) -> Procedure:
         # A glance could not fill a longer list of candidates.
-        return Procedure(self._rounds(tuning), glance_first=self.top_k <= GLANCE_SIZE)
+        glance = self.top_k <= GLANCE_SIZE if self.glance == "auto" else bool(self.glance)
+        return Procedure(self._rounds(tuning), glance_first=glance)
 
     def _rounds(self, tuning: Tuning) -> int | None:
         if self.inference == "pipeline":
