@@ -277,3 +277,23 @@ def test_gold_is_no_candidate_where_only_its_own_anchor_leads_to_it(nlp, linker,
 
     assert "E3" in nearest("Berby Tower opened.")
     assert "E3" not in nearest(own) and len(nearest(own)) == 10
+
+
+def test_a_forgotten_entity_is_one_that_no_text_or_description_told_of(nlp, linker, tmp_path):
+    def seen_by_lookup(description, corpus, forgotten):
+        table = tmp_path / "entities.csv"
+        table.write_text(f"id,name,description\nE3,Lumo,{description}\nE4,Lumo Hill,a hill\n")
+        corpus = tiny.write_corpus(tmp_path / "train.jsonl", ["[Lumo|E4] is steep.", *corpus])
+        tiny.he2eel("kb", "build", tmp_path / "kb", "--entities", table, "--corpus", corpus)
+        linker.set_kb(tmp_path / "kb")
+        (labelled,) = linker.labelled_texts(tiny.examples(nlp, ["Lumo and Berby"]))
+        lookup = labelled.lookup.forgetting(forgotten)
+        matches = [lookup.matches(Bounds(word, word + 1)) for word in (0, 2)]
+        return matches, lookup.search.vector("E3")
+
+    corpus = ["[Lumo|E3] sells coffee.", "[Berby|E3] opened."]
+    new, new_vector = seen_by_lookup("", [], [])
+    familiar, familiar_vector = seen_by_lookup("a cafe", corpus, [])
+    forgotten, forgotten_vector = seen_by_lookup("a cafe", corpus, ["E3"])
+    assert forgotten == new != familiar
+    assert forgotten_vector @ new_vector > 0.99 > familiar_vector @ new_vector

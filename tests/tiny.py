@@ -185,7 +185,13 @@ def write_project(folder, *, encoder, entities, train, dev, settings):
                     "learn_rate": 1e-4,
                     "encoder_learn_rate": 1e-5,
                 },
-                "noise": {"drop_aliases": 0, "drop_gold": 0, "drop_description": 0.1},
+                # Only their descriptions tell the two Ada Lunds apart.
+                "noise": {
+                    "drop_aliases": 0,
+                    "drop_gold": 0,
+                    "drop_description": 0.1,
+                    "forget_entity": 0.1,
+                },
             },
         }
     )

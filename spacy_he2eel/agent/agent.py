@@ -268,7 +268,6 @@ class Agent(nn.Module):
                 owners,
                 torch.from_numpy(np.concatenate(evidence)).to(self.device),
                 likeness * has_vectors[owners, None],
-                vectors,
                 trajectories.final_states,
                 *map(self._distinct_bags, (names, qualifiers, descriptions)),
             ),

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from spacy_he2eel.agent.vector_generator import N_SIMILARITIES
-from spacy_he2eel.episode.vectors import CONTEXT_WIDTH, MENTION_WIDTH
 
 
 class Bags(NamedTuple):
@@ -26,7 +25,6 @@ class CandidateInputs(NamedTuple):
     owners: Tensor  # [candidates]: the row of each one's mention
     evidence: Tensor  # [candidates, features]
     similarities: Tensor  # [candidates, similarities]
-    vector: Tensor  # [candidates, vector width]
     name_state: Tensor  # [candidates, name width]: the LSTM's, after the name
     name: Bags
     qualifier: Bags  # The name less the mention.
@@ -40,7 +38,6 @@ class Discriminator(nn.Module):
         super().__init__()
         self.context = nn.Linear(span_width + 2 * piece_width, hidden)
         self.evidence = nn.Sequential(nn.Linear(n_features + N_SIMILARITIES + 6, hidden), nn.GELU())
-        self.topic = nn.Linear(CONTEXT_WIDTH, hidden, bias=False)
         self.gate = nn.Linear(hidden, hidden)
         self.name_state = nn.Linear(name_width, hidden)
         self.bags = nn.ModuleList(nn.Linear(piece_width, hidden, bias=False) for _ in range(3))
@@ -65,9 +62,6 @@ class Discriminator(nn.Module):
         name, qualifier, description = (
             (project(bag.distinct) * scale).index_select(0, bag.rows)
             for project, bag in zip(self.bags, bags, strict=True)
-        )
-        description = description + self.topic(
-            CONTEXT_WIDTH**0.5 * candidates.vector[:, MENTION_WIDTH:]
         )
         identity = name + self.name_state(candidates.name_state)
         if self.training:

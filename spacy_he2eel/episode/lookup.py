@@ -95,6 +95,9 @@ class Lookup(Protocol):
 
     def without_vectors(self) -> "Lookup": ...
 
+    def forgetting(self, ids: Iterable[str]) -> "Lookup":
+        """The same, as if these entities had no description and no labelled text showed them."""
+
     def name_trie(self) -> NameTrie: ...
 
     def entities(self, ids: Iterable[str]) -> dict[str, Entity]: ...

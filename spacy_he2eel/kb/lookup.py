@@ -85,6 +85,9 @@ class DocumentLookup(ABC):
     def without_vectors(self) -> Self:
         return self
 
+    def forgetting(self, ids: Iterable[str]) -> Self:
+        return self
+
     def survey(self, state: State, mentions: Iterable[Bounds]) -> DocumentSurvey:
         return DocumentSurvey(self, state, mentions)
 
@@ -153,6 +156,12 @@ class StoreLookup(DocumentLookup):
 
     def without_vectors(self) -> Self:
         return self._twin_without_vectors if self.search and self.uses_aliases else self
+
+    def forgetting(self, ids: Iterable[str]) -> Self:
+        twin = self._twin()
+        twin._own = self._own.forgetting(ids)
+        twin.search = self.search and self.search.leaving_out(twin._own)
+        return twin
 
     @cached_property
     def _twin_without_priors(self) -> Self:

@@ -21,12 +21,12 @@ class Noise:
     lower_case: float = 0.05
     misspell: float = 0.08
     glance: float = 0.6
+    forget_entity: float = 0.3
     drop_priors: float = 0.35
     drop_vectors: float = 0.08
     drop_span_aliases: float = 0.1
     drop_aliases: float = 0.02
     drop_counts: float = 0.1
-    drop_corpus_counts: float = 0.2
     drop_description: float = 0.5
     drop_gold: float = 0.02
 
@@ -60,6 +60,10 @@ def draw_lesson(
         lookup = lookup.without_vectors()
     if rng.random() < noise.drop_priors:
         lookup = lookup.without_priors()
+    # Counts, anchors and contexts go together, or the vector would give a familiar entity away.
+    ids = dict.fromkeys(mention.entity.id for mention in gold.mentions.values() if mention.entity)
+    if forgotten := [id for id in ids if rng.random() < noise.forget_entity]:
+        lookup = lookup.forgetting(forgotten)
     if rng.random() < noise.marked_up:
         share = rng.uniform(0.1, 0.9)
         survey = lookup.survey(state, ())
@@ -83,19 +87,14 @@ def withhold(
     drop_aliases = rng.random() < noise.drop_aliases
     drop_gold = rng.random() < noise.drop_gold
     drop_counts = rng.random() < noise.drop_counts
-    drop_corpus_counts = drop_counts or rng.random() < noise.drop_corpus_counts
     kept = []
     for candidate in candidates:
         entity = candidate.entity
         if (drop_aliases and candidate.by_alias) or (drop_gold and entity.id == gold_id):
             continue
         if drop_counts:
-            candidate, entity = (
-                candidate._replace(table_count=0.0),
-                entity._replace(table_count=0.0),
-            )
-        if drop_corpus_counts:
-            candidate, entity = candidate._replace(corpus_count=0), entity._replace(corpus_count=0)
+            candidate = candidate._replace(table_count=0.0, corpus_count=0)
+            entity = entity._replace(table_count=0.0, corpus_count=0)
         if entity.description and rng.random() < noise.drop_description:
             entity = entity._replace(description="")
         kept.append(candidate._replace(entity=entity))

@@ -108,7 +108,7 @@ def build_agent_model(
     n_nearest: int = 10,
     hidden_width: int = 128,
     name_width: int = 128,
-    name_weight: float = 0.3,
+    name_weight: float = 0.1,
     beam_width: int = 5,
     dropout: float = 0.1,
 ) -> Model:

@@ -31,6 +31,9 @@ class DocumentSearch:
         self._n_nearest = n_nearest
         self._familiarity: dict[str, Familiarity] = {}
 
+    def leaving_out(self, own: OwnLinks) -> "DocumentSearch":
+        return DocumentSearch(self._text, self._memory, own, n_nearest=self._n_nearest)
+
     def cues(
         self, mentions: Sequence[Bounds], fuller_forms: Sequence[Sequence[str]], links: Vectors
     ) -> Cues:
@@ -119,10 +122,10 @@ class DocumentSearch:
 
     @cached_property
     def _own_profiles(self) -> dict[str, Profile]:
-        """The entities that this document added to, as they would be without it."""
-        if not self._own.entities:
+        """The entities that something is taken from, as they would be without it."""
+        if not (ids := self._own.affected):
             return {}
         store = self._memory.store
-        records = store.records(store.numbers_of(self._own.entities).values())
+        records = store.records(store.numbers_of(ids).values())
         profiles = self._memory.profiles_of(list(map(self._own.leave_out, records)))
         return {profile.entity.id: profile for profile in profiles}
