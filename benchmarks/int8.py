@@ -56,6 +56,7 @@ def int8_session(transformer: Any, folder: Path) -> Any:
 
 
 def main(model: str, data: Path) -> None:
+    onnxruntime.disable_telemetry_events()
     subject = Subject(model, data, None, -1)
     for use_int8 in (False, True):
         nlp, linker = subject.load(inference="pipeline")

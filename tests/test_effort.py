@@ -1,6 +1,7 @@
 """The short cuts of inference, and batches that do not fit in memory."""
 
 import pickle
+from itertools import cycle
 from random import Random
 from types import SimpleNamespace
 
@@ -20,6 +21,7 @@ from spacy_he2eel.kb.spelling import one_letter_off
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.learning.gradients import learn_from
 from spacy_he2eel.learning.lessons import Noise, draw_lesson
+from spacy_he2eel.learning.reinforcement import Algorithm, PolicyOptimisation
 
 TEXTS = [tiny.record(marked)["text"] for marked in tiny.sentences(12, seed=4)]
 
@@ -135,6 +137,31 @@ def test_one_window_that_does_not_fit_is_an_error(nlp, linker):
     run_out_of_memory(linker.agent.encoder, above=0)
     with pytest.raises(torch.OutOfMemoryError):
         list(nlp.pipe(TEXTS))
+
+
+def test_a_reinforcement_step_that_does_not_fit_is_split_and_gives_the_same_gradient(nlp, linker):
+    agent, no_noise = linker.agent, Noise(**dict.fromkeys(vars(Noise()), 0.0))
+    (text,) = linker.labelled_texts(tiny.examples(nlp, ["[Norvik Bank|E1] rose."]))
+    starts = cycle([draw_lesson(agent, text, text.text.windows[0], no_noise, Random(0))])
+
+    def gradient():
+        agent.zero_grad()
+        PolicyOptimisation(agent, Algorithm(follow_gold=1), no_noise).step(starts, Random(0))
+        return agent.discriminator.output[-1].weight.grad.cpu().numpy().copy()
+
+    whole = gradient()
+    refused = run_out_of_memory(agent.encoder, above=1)
+    assert gradient() == approx(whole, rel=0.01, abs=1e-6)
+    assert refused and whole.any()
+
+
+def test_a_lesson_from_a_long_text_holds_only_the_mentions_around_it(untrained):
+    linker, marked = untrained.get_pipe("he2eel"), "[Norvik Bank|E1] rose. " * 2_000
+    (text,) = linker.labelled_texts(tiny.examples(untrained, [marked.strip()]))
+    window = text.text.windows[len(text.text.windows) // 2]
+    view, gold = draw_lesson(linker.agent, text, window, Noise(marked_up=1), Random(0))
+    assert {b for b in text.gold.mentions if b.start_word in window.words} <= set(gold.mentions)
+    assert 0 < len(view.state.links) < len(gold.mentions) < 1_100
 
 
 def test_a_backward_pass_that_ran_out_of_memory_leaves_no_gradient_behind(untrained):

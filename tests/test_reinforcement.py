@@ -41,7 +41,12 @@ def test_the_critic_values_each_state_of_an_episode_by_its_discriminator(nlp, li
     assert gains == pytest.approx([0.5 * 0.6 - 1.2, -0.6, 0], abs=1e-5)
 
 
-def test_the_off_policy_update_alone_makes_the_gold_name_likelier(nlp, linker):
+def test_the_off_policy_update_alone_makes_the_gold_name_likelier(nlp, linker, monkeypatch):
+    # D reads the name policy's state, so its loss would move that policy too.
+    monkeypatch.setattr(
+        "spacy_he2eel.learning.reinforcement.discriminator_loss",
+        lambda practice: practice.spans.new_zeros(()),
+    )
     agent, rng = linker.agent, Random(0)
     lessons = plain_lessons(nlp, ["[Norvik|E2] rose."])
 
@@ -54,7 +59,7 @@ def test_the_off_policy_update_alone_makes_the_gold_name_likelier(nlp, linker):
     optimisation = PolicyOptimisation(agent, Algorithm(actor_rate=0, max_episode_steps=1), NO_NOISE)
     optimizer = AgentOptimizer(agent)
     for _ in range(15):
-        optimisation.step(cycle(lessons), rng)[0]["name"].backward()
+        optimisation.step(cycle(lessons), rng)
         optimizer.step(learn_rate=0.005, encoder_learn_rate=0)
     assert before < 0.8 and gold_name_probability() > 0.9
 
@@ -91,7 +96,6 @@ def test_the_actors_update_alone_raises_reward(nlp, linker, monkeypatch):
     for _ in range(30):
         losses, _ = optimisation.step(starts, rng)
         assert list(losses) == ["actor"]
-        losses["actor"].backward()
         optimizer.step(learn_rate=0.005, encoder_learn_rate=0.005)
 
     changed = [name for name, now in agent.state_dict().items() if not now.equal(weights[name])]

@@ -24,6 +24,11 @@ class Gold(NamedTuple):
     mentions: Mapping[Bounds, GoldMention]
     annotated: NDArray[np.bool_]
 
+    def around(self, window: Window, reach_words: int) -> "Gold":
+        words = range(window.words.start - reach_words, window.words.stop + reach_words)
+        near = {bounds: m for bounds, m in self.mentions.items() if bounds.start_word in words}
+        return self._replace(mentions=near)
+
     def judged_spans(self, window: Window, max_words: int) -> NDArray[np.bool_]:
         """The spans known to be mentions or known not to be, laid out as `State.legal_spans`."""
         runs = word_runs(self.annotated[window.words.start : window.words.stop], max_words)

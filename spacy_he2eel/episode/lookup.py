@@ -1,6 +1,6 @@
 """What the agent may ask of a knowledge base while it reads a document."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -95,7 +95,7 @@ class Lookup(Protocol):
 
     def without_vectors(self) -> "Lookup": ...
 
-    def forgetting(self, ids: Iterable[str]) -> "Lookup":
+    def forgetting(self, ids: Collection[str]) -> "Lookup":
         """The same, as if these entities had no description and no labelled text showed them."""
 
     def name_trie(self) -> NameTrie: ...

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Self, TypeVar
@@ -85,7 +85,7 @@ class DocumentLookup(ABC):
     def without_vectors(self) -> Self:
         return self
 
-    def forgetting(self, ids: Iterable[str]) -> Self:
+    def forgetting(self, ids: Collection[str]) -> Self:
         return self
 
     def survey(self, state: State, mentions: Iterable[Bounds]) -> DocumentSurvey:
@@ -157,10 +157,10 @@ class StoreLookup(DocumentLookup):
     def without_vectors(self) -> Self:
         return self._twin_without_vectors if self.search and self.uses_aliases else self
 
-    def forgetting(self, ids: Iterable[str]) -> Self:
+    def forgetting(self, ids: Collection[str]) -> Self:
         twin = self._twin()
         twin._own = self._own.forgetting(ids)
-        twin.search = self.search and self.search.leaving_out(twin._own)
+        twin.search = self.search and self.search.forgetting(ids)
         return twin
 
     @cached_property

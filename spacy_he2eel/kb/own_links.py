@@ -18,7 +18,7 @@ class OwnLinks:
     def __init__(self, text: str = "", links: Sequence[tuple[str, str]] = ()) -> None:
         self._digest, self._links = text_digest(text), Counter(links)
         self._aliases = Counter(alias for alias, _ in links)
-        self._entities = Counter(entity_id for _, entity_id in links)
+        self.entities = Counter(entity_id for _, entity_id in links)
         self._forgotten: frozenset[str] = frozenset()
 
     def forgetting(self, ids: Iterable[str]) -> Self:
@@ -26,11 +26,6 @@ class OwnLinks:
         twin = copy.copy(self)
         twin._forgotten = frozenset(ids)
         return twin
-
-    @property
-    def affected(self) -> list[str]:
-        """The entities from which something is taken."""
-        return sorted(self._forgotten.union(self._entities))
 
     def row(self, row: AliasRow) -> AliasRow:
         if row.entity_id in self._forgotten:
@@ -45,7 +40,7 @@ class OwnLinks:
     def entity(self, entity: Entity) -> Entity:
         if entity.id in self._forgotten:
             return entity._replace(corpus_count=0, description="")
-        own = self._entities.get(entity.id)
+        own = self.entities.get(entity.id)
         return entity._replace(corpus_count=max(entity.corpus_count - own, 0)) if own else entity
 
     def leave_out(self, record: EntityRecord) -> EntityRecord:

@@ -1,14 +1,18 @@
-"""A batch's supervised gradients, gathered in parts where the GPU has no room for all of it."""
+"""A batch's gradients, gathered in parts where the GPU has no room for all of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from random import Random
+from typing import TypeVar
 
 import torch
+from torch import nn
 
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.batching import in_halves_if_need_be
 from spacy_he2eel.learning.lessons import Lesson, Noise
-from spacy_he2eel.learning.supervised import supervised_losses
+from spacy_he2eel.learning.supervised import Losses, supervised_losses
+
+_Item = TypeVar("_Item")
 
 
 def learn_from(
@@ -20,12 +24,28 @@ def learn_from(
     label_smoothing: float,
     weight: float = 1.0,
 ) -> dict[str, float]:
-    """Add to the agent's gradients, and return the weighted losses."""
-    parameters = [parameter for parameter in agent.parameters() if parameter.requires_grad]
+    """Add the supervised gradients to the agent's, and return the weighted losses."""
 
-    def learn(part: Sequence[Lesson]) -> list[tuple[str, float]]:
-        losses = supervised_losses(agent, part, noise, rng, label_smoothing=label_smoothing)
-        terms = torch.stack(list(losses.values())) * (weight * len(part) / len(lessons))
+    def losses(part: Sequence[Lesson]) -> Losses:
+        return supervised_losses(agent, part, noise, rng, label_smoothing=label_smoothing)
+
+    return add_gradients([agent], losses, lessons, weight=weight)
+
+
+def add_gradients(
+    modules: Iterable[nn.Module],
+    mean_losses: Callable[[Sequence[_Item]], Losses],
+    batch: Sequence[_Item],
+    *,
+    weight: float = 1.0,
+) -> dict[str, float]:
+    """Returns the weighted losses."""
+    parameters = [p for module in modules for p in module.parameters() if p.requires_grad]
+
+    def learn(part: Sequence[_Item]) -> list[tuple[str, float]]:
+        if not (losses := mean_losses(part)):
+            return []
+        terms = torch.stack(list(losses.values())) * (weight * len(part) / len(batch))
         # `backward` would leave some of a failed attempt's gradients behind.
         gradients = torch.autograd.grad(terms.sum(), parameters, allow_unused=True)
         own = {
@@ -38,6 +58,6 @@ def learn_from(
         return list(zip(losses, terms.tolist(), strict=True))
 
     totals: dict[str, float] = {}
-    for name, loss in in_halves_if_need_be(learn, lessons):
+    for name, loss in in_halves_if_need_be(learn, batch):
         totals[name] = totals.get(name, 0.0) + loss
     return totals

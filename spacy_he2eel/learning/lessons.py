@@ -11,6 +11,9 @@ from spacy_he2eel.episode.lookup import Candidate, Lookup
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.episode.text import Text, Window
 
+# Every window of a book would otherwise survey all of the book's mentions.
+_REACH_WORDS = 2_000
+
 
 @dataclass(frozen=True)
 class Noise:
@@ -55,7 +58,7 @@ def draw_lesson(
         text, lookup = misspelt()
     if text is not labelled.text:
         window = next(other for other in text.windows if window.owned.start in other.owned)
-    state = State(text)
+    state, gold = State(text), gold.around(window, _REACH_WORDS)
     if rng.random() < noise.drop_vectors:
         lookup = lookup.without_vectors()
     if rng.random() < noise.drop_priors:

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from random import Random
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
 from spacy_he2eel.agent.agent import Agent, Reading
+from spacy_he2eel.agent.batching import in_halves_if_need_be
 from spacy_he2eel.agent.encoder import Encoding
 from spacy_he2eel.agent.name_policy import NamePolicy
 from spacy_he2eel.episode.gold import low_level_return
 from spacy_he2eel.learning.equations import actor_loss, advantage, entropy, off_policy_loss
+from spacy_he2eel.learning.gradients import add_gradients
 from spacy_he2eel.learning.lessons import Lesson, Noise
 from spacy_he2eel.learning.replay import ReplayMemory
 from spacy_he2eel.learning.rollout import (
@@ -28,6 +32,8 @@ from spacy_he2eel.learning.supervised import (
     mention_losses,
     practise,
 )
+
+Figures = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class Algorithm:
 
 
 class PolicyOptimisation:
-    """Plays episodes, one window each, and turns replayed transitions into losses."""
+    """Plays episodes, one window each, and turns replayed transitions into gradients."""
 
     def __init__(self, agent: Agent, algorithm: Algorithm, noise: Noise) -> None:
         self._agent, self._algorithm, self._noise = agent, algorithm, noise
@@ -56,8 +62,11 @@ class PolicyOptimisation:
         self._memory = ReplayMemory(algorithm.memory_size)
         self._episodes: list[tuple[Lesson, int]] = []
 
-    def step(self, starts: Iterator[Lesson], rng: Random) -> tuple[Losses, dict[str, float]]:
-        """Lines 5 to 13, for each running episode. Returns the losses, and figures to log."""
+    def step(self, starts: Iterator[Lesson], rng: Random) -> tuple[Figures, Figures]:
+        """Lines 5 to 13, for each running episode, up to the optimiser's step.
+
+        Returns the losses whose gradients it added, and other figures to log.
+        """
         agent, algorithm = self._agent, self._algorithm
         # Dropout would put noise between the two values whose difference is the advantage.
         agent.eval()
@@ -67,34 +76,42 @@ class PolicyOptimisation:
 
         update_actor = rng.random() < algorithm.actor_rate
         update_low_level = rng.random() < algorithm.low_level_rate
-        losses: Losses = {}
         if not (update_actor or update_low_level):
-            return losses, figures
+            return {}, figures
+        actor_figures: list[Figures] = []
+
+        def losses_of(part: Sequence[Transition]) -> Losses:
+            lessons, losses = [transition.lesson for transition in part], Losses()
+            reading = agent.read([lesson.view for lesson in lessons])
+            if update_actor:
+                losses["actor"], its_figures = self._actor_loss(part, reading)
+                actor_figures.append(its_figures)
+            if update_low_level and (found := practise(agent, lessons, reading, self._noise, rng)):
+                losses |= self._low_level_losses(found)
+            if algorithm.mention_loss_weight:
+                for name, loss in mention_losses(agent, lessons, reading).items():
+                    losses[name] = algorithm.mention_loss_weight * loss
+            return losses
+
         batch = self._memory.sample(algorithm.batch_size, rng)
-        lessons = [transition.lesson for transition in batch]
-        reading = agent.read([lesson.view for lesson in lessons])
-        if update_actor:
-            losses["actor"], actor_figures = self._actor_loss(batch, reading)
-            figures |= actor_figures
-        if update_low_level and (practice := practise(agent, lessons, reading, self._noise, rng)):
-            losses |= self._low_level_losses(practice)
-        if algorithm.mention_loss_weight:
-            for name, loss in mention_losses(agent, lessons, reading).items():
-                losses[name] = algorithm.mention_loss_weight * loss
+        losses = add_gradients([agent, self.behaviour_policy], losses_of, batch)
+        for name in actor_figures[0] if actor_figures else ():
+            figures[name] = fmean(part[name] for part in actor_figures)
         return losses, figures
 
     def _play(self, starts: Iterator[Lesson], rng: Random) -> list[Transition]:
         algorithm = self._algorithm
         while len(self._episodes) < algorithm.parallel_episodes:
             self._episodes.append((next(starts), 0))
-        transitions = act(
+        act_in = partial(
+            act,
             self._agent,
-            [lesson for lesson, _ in self._episodes],
-            rng,
+            rng=rng,
             wrong_reward=algorithm.wrong_link_reward,
             follow_gold=algorithm.follow_gold,
             glance=self._glance,
         )
+        transitions = in_halves_if_need_be(act_in, [lesson for lesson, _ in self._episodes])
         self._episodes = [
             (following, steps + 1)
             for transition, (_, steps) in zip(transitions, self._episodes, strict=True)
@@ -102,9 +119,7 @@ class PolicyOptimisation:
         ]
         return transitions
 
-    def _actor_loss(
-        self, batch: Sequence[Transition], reading: Reading
-    ) -> tuple[Tensor, dict[str, float]]:
+    def _actor_loss(self, batch: Sequence[Transition], reading: Reading) -> tuple[Tensor, Figures]:
         """Line 11. It moves the mention head alone: its noise would unsettle the encoder."""
         agent, wrong_reward = self._agent, self._algorithm.wrong_link_reward
         lessons = [transition.lesson for transition in batch]

@@ -7,7 +7,6 @@ from random import Random
 from statistics import fmean
 from typing import Never
 
-import torch
 from torch import nn
 from tqdm import tqdm
 
@@ -122,9 +121,7 @@ class ReinforcementStage(Stage):
         with self._progress(epoch, plan.epochs, plan.steps_per_epoch) as bar:
             for step in range(plan.steps_per_epoch):
                 losses, figures = self._algorithm.step(starts, rng)
-                if losses:
-                    torch.stack(list(losses.values())).sum().backward()
                 progress = (epoch + (step + 0.5) / plan.steps_per_epoch) / plan.epochs
-                self._step({name: loss.item() for name, loss in losses.items()}, plan, progress)
+                self._step(losses, plan, progress)
                 self._record(figures)
                 bar.update()

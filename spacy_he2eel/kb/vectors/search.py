@@ -1,6 +1,6 @@
 """A KB's entity vectors, as one document sees them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -30,9 +30,16 @@ class DocumentSearch:
         self._text, self._memory, self._own = text, memory, own
         self._n_nearest = n_nearest
         self._familiarity: dict[str, Familiarity] = {}
+        self._forgotten_profiles: dict[str, Profile] = {}
 
-    def leaving_out(self, own: OwnLinks) -> "DocumentSearch":
-        return DocumentSearch(self._text, self._memory, own, n_nearest=self._n_nearest)
+    def forgetting(self, ids: Collection[str]) -> "DocumentSearch":
+        """Each training window has such a twin, so it starts with what we have embedded."""
+        own, known = self._own.forgetting(ids), self._forgotten_profiles
+        known |= self._embed([id for id in ids if id not in known], own)
+        twin = DocumentSearch(self._text, self._memory, own, n_nearest=self._n_nearest)
+        twin._own_profiles = self._own_profiles | {id: known[id] for id in ids if id in known}
+        twin._document_vector = self._document_vector
+        return twin
 
     def cues(
         self, mentions: Sequence[Bounds], fuller_forms: Sequence[Sequence[str]], links: Vectors
@@ -122,10 +129,13 @@ class DocumentSearch:
 
     @cached_property
     def _own_profiles(self) -> dict[str, Profile]:
-        """The entities that something is taken from, as they would be without it."""
-        if not (ids := self._own.affected):
+        """The entities that this document added to, as they would be without it."""
+        return self._embed(self._own.entities, self._own)
+
+    def _embed(self, ids: Collection[str], own: OwnLinks) -> dict[str, Profile]:
+        if not ids:
             return {}
         store = self._memory.store
         records = store.records(store.numbers_of(ids).values())
-        profiles = self._memory.profiles_of(list(map(self._own.leave_out, records)))
+        profiles = self._memory.profiles_of(list(map(own.leave_out, records)))
         return {profile.entity.id: profile for profile in profiles}
