@@ -22,10 +22,10 @@ def actors():
 
 
 def kill_an_actor(output):
-    while not (written := list(output.glob("*.jsonl"))):
+    while not (written := sum(f.read_bytes().count(b"\n") for f in output.glob("*.jsonl"))):
         time.sleep(0.01)
     os.kill(next(actors()), signal.SIGKILL)
-    print(f"killed after {len(written)} files", flush=True)
+    print(f"killed after {written} records", flush=True)
 
 
 if __name__ == "__main__":

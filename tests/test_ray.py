@@ -16,7 +16,7 @@ pa = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")
 
 ONLY_LOOPBACK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-N_SHARDS, SHARD_SIZE = 6, 256
+N_SHARDS, SHARD_SIZE = 12, 256
 
 
 def records():
@@ -46,9 +46,9 @@ def ray_run(trained, device, tmp_path_factory):
         (folder / kind / "_SUCCESS").touch()
     for shard in range(N_SHARDS):
         some = everything[shard * SHARD_SIZE :][:SHARD_SIZE]
-        (folder / "jsonl" / f"{shard}.jsonl").write_text(as_lines(some), encoding="utf-8-sig")
+        (folder / "jsonl" / f"{shard:02}.jsonl").write_text(as_lines(some), encoding="utf-8-sig")
         table = pa.Table.from_pylist([{"id": r["id"], "text": r["text"]} for r in some[:9]])
-        parquet.write_table(table, folder / "parquet" / f"{shard}.parquet")
+        parquet.write_table(table, folder / "parquet" / f"{shard:02}.parquet")
     done = subprocess.run(
         [*ONLY_LOOPBACK, sys.executable, Path(__file__).with_name("ray_run.py"), trained],
         cwd=folder,
@@ -69,7 +69,7 @@ def ray_run(trained, device, tmp_path_factory):
 def test_jsonl_is_linked_as_by_one_process_though_an_actor_is_killed(ray_run):
     folder, printed, expected = ray_run
     files = list(folder.glob("jsonl-out/*.jsonl"))
-    assert 0 < int(printed.split("killed after ")[1].split()[0]) < len(files) - 1
+    assert 0 < int(printed.split("killed after ")[1].split()[0]) <= len(expected) / 2
     assert (folder / "jsonl-out" / "_SUCCESS").exists()
     found = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
     assert sorted(found, key=lambda record: record["id"]) == expected
