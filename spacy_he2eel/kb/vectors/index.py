@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from random import Random
 
@@ -98,22 +99,32 @@ class VectorIndex:
 
 
 def build_index(store: Store, subwords: Subwords) -> Bytes:
-    """On one thread, so that a KB gives the same graph, and so the same links, every time."""
+    """One thread grows the graph, so that a KB gives the same one, and the same links, every time.
+
+    Another embeds the next page meanwhile.
+    """
     numbers = list(store.numbers())
     sampled = store.records(Random(0).sample(numbers, min(_SAMPLE_SIZE, len(numbers))))
     sample = Sample.of(sampled)
     embedder, graph = Embedder(subwords, sample), _new_graph()
     postings = [np.zeros(0, np.uint64)]
     remaining = iter(numbers)
-    with tqdm(total=len(store), desc="indexing", unit=" entities", delay=2, mininterval=2) as bar:
+    bar = tqdm(total=len(store), desc="indexing", unit=" entities", delay=2, mininterval=2)
+    with bar, ThreadPoolExecutor(1) as grower:
+        adding = None
         while records := store.records(islice(remaining, _PAGE)):
             bags = [mention_bag(record) for record in records]
             keys = np.array([record.number for record in records], np.uint64)
-            graph.add(keys, quantise(embedder.entities(records, bags)), threads=1)
+            codes = quantise(embedder.entities(records, bags))
             pairs = zip(records, bags, strict=True)
             new = [_posting(word, r.number) for r, bag in pairs for word in bag or ("",)]
             postings.append(np.array(new, np.uint64))
+            if adding:
+                adding.result()
+            adding = grower.submit(graph.add, keys, codes, threads=1)
             bar.update(len(records))
+        if adding:
+            adding.result()
     parts = (
         np.unique(np.concatenate(postings)).astype("<u8").tobytes(),
         np.array(numbers, "<u8").tobytes(),
