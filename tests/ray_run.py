@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -21,11 +22,16 @@ def actors():
             continue
 
 
+def listening_hosts():
+    return {c.laddr.ip for c in psutil.net_connections("tcp") if c.status == psutil.CONN_LISTEN}
+
+
 def kill_an_actor(output):
     while not (written := sum(f.read_bytes().count(b"\n") for f in output.glob("*.jsonl"))):
         time.sleep(0.01)
     os.kill(next(actors()), signal.SIGKILL)
     print(f"killed after {written} records", flush=True)
+    print("listening on", *listening_hosts(), flush=True)
 
 
 if __name__ == "__main__":
@@ -37,5 +43,6 @@ if __name__ == "__main__":
 
     cluster = ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
     address = cluster.address_info["gcs_address"]
-    command = [sys.executable, "-m", "spacy_he2eel", "link-ray", "parquet", "--address", address]
-    sys.exit(psutil.Popen([*command, "--output", "parquet-out", *options]).wait())
+    command = [sys.executable, "-m", "spacy_he2eel", "link-ray", "--address", address, *options]
+    subprocess.run([*command, "bad.parquet", "--output", "bad-out"], stderr=sys.stdout)
+    subprocess.run([*command, "parquet", "--output", "parquet-out"], check=True)

@@ -15,7 +15,9 @@ from spacy_he2eel.errors import He2eelError
 pa = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")
 
-ONLY_LOOPBACK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+# The second address stands in for the machine's own, which Ray would take if it were let.
+SET_UP = "ip link set lo up && ip addr add 192.0.2.1/32 dev lo && ip route add default dev lo"
+ONLY_LOOPBACK = ["unshare", "-rn", "sh", "-c", f'{SET_UP} && exec "$@"', "sh"]
 N_SHARDS, SHARD_SIZE = 12, 256
 
 
@@ -49,6 +51,7 @@ def ray_run(trained, device, tmp_path_factory):
         (folder / "jsonl" / f"{shard:02}.jsonl").write_text(as_lines(some), encoding="utf-8-sig")
         table = pa.Table.from_pylist([{"id": r["id"], "text": r["text"]} for r in some[:9]])
         parquet.write_table(table, folder / "parquet" / f"{shard:02}.parquet")
+    parquet.write_table(pa.table({"text": ["It rained.", None]}), folder / "bad.parquet")
     done = subprocess.run(
         [*ONLY_LOOPBACK, sys.executable, Path(__file__).with_name("ray_run.py"), trained],
         cwd=folder,
@@ -84,6 +87,19 @@ def test_parquet_is_linked_as_by_one_process_on_a_cluster_that_was_joined(ray_ru
         for record in expected
         if record["id"] % SHARD_SIZE < 9
     ]
+
+
+@pytest.mark.ray
+def test_a_ray_that_we_start_listens_on_loopback_alone(ray_run):
+    hosts = ray_run[1].split("listening on ")[1].splitlines()[0].split()
+    assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
+
+
+@pytest.mark.ray
+def test_an_actors_refusal_reaches_the_user(ray_run):
+    folder, printed, _ = ray_run
+    assert 'needs a string in its "text" column' in printed.split("Ray stopped: ")[-1]
+    assert not (folder / "bad-out" / "_SUCCESS").exists()
 
 
 @pytest.mark.parametrize(

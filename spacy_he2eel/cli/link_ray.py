@@ -1,5 +1,6 @@
 """he2eel link-ray"""
 
+import os
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,6 +37,10 @@ def link_ray(
         raise He2eelError(f"--output must be a new or empty folder, and {output} is not.")
     if not (find_spec("ray") and find_spec("pyarrow")):
         raise He2eelError("link-ray needs Ray Data. Install spacy-he2eel with its `ray` extra.")
+    if address is None:
+        # Ray reads this on import. Without it, on Linux too, it swaps 127.0.0.1 for the machine's
+        # network address, where anyone could send it work.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     from spacy_he2eel.pipeline.on_ray import Job, link_shards
 
     # An actor has another working directory.

@@ -48,6 +48,7 @@ def link_shards(
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     _connect(address, n_actors)
     try:
+        ray.data.DataContext.get_current().raise_original_map_exception = True
         options: dict[str, Any] = {
             "fn_constructor_args": (job,),
             "batch_format": "pyarrow",
@@ -67,7 +68,8 @@ def link_shards(
             lines = ray.data.read_binary_files(paths, include_paths=True).flat_map(_checked_lines)
             lines.map_batches(_JsonlLinker, **options).write_datasink(_JsonlSink(output))
     except (ray.exceptions.RayError, ExecutionTimeoutError) as error:
-        raise He2eelError(f"Ray stopped: {str(error).strip().splitlines()[-1]}") from error
+        cause = getattr(error, "cause", None) or error  # A task's own, without Ray's traceback.
+        raise He2eelError(f"Ray stopped: {cause}") from error
     finally:
         ray.shutdown()
 
