@@ -32,6 +32,8 @@ def main(kb: Path, out: Path, size: int, model: str) -> None:
                 writer.put_entity(id, name=" ".join(parts), description=description)
                 if len(parts) > 2:
                     writer.add_alias(" ".join(parts[-2:]), id, rng.randint(1, 3))
+                elif number % 10 == 0:  # As a surname is: most real mentions have one word.
+                    writer.add_alias(parts[-1], id, 1)
         grown.to_disk(out)
         del grown
     index(out, model)

@@ -177,7 +177,7 @@ class StoreLookup(DocumentLookup):
 
     def _twin(self) -> Self:
         twin = copy.copy(self)
-        twin._matches = {}
+        twin._matches, twin.text_words = {}, self.text_words
         for name in ("_twin_without_priors", "_twin_without_vectors"):
             vars(twin).pop(name, None)
         return twin
