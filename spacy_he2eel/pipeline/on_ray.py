@@ -68,7 +68,10 @@ def link_shards(
             lines = ray.data.read_binary_files(paths, include_paths=True).flat_map(_checked_lines)
             lines.map_batches(_JsonlLinker, **options).write_datasink(_JsonlSink(output))
     except (ray.exceptions.RayError, ExecutionTimeoutError) as error:
-        cause = getattr(error, "cause", None) or error  # A task's own, without Ray's traceback.
+        # A task's error carries its cause. A dead actor's has it at the end of a traceback.
+        cause: object = str(error).strip().splitlines()[-1]
+        if isinstance(error, ray.exceptions.RayTaskError):
+            cause = error.cause
         raise He2eelError(f"Ray stopped: {cause}") from error
     finally:
         ray.shutdown()
