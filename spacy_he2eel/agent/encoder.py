@@ -30,6 +30,7 @@ class Encoder(nn.Module):
         self.width: int = transformer.config.hidden_size
         self.piece_dropout = piece_dropout
         self.use_bf16 = False
+        self._own_attention = transformer.config._attn_implementation
         # Frozen, so that pieces which training never shows stay comparable with the rest.
         table = self.piece_table.requires_grad_(False)
         self.markers = nn.Parameter(torch.randn(len(Marker), table.shape[1]) * table.std().cpu())
@@ -58,9 +59,7 @@ class Encoder(nn.Module):
         markers = functional.embedding((-1 - pieces).clamp(min=0), self.markers)
         inputs = torch.where(pieces[..., None] < 0, markers, inputs)
         inputs = inputs + functional.embedding(shapes.clamp(min=0), self.shapes)
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.use_bf16):
-            output = self.transformer(inputs_embeds=inputs, attention_mask=present.long())
-        hidden = output.last_hidden_state.float()
+        hidden = self.transform(inputs_embeds=inputs, attention_mask=present.long()).float()
 
         def gather(places: list[list[int]]) -> Tensor:
             columns = pad_ids(places, 0, device)
@@ -72,6 +71,17 @@ class Encoder(nn.Module):
             gather([markup.last_pieces for markup in markups]),
             (hidden * present[..., None]).sum(1) / present.sum(1, keepdim=True),
         )
+
+    def transform(self, **inputs: Tensor) -> Tensor:
+        """The transformer's last layer, at our precision."""
+        device = self.markers.device.type
+        # On a CPU, the fused kernel's backward pass takes twice as long in bf16 as plain products.
+        is_slow = self.use_bf16 and device == "cpu" and torch.is_grad_enabled()
+        attention = "eager" if is_slow else self._own_attention
+        if attention != self.transformer.config._attn_implementation:
+            self.transformer.set_attn_implementation(attention)
+        with torch.autocast(device, torch.bfloat16, enabled=self.use_bf16):
+            return self.transformer(**inputs).last_hidden_state
 
     def bags(self, bags: Sequence[Pieces]) -> Tensor:
         """`[bags, piece width]`: each bag's direction from the mean piece, zero if it is empty."""

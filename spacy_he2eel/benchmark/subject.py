@@ -91,8 +91,7 @@ def encode_bare(linker: Linker, mask: torch.Tensor) -> torch.Tensor:
     """The Hugging Face encoder alone, at the linker's precision, on a batch of this shape."""
     encoder = linker.agent.encoder
     pieces = torch.randint(len(encoder.piece_table), mask.shape, device=mask.device)
-    with torch.autocast(mask.device.type, torch.bfloat16, enabled=encoder.use_bf16):
-        return encoder.transformer(input_ids=pieces, attention_mask=mask).last_hidden_state
+    return encoder.transform(input_ids=pieces, attention_mask=mask)
 
 
 def _clear_function_caches() -> None:
