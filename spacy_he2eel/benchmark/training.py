@@ -25,7 +25,7 @@ _BATCH_PIECES = {"cpu": 768, "cuda": 4096}
 
 
 def measure_training(subject: Subject, train: Path | None) -> Figures:
-    """A first epoch, with nothing cached, and then some steps of RL. The weights are not kept."""
+    """A first epoch, with nothing cached, a second, and some steps of RL. No weights are kept."""
     nlp, linker = subject.load()
     references = read_references(train or subject.data, nlp, linker)[:_DOCS]
     texts = linker.labelled_texts(Example(nlp.make_doc(doc.text), doc) for doc in references)
@@ -35,22 +35,23 @@ def measure_training(subject: Subject, train: Path | None) -> Figures:
     rl = ReinforcementPlan(epochs=1, steps_per_epoch=_RL_STEPS, max_episode_steps=3)
     stages = (
         SupervisedStage("supervised", agent, texts, Noise(), supervised),
+        SupervisedStage("supervised_second_epoch", agent, texts, Noise(), supervised),
         ReinforcementStage("rl", agent, texts, Noise(), rl),
     )
     weights = {name: tensor.clone() for name, tensor in agent.state_dict().items()}
     figures = {}
-    for stage in stages:
+    for seed, stage in enumerate(stages):
         agent.load_state_dict(weights)
-        figures[stage.name] = _beside_bare(linker, stage)
+        figures[stage.name] = _beside_bare(linker, stage, Random(seed))
     return figures
 
 
-def _beside_bare(linker: Linker, stage: Stage) -> Figures:
+def _beside_bare(linker: Linker, stage: Stage, rng: Random) -> Figures:
     transformer = linker.agent.encoder.transformer
     learns: list[bool] = []
     hook = transformer.register_forward_pre_hook(lambda *_: learns.append(torch.is_grad_enabled()))
     with hook, recording_masks(linker) as masks:
-        _, seconds = timed(lambda: stage.run_epoch(0, Random(0)))
+        _, seconds = timed(lambda: stage.run_epoch(0, rng))
     optimizer = torch.optim.AdamW(transformer.parameters(), lr=1e-5, fused=True)
 
     def bare() -> None:
