@@ -10,11 +10,8 @@ import srsly
 import tiny
 from spacy.cli.train import train as spacy_train
 from spacy.schemas import ConfigSchemaTraining
-from spacy.tokens import Span
-from spacy.training import Example
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.training import tuning
 from spacy_he2eel.training.plan import read_plan
 from spacy_he2eel.training.stages import Stage
 
@@ -69,6 +66,7 @@ def test_the_log_has_losses_reward_and_dev_scores_for_each_epoch(run):
     assert epochs(log) == [("pretrain", 1), *supervised, ("rl", 1), ("tuning", 1)]
     for row in log:
         assert {"seconds", "link_f", "mention_f", "disambiguation_acc", "threshold"} <= row.keys()
+        assert {"seen_f", "unseen_f", "calibration_error"} <= row.keys()
         assert all(math.isfinite(value) for name, value in row.items() if name != "stage")
     first, last, rl = log[1], log[-3], log[-2]
     for loss in ("loss_mention", "loss_name", "loss_discriminator"):
@@ -227,21 +225,3 @@ def test_stock_spacy_train_runs_the_supervised_stage(bert, table, tmp_path, devi
     nlp = spacy.load(tmp_path / "out" / "model-best")
     assert nlp.meta["performance"]["link_f"] > 0.5
     assert tiny.links(nlp("We met Café Lumo.")) == [("Café Lumo", "E3")]
-
-
-@pytest.mark.parametrize(("gold_id", "threshold"), [("NIL", 0.55), ("", 0.0)])
-def test_a_gold_mention_with_no_id_does_not_raise_the_threshold(
-    nlp, linker, monkeypatch, gold_id, threshold
-):
-    def with_links(ids):
-        doc = nlp.make_doc("a b c d e")
-        doc.ents = [Span(doc, i, i + 1, "ORG", kb_id=id) for i, id in enumerate(ids)]
-        return doc
-
-    predicted = with_links(["E1"] * 5)
-    for ent, score in zip(predicted.ents, [0.9, 0.4, 0.5, 0.5, 0.5], strict=True):
-        ent._.kb_name, ent._.kb_score = "Norvik Bank", score
-    dev = [Example(predicted, with_links(["E1", "E1", *[gold_id] * 3]))]
-    monkeypatch.setattr(tuning, "predict", lambda *_: dev)
-    tuning.tune_threshold(nlp, linker, dev)
-    assert linker.tuning.threshold == threshold

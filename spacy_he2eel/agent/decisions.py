@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from math import tanh
 from typing import NamedTuple
 
 import torch
@@ -75,8 +76,7 @@ def execute(
     if glance_first:
         choose_all([row for row in rows if subtasks[row].allows_glance], at_a_glance=True)
     choose_all([row for row in rows if not _is_sure(links.get(row))], at_a_glance=False)
-    is_mention = torch.tensor(mention_logits).sigmoid().tolist()
-    return [_times(links[row], is_mention[row]) for row in rows]
+    return [_as_mention(links[row], mention_logits[row]) for row in rows]
 
 
 def _is_sure(link: Link | None) -> bool:
@@ -84,8 +84,11 @@ def _is_sure(link: Link | None) -> bool:
     return link is not None and link.entity.id != NIL and link.score >= _SURE_AT_A_GLANCE
 
 
-def _times(link: Link, chance: float) -> Link:
+def _as_mention(link: Link, logit: float) -> Link:
+    """Its scores times the chance that it is a mention at all."""
+    chance = (1 + tanh(logit / 2)) / 2
     return link._replace(
+        mention_logit=logit,
         score=link.score * chance,
         nil_score=link.nil_score * chance,
         ranking=tuple([(entity, score * chance) for entity, score in link.ranking]),

@@ -16,23 +16,54 @@ def evaluate(
     kb: KbOption = None,
     inference: InferenceOption = None,
     candidates: Annotated[str | None, typer.Option(help="all, aliases or vectors.")] = None,
+    train: Annotated[
+        Path | None,
+        typer.Option(help="The training text, to score its entities apart from the others."),
+    ] = None,
     output: Annotated[Path | None, typer.Option(help="Also write the scores to this file.")] = None,
+    report: Annotated[Path | None, typer.Option(help="Write an HTML page of the errors.")] = None,
     gpu_id: GpuOption = -1,
 ) -> None:
-    """Print InKB micro-F1, mention F1 and disambiguation accuracy as JSON."""
-    from spacy_he2eel.evaluation.prediction import predict
+    """Print InKB micro-F1, mention F1, disambiguation accuracy and calibration error as JSON."""
+    from spacy_he2eel.evaluation.mistakes import find_mistakes
+    from spacy_he2eel.evaluation.prediction import predict_with_links
+    from spacy_he2eel.evaluation.report import render_report
+    from spacy_he2eel.evaluation.scores import all_scores, counted_ids, linked_ids
     from spacy_he2eel.formats.corpus import read_docs
     from spacy_he2eel.kb import DiskKB
     from spacy_he2eel.pipeline.loading import load_pipeline
 
+    _check_targets([path for path in (output, report) if path], [p for p in (data, train, kb) if p])
     nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id)
     if candidates is not None:
         linker.configure(candidates=candidates)
-    references = list(read_docs(data, nlp, kb=linker.kb if isinstance(linker.kb, DiskKB) else None))
+    disk_kb = linker.kb if isinstance(linker.kb, DiskKB) else None
+    references = list(read_docs(data, nlp, kb=disk_kb))
     if not references:
         raise He2eelError(f"{data} holds no documents.")
-    scores = json.dumps(linker.score(predict(nlp, linker, references)), indent=2)
-    print(scores)
+    trained_on = train and linked_ids(read_docs(train, nlp, kb=disk_kb))
+    predictions = predict_with_links(nlp, linker, references)
+    examples = [example for example, _ in predictions]
+    seen = counted_ids(disk_kb, examples) if trained_on is None else trained_on
+    scores = json.dumps(all_scores(examples, seen) | linker.score(examples), indent=2)
+    print(scores, flush=True)
     if output is not None:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(scores + "\n", encoding="utf-8")
+        _write(output, scores + "\n")
+    if report is not None:
+        mistakes = find_mistakes(nlp, linker, predictions)
+        _write(report, render_report(examples, mistakes, seen, title=f"{model} on {data}"))
+
+
+def _check_targets(targets: list[Path], sources: list[Path]) -> None:
+    taken = {source.resolve() for source in sources}
+    for target in targets:
+        if target.is_dir():
+            raise He2eelError(f"{target} is a folder. Name a file to write.")
+        if target.resolve() in taken:
+            raise He2eelError(f"{target} is named twice, and would be overwritten.")
+        taken.add(target.resolve())
+
+
+def _write(path: Path, content: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content, encoding="utf-8")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,11 @@ class Link(NamedTuple):
     nil_score: float = 0.0
     ranking: tuple[tuple[Entity, float], ...] = ()
     credence: float = 1.0  # The discriminator's D, for Eq. 8.
+    mention_logit: float = inf
+
+    @property
+    def is_from_outside(self) -> bool:
+        return not (self.ranking or self.nil_score)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,22 @@
 """Running a pipeline over labelled text, for scoring."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 from tqdm import tqdm
 
+from spacy_he2eel.pipeline.annotation import Links
 from spacy_he2eel.pipeline.component import Linker
 
 _BATCH_DOCS = 64
+
+
+class Prediction(NamedTuple):
+    example: Example
+    links: Links
 
 
 def predict(nlp: Language, linker: Linker, references: Sequence[Doc]) -> list[Example]:
@@ -17,7 +24,24 @@ def predict(nlp: Language, linker: Linker, references: Sequence[Doc]) -> list[Ex
     # A linker that finds no mentions itself, and has nothing before it, is given the gold ones.
     give_mentions = linker.settings.mentions == "given" and nlp.pipeline[0][1] is linker
     docs = (_fresh(nlp, reference, give_mentions) for reference in references)
-    predicted = nlp.pipe(docs, batch_size=_BATCH_DOCS)
+    return _paired(nlp.pipe(docs, batch_size=_BATCH_DOCS), references)
+
+
+def predict_with_links(
+    nlp: Language, linker: Linker, references: Sequence[Doc], *, gold_mentions: bool = False
+) -> list[Prediction]:
+    """With `gold_mentions`, the linker runs alone, on the references' own bounds."""
+    with linker.recording() as links:
+        if gold_mentions:
+            docs = (_fresh(nlp, reference, give_mentions=True) for reference in references)
+            with linker.configured(mentions="given", labels_discard=()):
+                examples = _paired(linker.pipe(docs, batch_size=_BATCH_DOCS), references)
+        else:
+            examples = predict(nlp, linker, references)
+    return [Prediction(example, links.get(example.predicted, {})) for example in examples]
+
+
+def _paired(predicted: Iterable[Doc], references: Sequence[Doc]) -> list[Example]:
     progress = tqdm(predicted, total=len(references), desc="scoring", leave=False, mininterval=2)
     return [Example(*pair) for pair in zip(progress, references, strict=True)]
 

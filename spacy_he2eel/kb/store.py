@@ -165,6 +165,9 @@ class Store:
         sql = "SELECT 1 FROM counted_texts WHERE digest = ?"
         return bool(self._database.query(sql, (text_digest(text),)))
 
+    def has_counted_any(self) -> bool:
+        return bool(self._database.query("SELECT 1 FROM counted_texts LIMIT 1"))
+
     def resolve_id(self, id: str) -> str | None:
         """The id itself if it is a primary one, else the first entity to list it in `alt_ids`."""
         if self._database.query("SELECT 1 FROM entities WHERE id = ?", (id,)):

@@ -1,6 +1,6 @@
 """The entities already on a Doc going into an episode, and its links coming back out."""
 
-from spacy.tokens import Span
+from spacy.tokens import Doc, Span
 
 from spacy_he2eel.agent.inference import Episode
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
@@ -9,7 +9,11 @@ from spacy_he2eel.episode.lookup import Lookup
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.pipeline.alignment import UNTYPED, AlignedDoc
-from spacy_he2eel.pipeline.settings import Settings
+from spacy_he2eel.pipeline.scorer import CharSpan
+from spacy_he2eel.pipeline.settings import Settings, Tuning
+
+# The agent's links as it scored them, by their character offsets.
+Links = dict[CharSpan, Link]
 
 
 class Annotation:
@@ -21,9 +25,9 @@ class Annotation:
         lookup: Lookup,
         tokenizer: PieceTokenizer,
         settings: Settings,
-        threshold: float,
+        tuning: Tuning,
     ) -> None:
-        self._aligned, self._settings, self._threshold = aligned, settings, threshold
+        self._aligned, self._settings, self._tuning = aligned, settings, tuning
         upstream = {aligned.bounds(ent): ent for ent in aligned.doc.ents}
         discarded = [b for b, ent in upstream.items() if ent.label_ in settings.labels_discard]
         self._upstream = {
@@ -54,15 +58,16 @@ class Annotation:
         self.episode = Episode(state, self.episode.lookup, given, detect=False)
         return self.episode
 
-    def write(self) -> None:
+    def write(self) -> Links:
         doc = self._aligned.doc
-        spans = []
+        spans, links = [], Links()
         for link in self.episode.state.links.values():
             upstream = self._upstream.get(link.bounds)
             if upstream is not None and link.bounds in self._settled:
                 upstream._.kb_name = link.entity.name
             elif upstream is not None or self._is_shown(link):
-                spans.append(self._span(link, upstream))
+                spans.append(span := self._span(link, upstream))
+                links[span.start_char, span.end_char] = link
         taken = {index for span in spans for index in range(span.start, span.end)}
         replaced = [ent for ent in doc.ents if not taken.isdisjoint(range(ent.start, ent.end))]
         # The rest of a replaced entity would stay behind as a fragment.
@@ -71,29 +76,50 @@ class Annotation:
             token.ent_kb_id = token.ent_id = 0
         outside = [doc[token.i : token.i + 1] for token in leftovers]
         doc.set_ents(spans, outside=outside, default="unmodified")
-
-    def _is_linked(self, link: Link) -> bool:
-        return link.entity.id != NIL and link.score >= self._threshold
+        return links
 
     def _is_shown(self, link: Link) -> bool:
-        return self._settings.keep_nil or self._is_linked(link)
+        return (
+            self._settings.keep_nil or _final(link, self._settings, self._tuning).entity.id != NIL
+        )
 
     def _span(self, link: Link, upstream: Span | None) -> Span:
-        is_linked = self._is_linked(link)
-        entity = link.entity if is_linked else NIL_ENTITY
+        link = _final(link, self._settings, self._tuning)
+        entity = link.entity
         if upstream is None:
             label = link.label or next(iter(entity.types), UNTYPED)
             span = self._aligned.span(link.bounds, label, entity.id)
         else:
             bounds = (upstream.doc, upstream.start, upstream.end)
             span = Span(*bounds, label=upstream.label, kb_id=entity.id, span_id=upstream.id)
-        span._.kb_name = entity.name if is_linked else None
-        span._.kb_score = link.score if is_linked else link.nil_score
-        span._.kb_candidates = [
-            {"id": candidate.id, "name": candidate.name, "score": score}
-            for candidate, score in link.ranking[: self._settings.top_k]
-        ]
+        _set_extensions(span, link, self._settings.top_k)
         return span
+
+
+def relink(doc: Doc, links: Links, settings: Settings, tuning: Tuning) -> None:
+    """Give the entities that `links` were written to what they would get under another tuning."""
+    for ent in doc.ents:
+        if link := links.get((ent.start_char, ent.end_char)):
+            link = _final(link, settings, tuning)
+            _set_extensions(ent, link, settings.top_k)
+            for token in ent:
+                token.ent_kb_id_ = link.entity.id
+
+
+def _final(link: Link, settings: Settings, tuning: Tuning) -> Link:
+    link = tuning.calibration.apply(link)
+    if link.score >= settings.cutoff(tuning):
+        return link
+    return link._replace(entity=NIL_ENTITY, score=link.nil_score)
+
+
+def _set_extensions(span: Span, link: Link, top_k: int) -> None:
+    span._.kb_name = None if link.entity.id == NIL else link.entity.name
+    span._.kb_score = link.score
+    span._.kb_candidates = [
+        {"id": candidate.id, "name": candidate.name, "score": score}
+        for candidate, score in link.ranking[:top_k]
+    ]
 
 
 def _has_link(ent: Span) -> bool:

@@ -6,6 +6,7 @@ import random
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -33,7 +34,7 @@ from spacy_he2eel.learning.gradients import learn_from
 from spacy_he2eel.learning.lessons import LabelledText, Noise, draw_lesson
 from spacy_he2eel.pipeline import placement, storage
 from spacy_he2eel.pipeline.alignment import UNTYPED
-from spacy_he2eel.pipeline.annotation import Annotation
+from spacy_he2eel.pipeline.annotation import Annotation, Links
 from spacy_he2eel.pipeline.garbage import collection_paused
 from spacy_he2eel.pipeline.preparation import Preparer
 from spacy_he2eel.pipeline.settings import Settings, Tuning
@@ -60,6 +61,7 @@ class Linker(TrainablePipe):
         self.scorer, self.settings, self.tuning = scorer, settings, Tuning()
         self._kb: KnowledgeBase | None = None
         self._preparer: Preparer | None = None
+        self._recorded: dict[Doc, Links] | None = None
 
     @property
     def kb(self) -> KnowledgeBase:
@@ -89,6 +91,24 @@ class Linker(TrainablePipe):
     def configure(self, **changes: Any) -> None:
         """Change settings for this process only: the pipeline's config stays as it is."""
         self.settings, self._preparer = replace(self.settings, **changes), None
+
+    @contextmanager
+    def configured(self, **changes: Any) -> Iterator[None]:
+        """For a while, and for settings that neither the device nor the caches depend on."""
+        before, self.settings = self.settings, replace(self.settings, **changes)
+        try:
+            yield
+        finally:
+            self.settings = before
+
+    @contextmanager
+    def recording(self) -> Iterator[dict[Doc, Links]]:
+        """Gathers the links of each Doc that this process annotates meanwhile."""
+        self._recorded = recorded = {}
+        try:
+            yield recorded
+        finally:
+            self._recorded = None
 
     def entity_memory(self, *, afresh: bool = False) -> EntityMemory | None:
         """The KB's entity vectors, where they are used. `afresh` builds their index again."""
@@ -251,17 +271,16 @@ class Linker(TrainablePipe):
             self._link(docs, preparer, settings)
 
     def _link(self, docs: Sequence[Doc], preparer: Preparer, settings: Settings) -> None:
-        threshold, procedure = settings.cutoff(self.tuning), settings.procedure(self.tuning)
+        procedure, tokenizer = settings.procedure(self.tuning), preparer.agent.tokenizer
         annotations = [
-            Annotation(
-                *preparer.unlabelled(doc, self.kb), preparer.agent.tokenizer, settings, threshold
-            )
+            Annotation(*preparer.unlabelled(doc, self.kb), tokenizer, settings, self.tuning)
             for doc in docs
         ]
         self.model.predict(([annotation.episode for annotation in annotations], procedure))
         self.model.predict(([annotation.second_pass() for annotation in annotations], procedure))
-        for annotation in annotations:
-            annotation.write()
+        links = [annotation.write() for annotation in annotations]
+        if self._recorded is not None:
+            self._recorded.update(zip(docs, links, strict=True))
 
     def _resolve_paths(self) -> KnowledgeBase | None:
         """Read whatever the settings point to, so that a copy stands alone. Returns the KB."""

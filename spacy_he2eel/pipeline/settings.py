@@ -1,7 +1,8 @@
 """The component's settings, checked once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from spacy_he2eel.agent.calibration import Calibration
 from spacy_he2eel.agent.inference import Procedure
 from spacy_he2eel.episode.lookup import GLANCE_SIZE
 from spacy_he2eel.errors import He2eelError
@@ -16,10 +17,11 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Tuning:
-    """What `"auto"` stands for. Training chooses it on dev, and it is saved with the weights."""
+    """What training chooses on dev, and saves with the weights."""
 
     threshold: float = 0.0
     max_rounds: int = 2
+    calibration: Calibration = field(default_factory=Calibration)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from spacy.kb import InMemoryLookupKB, KnowledgeBase
 from spacy.util import get_package_path, is_package
 from spacy.vocab import Vocab
 
+from spacy_he2eel.agent.calibration import Calibration
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.kb_files import open_kb
 from spacy_he2eel.kb import DiskKB
@@ -57,7 +58,9 @@ def read_folder(folder: Path, vocab: Vocab, *, with_kb: bool = True) -> Saved:
         kb = _kb_class(header["kb"]["class"])(vocab, header["kb"]["entity_vector_length"])
         kb.from_disk(folder / _KB)
     weights = (folder / _WEIGHTS).read_bytes()
-    return Saved(weights, Tuning(**header["tuning"]), kb, header["kb_setting"])
+    calibration = Calibration(**header["tuning"].pop("calibration", {}))
+    tuning = Tuning(**header["tuning"], calibration=calibration)
+    return Saved(weights, tuning, kb, header["kb_setting"])
 
 
 def write_bytes(saved: Saved) -> bytes:

@@ -4,7 +4,6 @@ import math
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -16,6 +15,7 @@ from spacy.training.initialize import init_nlp
 from spacy.util import fix_random_seed, load_config
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.evaluation.scores import linked_ids
 from spacy_he2eel.learning.lessons import LabelledText
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.loading import find_linker
@@ -23,7 +23,7 @@ from spacy_he2eel.training.checkpoints import Log, RunFolder, recipe_digest
 from spacy_he2eel.training.corpora import Corpora
 from spacy_he2eel.training.plan import Plan, read_plan
 from spacy_he2eel.training.stages import ReinforcementStage, Stage, SupervisedStage
-from spacy_he2eel.training.tuning import tune_rounds, tune_threshold
+from spacy_he2eel.training.tuning import tune_rounds, tune_scores
 
 _STAGES = ("pretrain", "supervised", "rl")
 _FINAL = "tuning"
@@ -46,6 +46,7 @@ def train(
         nlp = init_nlp(config, use_gpu=-1)
     linker = find_linker(nlp, gpu_id=gpu_id)
     dev = corpora.read("dev", nlp)
+    seen = linked_ids(example.reference for example in corpora.read("train", nlp))
     seed = nlp.config.interpolate()["training"]["seed"] or 0
 
     for stage_number, name in enumerate(_STAGES):
@@ -69,19 +70,19 @@ def train(
                     f"Training diverged in {name} epoch {epoch + 1}: a loss is not finite. "
                     "Lower that stage's learning rates."
                 )
-            scores = tune_threshold(nlp, linker, dev)
+            scores = tune_scores(nlp, linker, dev, seen)
             nlp.meta["performance"] = scores
             if scores["link_f"] >= max((row["link_f"] for row in log), default=0):
                 run.save_best(nlp)
-            _log(log, name, epoch + 1, started, {**figures, **scores, **asdict(linker.tuning)})
+            _log(log, name, epoch + 1, started, {**figures, **scores, **_chosen(linker)})
             run.save_last(nlp, stage if epoch + 1 < epochs else None, log, recipe)
 
     if log[-1]["stage"] != _FINAL:
         started, best = time.monotonic(), spacy.load(run.best)
         best_linker = find_linker(best, gpu_id=gpu_id)
-        best.meta["performance"] = scores = tune_rounds(best, best_linker, dev)
+        best.meta["performance"] = scores = tune_rounds(best, best_linker, dev, seen)
         run.save_best(best)
-        _log(log, _FINAL, 1, started, {**scores, **asdict(best_linker.tuning)})
+        _log(log, _FINAL, 1, started, {**scores, **_chosen(best_linker)})
         run.save_last(nlp, None, log, recipe)
     return log[-1]
 
@@ -103,6 +104,10 @@ def _partly_labelled(labelled: LabelledText) -> LabelledText:
     for bounds in labelled.gold.mentions:
         annotated[bounds.words] = True
     return labelled._replace(gold=labelled.gold._replace(annotated=annotated))
+
+
+def _chosen(linker: Linker) -> dict[str, float]:
+    return {"threshold": linker.tuning.threshold, "max_rounds": linker.tuning.max_rounds}
 
 
 def _log(log: Log, stage: str, epoch: int, started: float, figures: Mapping[str, float]) -> None:

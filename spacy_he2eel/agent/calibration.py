@@ -1,0 +1,98 @@
+"""From the agent's own scores to probabilities that hold on unseen text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import exp, inf
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from spacy_he2eel.agent.tensors import pad_arrays
+from spacy_he2eel.episode.entities import NIL
+from spacy_he2eel.episode.state import NIL_ENTITY, Link
+
+# Holds the fit near no change until a few dozen mentions say otherwise.
+_PULL_TO_NO_CHANGE = 2.0
+_LEAST_SCORE = 1e-12
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The defaults change nothing. No values change the order of a mention's candidates.
+
+    The agent's NIL means "none of these". `nil_share` is the part of that in which the mention
+    truly has no entity.
+    """
+
+    mention_slope: float = 1.0
+    mention_shift: float = 0.0
+    sharpness: float = 1.0
+    nil_shift: float = 0.0
+    nil_share: float = 1.0
+
+    def apply(self, link: Link) -> Link:
+        """Whether the best candidate beats NIL is decided anew."""
+        if link.is_from_outside:
+            return link
+        weights = [score**self.sharpness for _, score in link.ranking]
+        nil_weight = link.nil_score**self.sharpness * exp(self.nil_shift)
+        is_mention = 1 / (1 + exp(-self.mention_slope * link.mention_logit - self.mention_shift))
+        scale = is_mention / (sum(weights) + nil_weight)
+        ranking = tuple([(e, w * scale) for (e, _), w in zip(link.ranking, weights, strict=True)])
+        nil_score = nil_weight * scale * self.nil_share
+        entity, score = NIL_ENTITY, nil_score
+        if weights and weights[0] >= nil_weight:
+            entity, score = ranking[0]
+        return link._replace(entity=entity, score=score, nil_score=nil_score, ranking=ranking)
+
+    @classmethod
+    def fit(cls, links: Sequence[Link], gold_ids: Sequence[str | None]) -> Self:
+        """By the likelihood of each best candidate's, and each NIL's, being right.
+
+        A gold id is None where there is no mention. Text that labels no NIL says nothing of NIL.
+        """
+        if not links:
+            return cls()
+        scores = [np.array([link.nil_score, *(s for _, s in link.ranking)]) for link in links]
+        padded = pad_arrays([np.maximum(row, _LEAST_SCORE) for row in scores], torch.device("cpu"))
+        padded = functional.pad(padded, (0, 1))  # So that a first candidate has a column.
+        present, log_scores = padded > 0, padded.clamp(min=_LEAST_SCORE).log()
+        logits = torch.tensor([link.mention_logit for link in links], dtype=torch.float64)
+        is_given = logits == inf
+        is_right = logits.new_tensor(
+            [
+                (gold == NIL, bool(link.ranking) and gold == link.ranking[0][0].id)
+                for link, gold in zip(links, gold_ids, strict=True)
+            ]
+        )
+        labels_nil = NIL in gold_ids
+        counted = present[:, :2] & torch.tensor([labels_nil, True])
+        changes = logits.new_zeros(5, requires_grad=True)
+
+        def values() -> tuple[Tensor, ...]:
+            slope, shift, sharpness, nil_shift, share = changes
+            return slope.exp(), shift, sharpness.exp(), nil_shift, (-share.abs()).exp()
+
+        def loss() -> Tensor:
+            slope, shift, sharpness, nil_shift, share = values()
+            is_mention = (slope * logits.masked_fill(is_given, 0) + shift).sigmoid()
+            outcomes = sharpness * log_scores + nil_shift * (torch.arange(padded.shape[1]) == 0)
+            chances = outcomes.masked_fill(~present, -inf).softmax(1)[:, :2]
+            chances = chances * is_mention.masked_fill(is_given, 1)[:, None]
+            chances = chances * functional.pad(share[None], (0, 1), value=1)
+            total = functional.binary_cross_entropy(
+                chances[counted].clamp(1e-6, 1 - 1e-6), is_right[counted], reduction="sum"
+            )
+            optimizer.zero_grad()
+            total = total + _PULL_TO_NO_CHANGE * changes.square().sum()
+            total.backward()
+            return total
+
+        with torch.no_grad():
+            changes[-1] = 0.1 * labels_nil  # The share has no gradient at 1.
+        optimizer = torch.optim.LBFGS([changes], max_iter=100, line_search_fn="strong_wolfe")
+        optimizer.step(loss)
+        return cls(*(round(value.item(), 4) for value in values()))

@@ -1,0 +1,46 @@
+"""One self-contained HTML page of a pipeline's scores and errors."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from spacy.training import Example
+
+from spacy_he2eel.evaluation.mistakes import Kind, Mistake
+from spacy_he2eel.evaluation.scores import Seen, all_scores, reliability, split_by_seen
+from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("spacy_he2eel.evaluation"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render_report(
+    examples: Sequence[Example], mistakes: Sequence[Mistake], seen: Seen, *, title: str
+) -> str:
+    by_kind = {kind: [m for m in mistakes if m.kind == kind] for kind in Kind}
+    return _TEMPLATES.get_template("report.html").render(
+        title=title,
+        n_documents=len(examples),
+        n_links=sum(len(in_kb(mentions_of(example.reference))) for example in examples),
+        scores=all_scores(examples, seen),
+        split={} if seen is None else split_by_seen(examples, seen),
+        seen=seen,
+        bins=reliability(examples),
+        causes={kind: Counter(m.cause for m in some) for kind, some in by_kind.items()},
+        groups={kind: _repeats(some) for kind, some in by_kind.items()},
+    )
+
+
+def _repeats(mistakes: Sequence[Mistake]) -> list[list[Mistake]]:
+    """The same error, wherever it was made. The commonest come first."""
+    groups = defaultdict(list)
+    for mistake in mistakes:
+        groups[mistake.surface, mistake.gold_id, mistake.predicted_id, mistake.cause].append(
+            mistake
+        )
+    return sorted(groups.values(), key=len, reverse=True)
