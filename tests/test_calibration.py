@@ -17,6 +17,7 @@ from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.state import NIL_ENTITY, Link
 from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.evaluation.scores import all_scores
+from spacy_he2eel.training import tuning
 from spacy_he2eel.training.tuning import tune_scores
 
 
@@ -75,6 +76,29 @@ def test_tuning_lowers_the_score_of_a_link_that_dev_often_refutes(nlp, linker, t
     (ent,) = tiny.load(tmp_path / "tuned", device=linker.settings.device)("We met Café Lumo.").ents
     assert ent._.kb_score == ent._.kb_candidates[0]["score"] == pytest.approx(0.7, abs=0.06)
     assert scores["calibration_error"] == pytest.approx(abs(ent._.kb_score - 0.7), abs=1e-3)
+
+
+def test_text_that_labels_no_nil_leaves_nil_alone():
+    fitted = Calibration.fit([link_with([0, 1], math.inf)] * 500, ["E0"] * 500)
+    assert (fitted.nil_shift, fitted.nil_share) == (0, 1)
+
+
+def test_tuning_sets_a_threshold_that_drops_links_which_are_mostly_wrong(nlp, linker, monkeypatch):
+    texts = ["We met [Café Lumo|E3]."] * 10 + ["[Norvik Bank|NIL] rose."] * 5
+    dev = tiny.examples(nlp, texts)
+    predictions = tuning.predict_with_links(nlp, linker, [example.reference for example in dev])
+    for _, made in predictions[10:]:
+        ((offsets, link),) = made.items()
+        made[offsets] = link._replace(mention_logit=0.1)
+    monkeypatch.setattr(tuning, "predict_with_links", lambda *_: predictions)
+    assert tune_scores(nlp, linker, dev, None)["link_f"] == 1
+    assert linker.tuning.threshold > 0
+
+
+def test_tuning_scores_what_a_pipeline_that_hides_nil_shows(load):
+    nlp = load(keep_nil=False)
+    dev = tiny.examples(nlp, ["We met [Café Lumo|E3].", "[Zorblat|NIL] rose."])
+    assert tune_scores(nlp, nlp.get_pipe("he2eel"), dev, None)["mention_f"] == pytest.approx(2 / 3)
 
 
 def test_a_gold_mention_with_no_id_takes_no_part_in_tuning(nlp, linker):

@@ -80,6 +80,24 @@ def test_a_repeated_error_comes_first_with_every_context(report):
     assert "Norvik Bank rose." in repeated and "We met Norvik Bank." in repeated
 
 
+def test_the_cause_is_named_beside_other_components_and_settings(load, device):
+    nlp = load(keep_nil=False, labels_discard=["GIVEN"])
+    ruler = nlp.add_pipe("entity_ruler", first=True)
+    ruler.add_patterns([{"label": "GIVEN", "pattern": "Norvik Bank"}])
+    nlp.to_disk("model")
+    gold = ["[Zorblat|E5] rose.", "We met [Café Lumo|E99].", "[Norvik Bank|E1] rose."]
+    data = tiny.write_corpus(Path("gold.jsonl"), gold)
+    with pytest.warns(UserWarning, match="not in the KB"):
+        tiny.he2eel(
+            "evaluate", "model", data, "--report", "a.html", "--gpu-id", tiny.gpu_id(device)
+        )
+    found = sections(Path("a.html").read_text(encoding="utf-8"))
+    (hidden, absent), (left_alone,) = found["Wrong entities (2)"], found["Missed mentions (1)"]
+    assert "gold E5, predicted NIL" in hidden
+    assert "Gold is not in the KB" in absent
+    assert "Given the gold bounds" in left_alone
+
+
 def test_asking_for_a_report_changes_no_score(evaluate):
     assert evaluate(GOLD, "--report", "errors.html") == evaluate(GOLD)
 
@@ -108,6 +126,7 @@ def test_the_text_that_the_kb_counted_stands_in_for_the_training_text(evaluate, 
     tiny.he2eel("kb", "build", "kb", "--entities", table, "--corpus", train)
     scores = evaluate(["We met [Café Lumo|E3].", "[it|E2] rained"], "--kb", "kb")
     assert (scores["seen_f"], scores["unseen_f"]) == (1, 0)
+    assert "unseen_f" not in evaluate(["We met [Café Lumo|E3]."], "--kb", "kb")
 
 
 @pytest.mark.parametrize(

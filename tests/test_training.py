@@ -13,7 +13,7 @@ from spacy.schemas import ConfigSchemaTraining
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.training.plan import read_plan
-from spacy_he2eel.training.stages import Stage
+from spacy_he2eel.training.stages import Stage, SupervisedStage
 
 TEXTS = tiny.sentences(16, seed=0)
 
@@ -66,7 +66,7 @@ def test_the_log_has_losses_reward_and_dev_scores_for_each_epoch(run):
     assert epochs(log) == [("pretrain", 1), *supervised, ("rl", 1), ("tuning", 1)]
     for row in log:
         assert {"seconds", "link_f", "mention_f", "disambiguation_acc", "threshold"} <= row.keys()
-        assert {"seen_f", "unseen_f", "calibration_error"} <= row.keys()
+        assert {"seen_f", "calibration_error"} <= row.keys()
         assert all(math.isfinite(value) for name, value in row.items() if name != "stage")
     first, last, rl = log[1], log[-3], log[-2]
     for loss in ("loss_mention", "loss_name", "loss_discriminator"):
@@ -109,8 +109,10 @@ def test_a_worse_epoch_does_not_replace_the_best_pipeline(config, trained, tmp_p
     assert all(best[name].equal(start[name]) for name in start)
 
 
-def test_a_resumed_supervised_stage_ends_as_an_unbroken_one(config, interrupt, tmp_path, device):
-    without_rl = ("--stages.rl.epochs", 0)
+def test_a_resumed_supervised_stage_ends_as_an_unbroken_one(
+    config, bert, interrupt, tmp_path, device
+):
+    without_rl = ("--stages.rl.epochs", 0, "--components.he2eel.model.sentence_encoder", bert)
     unbroken = tiny.train(config, tmp_path / "unbroken", *without_rl, device=device)
     output = interrupt("supervised", 2, *without_rl)
     assert epochs(srsly.read_jsonl(output / "log.jsonl")) == [("supervised", 1)]
@@ -119,6 +121,24 @@ def test_a_resumed_supervised_stage_ends_as_an_unbroken_one(config, interrupt, t
     ours, theirs = weights(output / "model-last"), weights(tmp_path / "unbroken" / "model-last")
     tolerance = 0 if device == "cpu" else 1e-2  # CUDA adds gradients up in no fixed order.
     assert max((ours[name] - theirs[name]).abs().max() for name in ours) <= tolerance
+
+
+def test_a_resumed_stage_starts_with_the_sentence_vectors_that_it_had(
+    config, bert, interrupt, monkeypatch, device
+):
+    at_the_start, train = [], SupervisedStage._train
+
+    def note_then_train(stage, epoch, rng):
+        if epoch == 1:
+            at_the_start.append(stage.sentence_encoder.cached())
+        train(stage, epoch, rng)
+
+    monkeypatch.setattr(SupervisedStage, "_train", note_then_train)
+    options = ("--stages.rl.epochs", 0, "--components.he2eel.model.sentence_encoder", bert)
+    tiny.train(config, interrupt("supervised", 2, *options), "--resume", *options, device=device)
+    unbroken, resumed = at_the_start
+    assert len(unbroken["keys"]) > 1
+    assert all(unbroken[name].equal(resumed[name]) for name in unbroken)
 
 
 def test_a_run_interrupted_in_rl_finishes_and_then_has_nothing_to_do(config, interrupt, device):

@@ -14,8 +14,10 @@ from spacy_he2eel.agent.discriminator import Bags, CandidateInputs, Discriminato
 from spacy_he2eel.agent.encoder import Encoder, Encoding
 from spacy_he2eel.agent.mention_policy import MentionPolicy, Recollection, shortlist
 from spacy_he2eel.agent.name_policy import NamePolicy, Prefixes, Trajectories
+from spacy_he2eel.agent.sentence_encoder import SentenceEncoder
 from spacy_he2eel.agent.tensors import pad_arrays, scatter_rows
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
+from spacy_he2eel.agent.topic import read_topic
 from spacy_he2eel.agent.vector_generator import Queries, VectorGenerator, similarities
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.lookup import Candidate, Lookup, Survey
@@ -98,6 +100,7 @@ class Agent(nn.Module):
         tokenizer: PieceTokenizer,
         architecture: Architecture,
         labels: Sequence[str] = (),
+        sentence_encoder: SentenceEncoder | None = None,
     ) -> None:
         super().__init__()
         self.tokenizer, self.architecture, self.labels = tokenizer, architecture, list(labels)
@@ -106,6 +109,7 @@ class Agent(nn.Module):
         capacity = int(min(architecture.max_pieces, positions))
         self.frame = Frame(tokenizer.opening, tokenizer.closing, capacity)
         self.encoder = Encoder(transformer, piece_dropout=architecture.dropout / 2)
+        self.sentence_encoder = sentence_encoder
         self.span_width = 3 * self.encoder.width
         self.dropout = nn.Dropout(architecture.dropout)
         self.mention_policy = MentionPolicy(
@@ -121,6 +125,7 @@ class Agent(nn.Module):
             span_width=self.span_width,
             piece_width=self.encoder.piece_table.shape[1],
             name_width=architecture.name_width,
+            topic_width=sentence_encoder.width if sentence_encoder else 0,
             hidden=architecture.hidden_width,
             n_features=architecture.n_link_features,
         )
@@ -262,6 +267,10 @@ class Agent(nn.Module):
         descriptions = self.tokenizer.names(
             [" ".join((*e.types, e.description)).strip() for e in flat]
         )
+        topic = None
+        if self.sentence_encoder:
+            places = [(task.survey.state.text, task.bounds) for task in subtasks]
+            topic = read_topic(self.sentence_encoder, places, candidates, owners)
         logits = self.discriminator(
             MentionInputs(spans, *self._state_bags([task.survey.state for task in subtasks])),
             CandidateInputs(
@@ -271,6 +280,7 @@ class Agent(nn.Module):
                 trajectories.final_states,
                 *map(self._distinct_bags, (names, qualifiers, descriptions)),
             ),
+            topic,
         )
         return Weighing(
             entities, mentions, names, owners, present, roots, trajectories, logits, vector_logits

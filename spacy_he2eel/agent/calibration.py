@@ -44,7 +44,7 @@ class Calibration:
         ranking = tuple([(e, w * scale) for (e, _), w in zip(link.ranking, weights, strict=True)])
         nil_score = nil_weight * scale * self.nil_share
         entity, score = NIL_ENTITY, nil_score
-        if weights and weights[0] >= nil_weight:
+        if weights and ranking[0][1] >= nil_score:
             entity, score = ranking[0]
         return link._replace(entity=entity, score=score, nil_score=nil_score, ranking=ranking)
 
@@ -74,7 +74,7 @@ class Calibration:
 
         def values() -> tuple[Tensor, ...]:
             slope, shift, sharpness, nil_shift, share = changes
-            return slope.exp(), shift, sharpness.exp(), nil_shift, (-share.abs()).exp()
+            return slope.exp(), shift, sharpness.exp(), nil_shift * labels_nil, (-(share**2)).exp()
 
         def loss() -> Tensor:
             slope, shift, sharpness, nil_shift, share = values()
@@ -92,7 +92,7 @@ class Calibration:
             return total
 
         with torch.no_grad():
-            changes[-1] = 0.1 * labels_nil  # The share has no gradient at 1.
+            changes[-1] = 0.3 * labels_nil  # The share has no gradient at 1.
         optimizer = torch.optim.LBFGS([changes], max_iter=100, line_search_fn="strong_wolfe")
         optimizer.step(loss)
         return cls(*(round(value.item(), 4) for value in values()))

@@ -49,14 +49,16 @@ class PieceTokenizer:
         """The first pieces of each name or description. NIL's empty name has none."""
         return self._encode([name and " " + name for name in names])
 
+    def starts(self, strings: Sequence[str], max_pieces: int) -> list[Pieces]:
+        """The first pieces of each string. Unlike words and names, they are not remembered."""
+        cut = [string[: max(_MAX_CHARS, 8 * max_pieces)] for string in strings]
+        encodings = self._backend.encode_batch_fast(cut, add_special_tokens=False)
+        return [tuple(encoding.ids[:max_pieces]) for encoding in encodings]
+
     def _encode(self, strings: Sequence[str]) -> list[Pieces]:
         if len(self._cache) > _CACHE_SIZE:
             self._cache = {}
         cache = self._cache
         if new := list({string for string in strings if string not in cache}):
-            encodings = self._backend.encode_batch_fast(
-                [string[:_MAX_CHARS] for string in new], add_special_tokens=False
-            )
-            for string, encoding in zip(new, encodings, strict=True):
-                cache[string] = tuple(encoding.ids[:_MAX_PIECES])
+            cache.update(zip(new, self.starts(new, _MAX_PIECES), strict=True))
         return [cache[string] for string in strings]

@@ -41,7 +41,7 @@ def evaluate(
     references = list(read_docs(data, nlp, kb=disk_kb))
     if not references:
         raise He2eelError(f"{data} holds no documents.")
-    trained_on = train and linked_ids(read_docs(train, nlp, kb=disk_kb))
+    trained_on = linked_ids(read_docs(train, nlp, kb=disk_kb)) if train else None
     predictions = predict_with_links(nlp, linker, references)
     examples = [example for example, _ in predictions]
     seen = counted_ids(disk_kb, examples) if trained_on is None else trained_on

@@ -4,12 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from spacy.kb import KnowledgeBase
 from spacy.language import Language
-from spacy.training import Example
+from spacy.tokens import Doc
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.state import Link
 from spacy_he2eel.evaluation.prediction import Prediction, predict_with_links
+from spacy_he2eel.kb import DiskKB
+from spacy_he2eel.pipeline.annotation import Links
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.scorer import CharSpan, in_kb, mentions_of
 
@@ -41,27 +44,34 @@ def find_mistakes(
     nlp: Language, linker: Linker, predictions: Sequence[Prediction]
 ) -> list[Mistake]:
     """A missed mention is linked again with the gold bounds, to show what it would have got."""
-    references = [example.reference for example, _ in predictions if _misses_one(example)]
+    references = [p.example.reference for p in predictions if _missed(p)]
     given = predict_with_links(nlp, linker, references, gold_mentions=True)
-    with_gold_bounds = {example.reference: links for example, links in given}
+    relinked = {example.reference: links for example, links in given}
     mistakes: list[Mistake] = []
-    for number, (example, made) in enumerate(predictions, 1):
-        links = {**with_gold_bounds.get(example.reference, {}), **made}
+    for number, prediction in enumerate(predictions, 1):
+        reference = prediction.example.reference
+        again = relinked.get(reference, {})
+        links = {key: again[key] for key in _missed(prediction) if key in again} | prediction.links
         calibrated = {key: linker.tuning.calibration.apply(link) for key, link in links.items()}
-        name = example.reference.user_data.get("id") or f"document {number}"
-        mistakes += _in_document(Prediction(example, calibrated), str(name))
+        name = str(reference.user_data.get("id") or f"document {number}")
+        mistakes += _in_document(reference, _found(prediction), calibrated, name, linker.kb)
     return mistakes
 
 
-def _misses_one(example: Example) -> bool:
-    found = mentions_of(example.predicted)
-    return any(not found.get(offsets) for offsets, _ in in_kb(mentions_of(example.reference)))
+def _found(prediction: Prediction) -> dict[CharSpan, str]:
+    shown = {key: id for key, id in mentions_of(prediction.example.predicted).items() if id}
+    return dict.fromkeys(prediction.links, NIL) | shown
 
 
-def _in_document(prediction: Prediction, name: str) -> Iterator[Mistake]:
-    example, links = prediction
-    text, gold = example.reference.text, mentions_of(example.reference)
-    predicted = {offsets: id for offsets, id in mentions_of(example.predicted).items() if id}
+def _missed(prediction: Prediction) -> set[CharSpan]:
+    gold = in_kb(mentions_of(prediction.example.reference))
+    return {offsets for offsets, _ in gold} - _found(prediction).keys()
+
+
+def _in_document(
+    reference: Doc, predicted: Mapping[CharSpan, str], links: Links, name: str, kb: KnowledgeBase
+) -> Iterator[Mistake]:
+    text, gold = reference.text, mentions_of(reference)
     wrong = {offsets for offsets, _ in in_kb(gold) ^ in_kb(predicted)}
     gold_cover, predicted_cover = _by_character(gold), _by_character(predicted)
     for offsets in sorted(wrong):
@@ -71,7 +81,7 @@ def _in_document(prediction: Prediction, name: str) -> Iterator[Mistake]:
         touching = dict.fromkeys(cover[char] for char in range(start, end) if char in cover)
         overlapping = [(text[slice(*key)], others[key]) for key in touching if key != offsets]
         yield Mistake(
-            *_classify(gold_id, predicted_id, link, overlaps=bool(overlapping)),
+            *_classify(gold_id, predicted_id, link, kb, overlaps=bool(overlapping)),
             document=name,
             before=text[max(start - _CONTEXT_CHARS, 0) : start],
             surface=text[start:end],
@@ -88,7 +98,12 @@ def _by_character(mentions: Mapping[CharSpan, str]) -> dict[int, CharSpan]:
 
 
 def _classify(
-    gold_id: str | None, predicted_id: str | None, link: Link | None, *, overlaps: bool
+    gold_id: str | None,
+    predicted_id: str | None,
+    link: Link | None,
+    kb: KnowledgeBase,
+    *,
+    overlaps: bool,
 ) -> tuple[Kind, str]:
     if predicted_id is None:
         return Kind.MISSED_MENTION, "Found with other bounds" if overlaps else "Not found"
@@ -96,8 +111,12 @@ def _classify(
         return Kind.WRONG_MENTION, "Gold has other bounds" if overlaps else "No mention in gold"
     if gold_id in (NIL, ""):
         return Kind.WRONG_MENTION, "Gold is NIL" if gold_id else "Gold has no id"
+    if isinstance(kb, DiskKB) and gold_id not in kb:
+        return Kind.WRONG_ENTITY, "Gold is not in the KB"
     if link is None:
         return Kind.WRONG_ENTITY, "Linked by another component"
     if all(entity.id != gold_id for entity, _ in link.ranking):
         return Kind.WRONG_ENTITY, "Gold was no candidate"
-    return Kind.WRONG_ENTITY, "Left NIL" if predicted_id == NIL else "Another candidate won"
+    if predicted_id != NIL:
+        return Kind.WRONG_ENTITY, "Another candidate won"
+    return Kind.WRONG_ENTITY, "NIL won" if link.entity.id == NIL else "Below the threshold"

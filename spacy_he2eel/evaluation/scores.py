@@ -41,7 +41,8 @@ def counted_ids(kb: DiskKB | None, examples: Sequence[Example]) -> Seen:
 def all_scores(examples: Sequence[Example], seen: Seen) -> dict[str, Any]:
     scores = score_links(examples)
     if seen is not None:
-        scores |= {f"{name}_f": part.fscore for name, part in split_by_seen(examples, seen).items()}
+        parts = split_by_seen(examples, seen).items()
+        scores |= {f"{name}_f": part.fscore for name, part in parts if len(part)}
     return scores | {"calibration_error": calibration_error(reliability(examples))}
 
 

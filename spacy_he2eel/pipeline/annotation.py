@@ -12,7 +12,7 @@ from spacy_he2eel.pipeline.alignment import UNTYPED, AlignedDoc
 from spacy_he2eel.pipeline.scorer import CharSpan
 from spacy_he2eel.pipeline.settings import Settings, Tuning
 
-# The agent's links as it scored them, by their character offsets.
+# The agent's links as it scored them, by character offsets, with those that `keep_nil` hides.
 Links = dict[CharSpan, Link]
 
 
@@ -65,9 +65,12 @@ class Annotation:
             upstream = self._upstream.get(link.bounds)
             if upstream is not None and link.bounds in self._settled:
                 upstream._.kb_name = link.entity.name
-            elif upstream is not None or self._is_shown(link):
+                continue
+            if upstream is not None or self._is_shown(link):
                 spans.append(span := self._span(link, upstream))
-                links[span.start_char, span.end_char] = link
+            else:
+                span = self._aligned.span(link.bounds)
+            links[span.start_char, span.end_char] = link
         taken = {index for span in spans for index in range(span.start, span.end)}
         replaced = [ent for ent in doc.ents if not taken.isdisjoint(range(ent.start, ent.end))]
         # The rest of a replaced entity would stay behind as a fragment.

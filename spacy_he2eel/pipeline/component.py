@@ -104,7 +104,7 @@ class Linker(TrainablePipe):
     @contextmanager
     def recording(self) -> Iterator[dict[Doc, Links]]:
         """Gathers the links of each Doc that this process annotates meanwhile."""
-        self._recorded = recorded = {}
+        self._recorded = recorded = dict[Doc, Links]()
         try:
             yield recorded
         finally:
@@ -166,13 +166,9 @@ class Linker(TrainablePipe):
                     f"not {encoder_from!r}."
                 )
             tokenizer = PieceTokenizer.from_hugging_face(source.tokenizer)
-            shim.agent = Agent(
-                copy.deepcopy(source.transformer).float(), tokenizer, shim.architecture
-            )
+            shim.agent = shim.new_agent(copy.deepcopy(source.transformer).float(), tokenizer)
         else:
-            shim.agent = Agent(
-                *load_encoder(shim.encoder_name, shim.encoder_config), shim.architecture
-            )
+            shim.agent = shim.new_agent(*load_encoder(shim.encoder_name, shim.encoder_config))
         if labels is None:
             labels = sorted({ent.label_ for eg in get_examples() for ent in eg.reference.ents})
         self.agent.set_labels([label for label in labels if label != UNTYPED] or self.labels)

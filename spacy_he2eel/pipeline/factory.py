@@ -102,6 +102,7 @@ def build_agent_model(
     name: str,
     get_spans: Callable[..., Any],
     transformer_config: dict[str, Any] = {},  # noqa: B006  spaCy copies defaults into the config.
+    sentence_encoder: str | None = None,
     max_pieces: int = 512,
     max_mention_words: int = 12,
     max_candidates: int = 30,
@@ -130,7 +131,7 @@ def build_agent_model(
         n_span_features=len(SpanEvidence._fields),
         n_link_features=N_LINK_FEATURES,
     )
-    return AgentShim(name, transformer_config, architecture, get_spans).as_model()
+    return AgentShim(name, transformer_config, architecture, get_spans, sentence_encoder).as_model()
 
 
 @registry.scorers("spacy_he2eel.link_scorer.v1")

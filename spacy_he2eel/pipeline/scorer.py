@@ -1,6 +1,6 @@
 """InKB strong-matching micro-F1. spaCy's own link score ignores missed and spurious mentions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from spacy.scorer import PRFScore
@@ -16,7 +16,7 @@ def mentions_of(doc: Doc) -> dict[CharSpan, str]:
     return {(ent.start_char, ent.end_char): ent.kb_id_ for ent in doc.ents}
 
 
-def in_kb(mentions: dict[CharSpan, str]) -> set[tuple[CharSpan, str]]:
+def in_kb(mentions: Mapping[CharSpan, str]) -> set[tuple[CharSpan, str]]:
     return {(span, kb_id) for span, kb_id in mentions.items() if kb_id not in (NIL, "")}
 
 

@@ -11,7 +11,9 @@ from thinc.api import Model, Optimizer, Shim
 
 from spacy_he2eel.agent.agent import Agent, Architecture
 from spacy_he2eel.agent.inference import Episode, Procedure, infer
-from spacy_he2eel.agent.serialization import agent_from_bytes, agent_to_bytes
+from spacy_he2eel.agent.sentence_encoder import SentenceEncoder
+from spacy_he2eel.agent.serialization import agent_from_bytes, agent_to_bytes, load_encoder
+from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.learning.optimizer import AgentOptimizer
 
 SpanGetter = Callable[[list[Doc]], list[list[Span]]]
@@ -27,10 +29,18 @@ class AgentShim(Shim):
         encoder_config: Mapping[str, Any],
         architecture: Architecture,
         get_spans: SpanGetter,
+        sentence_encoder_name: str | None,
     ) -> None:
         super().__init__(None)
         self.encoder_name, self.encoder_config = encoder_name, encoder_config
         self.architecture, self.get_spans = architecture, get_spans
+        self.sentence_encoder_name = sentence_encoder_name
+
+    def new_agent(self, transformer: Any, tokenizer: PieceTokenizer) -> Agent:
+        frozen = None
+        if name := self.sentence_encoder_name:
+            frozen = SentenceEncoder(*load_encoder(name, {}, setting="sentence_encoder"))
+        return Agent(transformer, tokenizer, self.architecture, sentence_encoder=frozen)
 
     def as_model(self) -> Model:
         return Model("he2eel_agent", _forward, shims=[self])

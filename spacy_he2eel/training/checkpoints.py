@@ -18,7 +18,7 @@ Log = list[dict[str, Any]]
 
 _FORMAT_VERSION = 1
 _STATE = "training-state.safetensors"
-_COMPANION, _OPTIMIZER = "companion/", "optimizer/"
+_COMPANION, _OPTIMIZER, _CACHE = "companion/", "optimizer/", "cache/"
 
 
 def recipe_digest(config: Config, corpora: Iterable[Path]) -> str:
@@ -56,6 +56,8 @@ class RunFolder:
         if stage is not None:
             tensors |= {_COMPANION + k: v for k, v in stage.companion.state_dict().items()}
             tensors |= {_OPTIMIZER + k: v for k, v in stage.optimizer.moments().items()}
+            if stage.sentence_encoder:
+                tensors |= {_CACHE + k: v for k, v in stage.sentence_encoder.cached().items()}
         description = {"format_version": _FORMAT_VERSION, "recipe": recipe, "log": log}
 
         def write(folder: Path) -> None:
@@ -82,6 +84,8 @@ class RunFolder:
 
         stage.companion.load_state_dict(under(_COMPANION))
         stage.optimizer.load_moments(under(_OPTIMIZER))
+        if stage.sentence_encoder:
+            stage.sentence_encoder.load_cache(under(_CACHE))
 
 
 def _previous(folder: Path) -> Path:

@@ -36,6 +36,9 @@ class Stage:
         self.name, self.companion = name, companion
         self.optimizer = AgentOptimizer(agent, companion)
         self._agent, self._noise = agent, noise
+        self.sentence_encoder = agent.sentence_encoder
+        if self.sentence_encoder:
+            self.sentence_encoder.clear_cache()  # As in a run that is resumed here.
         self._windows = [(text, window) for text in texts for window in text.text.windows]
         self._figures: dict[str, list[float]] = defaultdict(list)
 

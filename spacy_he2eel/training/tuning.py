@@ -9,7 +9,7 @@ from spacy.training import Example
 
 from spacy_he2eel.agent.calibration import Calibration
 from spacy_he2eel.episode.entities import NIL
-from spacy_he2eel.evaluation.prediction import predict_with_links
+from spacy_he2eel.evaluation.prediction import predict, predict_with_links
 from spacy_he2eel.evaluation.scores import Seen, all_scores
 from spacy_he2eel.pipeline.annotation import relink
 from spacy_he2eel.pipeline.component import Linker
@@ -27,8 +27,8 @@ def tune_scores(
 ) -> dict[str, Any]:
     """Set the calibration and the best threshold, and return the dev scores with them."""
     linker.tuning = Tuning(max_rounds=linker.tuning.max_rounds)
-    with linker.configured(keep_nil=True):
-        predictions = predict_with_links(nlp, linker, [example.reference for example in dev])
+    references = [example.reference for example in dev]
+    predictions = predict_with_links(nlp, linker, references)
     n_gold, links, gold_ids = 0, [], []
     for example, made in predictions:
         gold = mentions_of(example.reference)
@@ -50,6 +50,8 @@ def tune_scores(
 
     threshold = max(_THRESHOLDS, key=f1)
     linker.tuning = replace(linker.tuning, threshold=threshold, calibration=calibration)
+    if not linker.settings.keep_nil:  # Which mentions are shown has changed too.
+        return all_scores(predict(nlp, linker, references), seen)
     for example, made in predictions:
         relink(example.predicted, made, linker.settings, linker.tuning)
     return all_scores([example for example, _ in predictions], seen)
