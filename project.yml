@@ -321,7 +321,7 @@ commands:
     script:
       - >-
         python -m spacy_he2eel evaluate training/custom/model-best data/custom/dev.spacy
-        --output metrics/custom/dev.json --gpu-id ${vars.gpu_id}
+        --output metrics/custom/dev.json --report metrics/custom/errors.html --gpu-id ${vars.gpu_id}
       - >-
         python -m spacy_he2eel baseline data/custom/kb data/custom/dev.spacy --dev data/custom/dev.spacy
         --output metrics/custom/baseline.json
@@ -330,6 +330,7 @@ commands:
       - "data/custom/dev.spacy"
     outputs:
       - "metrics/custom/dev.json"
+      - "metrics/custom/errors.html"
       - "metrics/custom/baseline.json"
 
   - name: custom-package

@@ -83,9 +83,9 @@ def _in_document(
         yield Mistake(
             *_classify(gold_id, predicted_id, link, kb, overlaps=bool(overlapping)),
             document=name,
-            before=text[max(start - _CONTEXT_CHARS, 0) : start],
+            before="…" * (start > _CONTEXT_CHARS) + text[max(start - _CONTEXT_CHARS, 0) : start],
             surface=text[start:end],
-            after=text[end : end + _CONTEXT_CHARS],
+            after=text[end : end + _CONTEXT_CHARS] + "…" * (end + _CONTEXT_CHARS < len(text)),
             gold_id=gold_id,
             predicted_id=predicted_id,
             overlapping=overlapping,
