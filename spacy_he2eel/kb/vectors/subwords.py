@@ -31,12 +31,17 @@ class Subwords:
             self._cache = {}
         cache = self._cache
         if new := list({word for word in words if word not in cache}):
-            meanings = unit(np.array([self._table[list(p)].sum(0) for p in self._tokenize(new)]))
+            meanings = unit(np.array([self._table[list(p)].sum(0) for p in self._pieces(new)]))
             # Pieces know that "Dutch" is near "Netherlands"; n-grams, "Zairean" near "Zaire".
             spellings = unit(np.array([_ngram_vector(word) for word in new], dtype=np.float32))
             parts = unit(meanings + spellings), unit(meanings[:, :CONTEXT_WIDTH])
             cache.update(zip(new, np.hstack(parts), strict=True))
         return cache
+
+    def _pieces(self, words: Sequence[str]) -> list[Pieces]:
+        """Words come in lower case, but a cased tokenizer has a name whole only with a capital."""
+        spellings = (self._tokenize(words), self._tokenize([word.capitalize() for word in words]))
+        return [min(pair, key=len) for pair in zip(*spellings, strict=True)]
 
 
 def _ngram_vector(word: str) -> Vectors:
