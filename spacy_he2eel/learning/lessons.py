@@ -1,18 +1,23 @@
 """Training states: a window, some links already made, and some of the KB withheld."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
 from spacy_he2eel.agent.agent import Agent, View
+from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.gold import Gold
-from spacy_he2eel.episode.lookup import Candidate, Lookup
+from spacy_he2eel.episode.lookup import Candidate, Lookup, Survey
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
-from spacy_he2eel.episode.text import Text, Window
+from spacy_he2eel.episode.text import Bounds, Text, Window
 
 # Every window of a book would otherwise survey all of the book's mentions.
 _REACH_WORDS = 2_000
+# A name is clear where one entity has more than this share of its counts.
+_CLEAR_SHARE = 0.85
+_APART_FROM_REPEATS = 0.2
 
 
 @dataclass(frozen=True)
@@ -68,19 +73,33 @@ def draw_lesson(
     if forgotten := [id for id in ids if rng.random() < noise.forget_entity]:
         lookup = lookup.forgetting(forgotten)
     if rng.random() < noise.marked_up:
-        share = rng.uniform(0.1, 0.9)
-        survey = lookup.survey(state, ())
-        entities = {}
-        for bounds, mention in gold.mentions.items():
-            if mention.entity is None or rng.random() >= share:
-                continue
-            entities[bounds] = mention.entity
-            if rng.random() < noise.wrong_link:
-                rivals = [candidate.entity for candidate in survey.candidates(bounds)[:3]]
-                entities[bounds] = rng.choice([*rivals, NIL_ENTITY])
+        entities = _linked_so_far(lookup.survey(state, ()), gold, noise, rng)
         names = agent.tokenizer.names([entity.name for entity in entities.values()])
         state = state.after(map(Link, entities, entities.values(), names))
     return Lesson(View(state, window, lookup), gold)
+
+
+def _linked_so_far(survey: Survey, gold: Gold, noise: Noise, rng: Random) -> dict[Bounds, Entity]:
+    """As a round of inference leaves a text: clear names first, and a name's repeats together.
+
+    Drawn one by one, an open mention would nearly always have a linked twin to copy from.
+    """
+    progress, entities = rng.uniform(0.1, 0.9), {}
+    draws: dict[str, float] = defaultdict(rng.random)
+    for bounds, mention in gold.mentions.items():
+        if mention.entity is None:
+            continue
+        draw = draws[survey.state.text.surface(*bounds).casefold()]
+        if rng.random() < _APART_FROM_REPEATS:
+            draw = rng.random()
+        candidates = survey.candidates(bounds)
+        weights = [candidate.weight for candidate in candidates]
+        is_clear = max(weights, default=0) > _CLEAR_SHARE * sum(weights)
+        if draw < (progress**0.5 if is_clear else progress**1.5):
+            entities[bounds] = mention.entity
+            if rng.random() < noise.wrong_link:
+                entities[bounds] = rng.choice([*(c.entity for c in candidates[:3]), NIL_ENTITY])
+    return entities
 
 
 def withhold(
