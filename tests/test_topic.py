@@ -49,15 +49,19 @@ def informed(tmp_path_factory, bert, device):
     frozen = save_sentence_encoder(folder / "frozen")
     rows = [f"T{i},Norvik,{trade}" for i, (trade, _) in enumerate(TOPICS)]
     texts = [f"The {cue} . We met [Norvik|T{i}]." for i, (_, cue) in enumerate(TOPICS)]
+    # Here only the other link says what the text is about.
+    rows += [f"C{i},Berby,{cue}" for i, (_, cue) in enumerate(TOPICS)]
+    pairs = [f"We met [Norvik|T{i}]. [Berby|C{i}] rose." for i in range(len(TOPICS))]
     config = tiny.write_project(
         folder,
         encoder=bert,
         entities="\n".join(["id,name,description", *rows]),
-        train=texts * 12,
+        train=(texts + pairs) * 12,
         dev=texts,
         settings={
             "components.he2eel.model.sentence_encoder": str(frozen),
             "stages.supervised.epochs": 4,
+            "stages.noise.marked_up": 0.8,
         },
     )
     tiny.train(config, folder / "output", device=device)
@@ -70,6 +74,16 @@ def test_a_description_decides_though_it_shares_no_word_with_the_text(informed, 
     nlp = tiny.load(informed, device=device, kb=str(tmp_path / "kb.csv"))
     for cue, expected in (("runway", "A"), ("lager", "B")):
         assert tiny.offered(nlp, f"The {cue} . We met [Norvik|].")[0] == expected
+
+
+def test_an_earlier_link_decides_though_its_entity_shares_no_word_either(
+    informed, device, tmp_path
+):
+    rows = ["A,Norvik,airline", "B,Norvik,brewery", "RUNWAY,Berby,runway", "LAGER,Berby,lager"]
+    (tmp_path / "kb.csv").write_text("\n".join(["id,name,description", *rows]))
+    nlp = tiny.load(informed, device=device, kb=str(tmp_path / "kb.csv"))
+    for neighbour, expected in (("RUNWAY", "A"), ("LAGER", "B")):
+        assert tiny.offered(nlp, f"We met [Norvik|]. [Berby|{neighbour}] rose.")[0] == expected
 
 
 def test_training_leaves_it_as_it_was(informed, tmp_path):

@@ -269,7 +269,7 @@ class Agent(nn.Module):
         )
         topic = None
         if self.sentence_encoder:
-            places = [(task.survey.state.text, task.bounds) for task in subtasks]
+            places = [(task.survey.state, task.bounds) for task in subtasks]
             topic = read_topic(self.sentence_encoder, places, candidates, owners)
         logits = self.discriminator(
             MentionInputs(spans, *self._state_bags([task.survey.state for task in subtasks])),

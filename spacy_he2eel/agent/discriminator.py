@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spacy_he2eel.agent.topic import N_CONTEXTS, N_TOPIC_FEATURES, Topic
+from spacy_he2eel.agent.topic import N_LINK_CONTEXTS, N_PASSAGES, N_TOPIC_FEATURES, Topic
 from spacy_he2eel.agent.vector_generator import N_SIMILARITIES
 
 
@@ -41,7 +41,7 @@ class _TopicLayers(nn.Module):
         )
         self.features = nn.Linear(N_TOPIC_FEATURES, hidden, bias=False)
         # Straight to the logit: familiar entities are learned sooner by heart than by their fit.
-        self.fit_weights = nn.Parameter(torch.full((N_CONTEXTS,), 2.0))
+        self.fit_weights = nn.Parameter(torch.tensor([3.0] * N_PASSAGES + [0.5] * N_LINK_CONTEXTS))
         self.scale = width**0.5 / 2
 
 
@@ -60,7 +60,7 @@ class Discriminator(nn.Module):
     ) -> None:
         super().__init__()
         self.context = nn.Linear(span_width + 2 * piece_width, hidden)
-        self.evidence = nn.Sequential(nn.Linear(n_features + N_SIMILARITIES + 6, hidden))
+        self.evidence = nn.Linear(n_features + N_SIMILARITIES + 6, hidden)
         self.gate = nn.Linear(hidden, hidden)
         self.name_state = nn.Linear(name_width, hidden)
         self.bags = nn.ModuleList(nn.Linear(piece_width, hidden, bias=False) for _ in range(3))

@@ -66,6 +66,11 @@ class State:
         return np.logical_and.accumulate(runs, axis=1) & owned[:, None]
 
     @cached_property
+    def entity_links(self) -> list[Link]:
+        """Those that are not NIL, in the text's order."""
+        return [link for _, link in sorted(self.links.items()) if link.entity.id != NIL]
+
+    @cached_property
     def linked_pieces(self) -> Pieces:
         return tuple(sorted({piece for link in self.links.values() for piece in link.name_pieces}))
 
