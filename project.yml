@@ -7,6 +7,8 @@ description: >
 vars:
   data: "assets"
   config: "configs/cpu.cfg"
+  # The aida workflow trains with this one instead.
+  aida_config: "configs/cpu-base.cfg"
   gpu_id: -1
   version: "0.1.0"
   # The files of the custom workflow, inside vars.data.
@@ -172,10 +174,11 @@ commands:
     help: "Train: the supervised stage, then reinforcement learning"
     script:
       - >-
-        python -m spacy_he2eel train ${vars.config} --output training/aida --gpu-id ${vars.gpu_id}
+        python -m spacy_he2eel train ${vars.aida_config} --output training/aida
+        --gpu-id ${vars.gpu_id}
         --paths.kb data/aida/kb --paths.train data/aida/train.spacy --paths.dev data/aida/dev.spacy
     deps:
-      - "${vars.config}"
+      - "${vars.aida_config}"
       - "data/aida/kb"
       - "data/aida/train.spacy"
       - "data/aida/dev.spacy"
