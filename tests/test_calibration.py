@@ -61,6 +61,14 @@ def test_the_fit_finds_the_calibration_that_drew_the_answers():
     assert vars(Calibration.fit(drawn, gold_ids)) == pytest.approx(vars(truth), abs=0.15)
 
 
+@pytest.mark.parametrize("margin", [3, 15, 25])
+@pytest.mark.parametrize("mention_logit", [20, math.inf])
+def test_the_fit_tempers_links_however_sure_they_were(margin, mention_logit):
+    link = link_with([margin, 0], mention_logit)
+    fitted = Calibration.fit([link] * 100, ["E0"] * 70 + ["NIL"] * 30)
+    assert fitted.apply(link).score == pytest.approx(0.7, abs=0.06)
+
+
 def test_a_few_right_answers_change_little_and_none_nothing():
     fitted = Calibration.fit([link_with([1, 0], 3)] * 2, ["E0"] * 2)
     assert vars(fitted) == pytest.approx(vars(Calibration()), abs=0.3)

@@ -16,7 +16,7 @@ from spacy_he2eel.episode.state import NIL_ENTITY, Link
 
 # Holds the fit near no change until a few dozen mentions say otherwise.
 _PULL_TO_NO_CHANGE = 2.0
-_LEAST_SCORE = 1e-12
+_LEAST_SCORE, _LEAST_DOUBT = 1e-12, 1e-30
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Calibration:
         present, log_scores = padded > 0, padded.clamp(min=_LEAST_SCORE).log()
         logits = torch.tensor([link.mention_logit for link in links], dtype=torch.float64)
         is_given = logits == inf
-        is_right = logits.new_tensor(
+        is_right = torch.tensor(
             [
                 (gold == NIL, bool(link.ranking) and gold == link.ranking[0][0].id)
                 for link, gold in zip(links, gold_ids, strict=True)
@@ -78,14 +78,14 @@ class Calibration:
 
         def loss() -> Tensor:
             slope, shift, sharpness, nil_shift, share = values()
-            is_mention = (slope * logits.masked_fill(is_given, 0) + shift).sigmoid()
+            is_mention = functional.logsigmoid(slope * logits.masked_fill(is_given, 0) + shift)
             outcomes = sharpness * log_scores + nil_shift * (torch.arange(padded.shape[1]) == 0)
-            chances = outcomes.masked_fill(~present, -inf).softmax(1)[:, :2]
-            chances = chances * is_mention.masked_fill(is_given, 1)[:, None]
-            chances = chances * functional.pad(share[None], (0, 1), value=1)
-            total = functional.binary_cross_entropy(
-                chances[counted].clamp(1e-6, 1 - 1e-6), is_right[counted], reduction="sum"
-            )
+            # In logarithms, so that a link which is all but certain, and wrong, has a gradient.
+            log_right = outcomes.masked_fill(~present, -inf).log_softmax(1)[:, :2]
+            log_right = log_right + is_mention.masked_fill(is_given, 0)[:, None]
+            log_right = (log_right + functional.pad(share.log()[None], (0, 1)))[counted]
+            log_wrong = (-log_right.expm1()).clamp(min=_LEAST_DOUBT).log()
+            total = -torch.where(is_right[counted], log_right, log_wrong).sum()
             optimizer.zero_grad()
             total = total + _PULL_TO_NO_CHANGE * changes.square().sum()
             total.backward()
