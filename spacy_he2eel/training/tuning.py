@@ -60,11 +60,16 @@ def tune_scores(
 def tune_rounds(
     nlp: Language, linker: Linker, dev: Sequence[Example], seen: Seen
 ) -> dict[str, Any]:
-    """Add rounds while they pay, and return the dev scores of the number chosen."""
+    """Add rounds while they pay, and return the dev scores of the number chosen.
+
+    The pipeline has been through `tune_scores`, and its meta holds the result.
+    """
     best: tuple[Tuning, dict[str, Any]] | None = None
+    so_far = linker.tuning
     for rounds in _ROUNDS:
-        linker.tuning = replace(linker.tuning, max_rounds=rounds)
-        scores = tune_scores(nlp, linker, dev, seen)
+        linker.tuning = replace(so_far, max_rounds=rounds)
+        is_scored = rounds == so_far.max_rounds
+        scores = nlp.meta["performance"] if is_scored else tune_scores(nlp, linker, dev, seen)
         if best is not None and scores["link_f"] < best[1]["link_f"] + _WORTH_A_ROUND:
             break
         best = (linker.tuning, scores)
