@@ -25,8 +25,9 @@ def main(
     corpus: Annotated[Path, typer.Argument(help="Holds train.spacy, dev.spacy and test.spacy.")],
     output: Annotated[Path, typer.Argument(help="For the trained ner, which a rerun uses again.")],
     kbs: Annotated[list[Path], typer.Argument(help="Each is scored. The first is trained with.")],
+    max_steps: Annotated[int, typer.Option(help="Of the ner's training.")] = 20_000,
 ) -> None:
-    nlp = trained_ner(corpus, output)
+    nlp = trained_ner(corpus, output, max_steps)
     nlp.add_pipe("sentencizer")
     train, dev, test = (
         list(read_docs(corpus / f"{split}.spacy", nlp)) for split in ("train", "dev", "test")
@@ -45,13 +46,14 @@ def main(
         print(json.dumps({"kb": str(kb), "incl_context": linker.incl_context, **figures}))
 
 
-def trained_ner(corpus: Path, output: Path) -> Language:
-    """`spacy init config --pipeline ner`, then `spacy train`, with nothing changed."""
+def trained_ner(corpus: Path, output: Path, max_steps: int) -> Language:
+    """`spacy init config --pipeline ner`, then `spacy train`, with nothing else changed."""
     if not (finished := output / "finished").exists():
         output.mkdir(parents=True, exist_ok=True)
         init_config(lang="en", pipeline=["ner"]).to_disk(output / "config.cfg")
         paths = {f"paths.{split}": str(corpus / f"{split}.spacy") for split in ("train", "dev")}
-        spacy_train(output / "config.cfg", output, overrides=paths)
+        overrides = {**paths, "training.max_steps": max_steps}
+        spacy_train(output / "config.cfg", output, overrides=overrides)
         finished.touch()
     return spacy.load(output / "model-best")
 
