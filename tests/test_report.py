@@ -98,6 +98,14 @@ def test_the_cause_is_named_beside_other_components_and_settings(load, device):
     assert "Given the gold bounds" in left_alone
 
 
+def test_the_threshold_is_blamed_only_where_gold_led(load):
+    load(threshold=1).to_disk("model")
+    gold = ["We met [Café Lumo|E3].", "[Norvik Bank|E2] rose."]
+    tiny.he2eel("evaluate", "model", tiny.write_corpus(Path("a.jsonl"), gold), "--report", "a.html")
+    led, lost = sections(Path("a.html").read_text(encoding="utf-8"))["Wrong entities (2)"]
+    assert "Below the threshold" in led and "Another candidate won" in lost
+
+
 def test_asking_for_a_report_changes_no_score(evaluate):
     assert evaluate(GOLD, "--report", "errors.html") == evaluate(GOLD)
 

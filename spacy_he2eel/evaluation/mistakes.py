@@ -117,6 +117,6 @@ def _classify(
         return Kind.WRONG_ENTITY, "Linked by another component"
     if all(entity.id != gold_id for entity, _ in link.ranking):
         return Kind.WRONG_ENTITY, "Gold was no candidate"
-    if predicted_id != NIL:
+    if predicted_id != NIL or link.entity.id not in (NIL, gold_id):
         return Kind.WRONG_ENTITY, "Another candidate won"
     return Kind.WRONG_ENTITY, "NIL won" if link.entity.id == NIL else "Below the threshold"

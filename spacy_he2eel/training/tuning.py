@@ -33,7 +33,8 @@ def tune_scores(
     for example, made in predictions:
         gold = mentions_of(example.reference)
         n_gold += len(in_kb(gold))
-        # A gold mention with no id cannot tell a right link from a wrong one.
+        # A gold mention with no id cannot tell a right link from a wrong one. `link_f` counts a
+        # link there as wrong, but a threshold raised for that would only cost right links.
         judged = [offsets for offsets in made if gold.get(offsets) != ""]
         links += [made[offsets] for offsets in judged]
         gold_ids += [gold.get(offsets) for offsets in judged]
