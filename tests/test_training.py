@@ -165,6 +165,20 @@ def test_resume_refuses_a_changed_config_kb_or_corpus(config, interrupt, tmp_pat
         tiny.train(config, output, "--resume")
 
 
+def test_texts_per_epoch_walks_through_the_corpus(config, tmp_path, monkeypatch):
+    slices, set_texts = [], Stage.set_texts
+
+    def record(stage, texts):
+        slices.append([labelled.text.chars for labelled in texts])
+        set_texts(stage, texts)
+
+    monkeypatch.setattr(Stage, "set_texts", record)
+    options = ("--stages.supervised.texts_per_epoch", 6, "--stages.rl.epochs", 0)
+    tiny.train(config, tmp_path / "output", *options)
+    plain = [tiny.record(marked)["text"] for marked in TEXTS]
+    assert slices == [plain[:6], plain[6:12], plain[12:] + plain[:2]]
+
+
 def test_a_diverged_epoch_is_not_saved(config, tmp_path):
     with pytest.raises(He2eelError, match="diverged in supervised epoch 1"):
         tiny.train(config, tmp_path / "output", "--stages.supervised.learn_rate", 1e30)

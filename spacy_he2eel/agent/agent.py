@@ -24,6 +24,7 @@ from spacy_he2eel.episode.lookup import Candidate, Lookup, Survey
 from spacy_he2eel.episode.markup import Frame, mark_up
 from spacy_he2eel.episode.state import NIL_ENTITY, State
 from spacy_he2eel.episode.text import Bounds, Pieces, Window
+from spacy_he2eel.episode.trie import NameTrie
 from spacy_he2eel.episode.vectors import NO_VECTOR
 
 _MAX_NAMESAKES = 10
@@ -209,23 +210,20 @@ class Agent(nn.Module):
     ) -> list[list[Candidate]]:
         """Add the entities that beam search names to each list that no alias or vector fed."""
         candidates = list(found)
-        rows = [
-            row
-            for row, known in enumerate(found)
-            if not (subtasks[row].survey.lookup.search or any(c.by_alias for c in known))
-        ]
-        if not rows:
-            return candidates
-        trie = subtasks[0].survey.lookup.name_trie()
-        mentions = self.tokenizer.names([subtasks[row].surface for row in rows])
-        roots = self.name_policy.begin(spans[rows], mentions)
+        rows_by_trie: dict[NameTrie, list[int]] = {}  # A training batch may span several KBs.
+        for row, (subtask, offered) in enumerate(zip(subtasks, found, strict=True)):
+            if not (subtask.survey.lookup.search or any(c.by_alias for c in offered)):
+                rows_by_trie.setdefault(subtask.survey.lookup.name_trie(), []).append(row)
         table, width = self.encoder.piece_table, self.architecture.beam_width
-        results = search_names(self.name_policy, roots, trie, table, width=width)
-        for row, nodes in zip(rows, results, strict=True):
-            known = {candidate.entity.id for candidate in found[row]}
-            ids = [i for node in nodes for i in trie.ids(node, _MAX_NAMESAKES) if i not in known]
-            entities = subtasks[row].survey.lookup.entities(ids)
-            candidates[row] = found[row] + [Candidate(entities[i], generated=True) for i in ids]
+        for trie, rows in rows_by_trie.items():
+            mentions = self.tokenizer.names([subtasks[row].surface for row in rows])
+            roots = self.name_policy.begin(spans[rows], mentions)
+            results = search_names(self.name_policy, roots, trie, table, width=width)
+            for row, nodes in zip(rows, results, strict=True):
+                known = {candidate.entity.id for candidate in found[row]}
+                ids = [i for n in nodes for i in trie.ids(n, _MAX_NAMESAKES) if i not in known]
+                entities = subtasks[row].survey.lookup.entities(ids)
+                candidates[row] = found[row] + [Candidate(entities[i], generated=True) for i in ids]
         return candidates
 
     def weigh(

@@ -72,9 +72,10 @@ def _train_each_stage(nlp: Language, references: Sequence[Doc]) -> dict[str, boo
     rl = ReinforcementPlan(epochs=1, steps_per_epoch=1)
     passed = {}
     for stage in (
-        SupervisedStage("supervised", agent, texts, Noise(), SupervisedPlan(epochs=1)),
-        ReinforcementStage("rl", agent, texts, Noise(), rl),
+        SupervisedStage("supervised", agent, Noise(), SupervisedPlan(epochs=1)),
+        ReinforcementStage("rl", agent, Noise(), rl),
     ):
+        stage.set_texts(texts)
         before = agent.encoder.shapes.detach().clone()  # Its gradient passes through every layer.
         finite = all(map(math.isfinite, stage.run_epoch(0, Random(0)).values()))
         passed[f"{stage.name}_step"] = finite and not before.equal(agent.encoder.shapes)

@@ -34,14 +34,15 @@ def measure_training(subject: Subject, train: Path | None) -> Figures:
     supervised = SupervisedPlan(epochs=1, batch_pieces=_BATCH_PIECES[agent.device.type])
     rl = ReinforcementPlan(epochs=1, steps_per_epoch=_RL_STEPS, max_episode_steps=3)
     stages = (
-        SupervisedStage("supervised", agent, texts, Noise(), supervised),
-        SupervisedStage("supervised_second_epoch", agent, texts, Noise(), supervised),
-        ReinforcementStage("rl", agent, texts, Noise(), rl),
+        SupervisedStage("supervised", agent, Noise(), supervised),
+        SupervisedStage("supervised_second_epoch", agent, Noise(), supervised),
+        ReinforcementStage("rl", agent, Noise(), rl),
     )
     weights = {name: tensor.clone() for name, tensor in agent.state_dict().items()}
     figures = {}
     for seed, stage in enumerate(stages):
         agent.load_state_dict(weights)
+        stage.set_texts(texts)
         figures[stage.name] = _beside_bare(linker, stage, Random(seed))
     return figures
 

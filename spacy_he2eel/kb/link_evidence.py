@@ -20,6 +20,7 @@ class MentionEvidence(NamedTuple):
     has_alias: float
     has_exact_alias: float
     kb_has_priors: float
+    kb_breadth: float
     has_priors: float
     has_exact_priors: float
     log_total_count: float

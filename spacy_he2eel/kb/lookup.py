@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
+from math import log
 from typing import Self, TypeVar
 
 import numpy as np
@@ -29,6 +30,9 @@ from spacy_he2eel.kb.vectors.search import DocumentSearch
 
 _Row = TypeVar("_Row", AliasRow, AliasTotal)
 _MAX_MISSPELT = 5
+_NO_NAMES = NameTrie(())
+# In a table of one field, an alias is nearly always meant. In an encyclopedia, most words are one.
+_NARROW_KB, _BROAD_KB = 20_000, 400_000
 
 
 class NameIndex:
@@ -51,6 +55,7 @@ class NameIndex:
 
 class DocumentLookup(ABC):
     has_priors = uses_aliases = True
+    breadth = 0.0  # From 0 to 1, by the number of entities.
     search: DocumentSearch | None = None
 
     def __init__(self, text: Text, *, max_candidates: int, max_mention_words: int) -> None:
@@ -116,6 +121,8 @@ class StoreLookup(DocumentLookup):
         self._aliases, self._store = aliases, aliases.store
         self._names, self._memory, self._own = names, memory, own
         self.uses_aliases, self.has_priors = uses_aliases, self._store.has_priors
+        size = min(max(len(self._store), _NARROW_KB), _BROAD_KB)
+        self.breadth = log(size / _NARROW_KB, _BROAD_KB / _NARROW_KB)
         if memory is not None:
             self.search = DocumentSearch(text, memory, own, n_nearest=n_nearest)
         self._matches: dict[str, list[Candidate]] = {}
@@ -144,7 +151,7 @@ class StoreLookup(DocumentLookup):
                 self._max_mention_words,
                 self._aliases,
                 self._visible_totals,
-                kb_has_priors=self.has_priors,
+                blank=SpanEvidence(kb_has_priors=self.has_priors, kb_breadth=self.breadth),
             )
         return self._span_evidence[window]
 
@@ -272,4 +279,4 @@ class ForeignLookup(DocumentLookup):
         return {bounds: entity for bounds, entity in offers if entity.id == ids[bounds]}
 
     def name_trie(self) -> NameTrie:
-        return NameTrie(())
+        return _NO_NAMES

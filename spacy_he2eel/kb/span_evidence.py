@@ -18,6 +18,7 @@ class SpanEvidence(NamedTuple):
 
     asked: float = 1.0
     kb_has_priors: float = 0.0
+    kb_breadth: float = 0.0
     is_alias: float = 0.0
     is_exact_alias: float = 0.0
     log_count: float = 0.0
@@ -38,17 +39,17 @@ def span_evidence(
     aliases: Aliases,
     visible: Callable[[Iterable[AliasTotal]], list[AliasTotal]],
     *,
-    kb_has_priors: bool,
+    blank: SpanEvidence,
 ) -> NDArray[np.float32]:
-    """`[start word in window, length - 1, features]`"""
+    """`[start word in window, length - 1, features]`. A span that is no alias gets `blank`."""
     word_keys = [alias_key(text.surface(word, word + 1)) for word in window.words]
     evidence = np.zeros((len(word_keys), max_words, len(SpanEvidence._fields)), dtype=np.float32)
-    evidence[...] = SpanEvidence(kb_has_priors=kb_has_priors)
+    evidence[...] = blank
     hits, by_surface = [], dict[str, SpanEvidence | None]()
     for start, extent, totals in _spans_with_a_key(word_keys, max_words, aliases):
         surface = text.surface(*window.span(start, extent))
         if surface not in by_surface:
-            by_surface[surface] = _of_alias(surface, visible(totals), kb_has_priors)
+            by_surface[surface] = _of_alias(surface, visible(totals), blank)
         found = by_surface[surface]
         # Keys ignore punctuation, so a trailing comma would otherwise match too.
         if found and (found.is_exact_alias or word_keys[start + extent]):
@@ -76,13 +77,12 @@ def _spans_with_a_key(
         growing = longer
 
 
-def _of_alias(surface: str, totals: list[AliasTotal], kb_has_priors: bool) -> SpanEvidence | None:
+def _of_alias(surface: str, totals: list[AliasTotal], blank: SpanEvidence) -> SpanEvidence | None:
     if not (rows := [row for row in totals if can_name(surface, row.alias)]):
         return None
     exact = [row for row in rows if row.alias == surface]
     _, table_counts, corpus_counts, _, priors = zip(*rows, strict=True)
-    return SpanEvidence(
-        kb_has_priors=kb_has_priors,
+    return blank._replace(
         is_alias=1,
         is_exact_alias=bool(exact),
         log_count=log1p(sum(table_counts)) / 2,

@@ -131,6 +131,7 @@ class DocumentSurvey:
             has_alias=any(candidate.by_alias for candidate in candidates),
             has_exact_alias=any(candidate.exact for candidate in candidates),
             kb_has_priors=self.lookup.has_priors,
+            kb_breadth=self.lookup.breadth,
             has_priors=any(candidate.prior for candidate in candidates),
             has_exact_priors=any(candidate.exact_prior for candidate in candidates),
             log_total_count=log1p(total_count) / 2,

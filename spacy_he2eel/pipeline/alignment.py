@@ -17,6 +17,9 @@ from spacy_he2eel.episode.text import Bounds, Text
 from spacy_he2eel.episode.windows import plan_windows
 
 UNTYPED = "ENTITY"
+# For the starter's training Docs: the `user_data` key of a KB to use in place of the component's,
+# and the span group of links that do not say whether their words should be found as a mention.
+OWN_KB, GIVEN_LINKS = "he2eel_kb", "he2eel_given"
 _MISSING_IOB = 0
 
 
@@ -64,7 +67,7 @@ class AlignedDoc:
             if token.ent_iob == _MISSING_IOB and not token.is_space:
                 annotated[self._touching(token.idx, token.idx + len(token)).words] = False
         ents = {}
-        for ent in reference.ents:
+        for ent in (*reference.ents, *reference.spans.get(GIVEN_LINKS, ())):
             bounds = self._touching(ent.start_char, ent.end_char)
             if not bounds.words or text.surface(*bounds) != ent.text.strip():
                 problems["start or end inside a token, and are not trained on"] += 1

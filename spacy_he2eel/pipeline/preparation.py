@@ -1,5 +1,6 @@
 """Pairing each Doc with its own view of the knowledge base."""
 
+import copy
 import hashlib
 from collections import Counter
 from functools import cache, cached_property
@@ -43,6 +44,12 @@ class Preparer:
             digest.update(tensor.numpy(force=True).tobytes())
         table = encoder.reduced_piece_table().numpy()
         return Subwords(table, tokenizer.names, digest.hexdigest()[:16])
+
+    def for_another_kb(self) -> "Preparer":
+        """With caches of its own, so that the two KBs do not push each other out."""
+        twin = copy.copy(self)
+        twin.subwords, twin._names = self.subwords, NameIndex(self.agent.tokenizer.names)
+        return twin
 
     def memory(self, kb: KnowledgeBase) -> EntityMemory | None:
         """The KB's entity vectors, where they are used. They are indexed now if they never were."""

@@ -21,7 +21,7 @@ from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.loading import find_linker
 from spacy_he2eel.training.checkpoints import Log, RunFolder, recipe_digest
 from spacy_he2eel.training.corpora import Corpora
-from spacy_he2eel.training.plan import Plan, read_plan
+from spacy_he2eel.training.plan import Plan, StagePlan, read_plan
 from spacy_he2eel.training.stages import ReinforcementStage, Stage, SupervisedStage
 from spacy_he2eel.training.tuning import tune_rounds, tune_scores
 
@@ -46,20 +46,23 @@ def train(
         nlp = init_nlp(config, use_gpu=-1)
     linker = find_linker(nlp, gpu_id=gpu_id)
     dev = corpora.read("dev", nlp)
-    seen = linked_ids(example.reference for example in corpora.read("train", nlp))
+    labelled = corpora.read("train", nlp)
+    seen = linked_ids(example.reference for example in labelled)
     seed = nlp.config.interpolate()["training"]["seed"] or 0
 
     for stage_number, name in enumerate(_STAGES):
-        epochs, done = getattr(plan, name).epochs, sum(row["stage"] == name for row in log)
+        stage_plan: StagePlan = getattr(plan, name)
+        epochs, done = stage_plan.epochs, sum(row["stage"] == name for row in log)
         if done >= epochs:
             continue
         fix_random_seed(seed + stage_number)
-        stage = _make_stage(
-            name, plan, linker, corpora.read("pretrain" if name == "pretrain" else "train", nlp)
-        )
+        corpus = corpora.read(name, nlp) if name == "pretrain" else labelled
+        stage = _make_stage(name, plan, linker)
         if done:
             run.restore(stage)
         for epoch in range(done, epochs):
+            if epoch == done or stage_plan.texts_per_epoch:
+                stage.set_texts(_prepare(name, linker, stage_plan.texts(corpus, epoch)))
             # Seeded by the epoch, so that a resumed run draws what an unbroken one would.
             rng = Random(f"{seed} {name} {epoch}")
             fix_random_seed(rng.getrandbits(31))
@@ -87,15 +90,17 @@ def train(
     return log[-1]
 
 
-def _make_stage(name: str, plan: Plan, linker: Linker, examples: Sequence[Example]) -> Stage:
+def _make_stage(name: str, plan: Plan, linker: Linker) -> Stage:
+    if name == "rl":
+        return ReinforcementStage(name, linker.agent, plan.noise, plan.rl)
+    return SupervisedStage(name, linker.agent, plan.noise, getattr(plan, name))
+
+
+def _prepare(name: str, linker: Linker, examples: Sequence[Example]) -> list[LabelledText]:
     texts = linker.labelled_texts(examples)
     if not any(text.gold.mentions for text in texts):
         raise He2eelError(f"The text for the {name} stage has no labelled mentions.")
-    if name == "rl":
-        return ReinforcementStage(name, linker.agent, texts, plan.noise, plan.rl)
-    if name == "pretrain":
-        texts = [_partly_labelled(text) for text in texts]
-    return SupervisedStage(name, linker.agent, texts, plan.noise, getattr(plan, name))
+    return list(map(_partly_labelled, texts)) if name == "pretrain" else texts
 
 
 def _partly_labelled(labelled: LabelledText) -> LabelledText:

@@ -1,9 +1,9 @@
 """The `[stages]` section of a training config."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from math import inf
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -11,6 +11,7 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.learning.lessons import Noise
 from spacy_he2eel.learning.reinforcement import Algorithm
 
+_Text = TypeVar("_Text")
 # Both ends are allowed. Every other setting is 0 or more, and a noise at most 1 too.
 _RANGES = {
     **dict.fromkeys(("warmup", "label_smoothing", "discount"), (0, 1)),
@@ -40,15 +41,26 @@ class Rates:
 
 
 @dataclass(frozen=True)
-class SupervisedPlan(Rates):
+class StagePlan(Rates):
     epochs: int = 0
+    texts_per_epoch: int = 0
+
+    def texts(self, corpus: Sequence[_Text], epoch: int) -> Sequence[_Text]:
+        """All, or the next `texts_per_epoch`, starting over at the end."""
+        if not 0 < self.texts_per_epoch < len(corpus):
+            return corpus
+        first = epoch * self.texts_per_epoch
+        return [corpus[row % len(corpus)] for row in range(first, first + self.texts_per_epoch)]
+
+
+@dataclass(frozen=True)
+class SupervisedPlan(StagePlan):
     batch_pieces: int = 1024
     label_smoothing: float = 0.0
 
 
 @dataclass(frozen=True)
-class ReinforcementPlan(Rates, Algorithm):
-    epochs: int = 0
+class ReinforcementPlan(StagePlan, Algorithm):
     steps_per_epoch: int = 100
 
 

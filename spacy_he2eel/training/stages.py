@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.batching import batch_by_pieces
+from spacy_he2eel.episode.text import Window
 from spacy_he2eel.learning.gradients import learn_from
 from spacy_he2eel.learning.lessons import LabelledText, Lesson, Noise, draw_lesson
 from spacy_he2eel.learning.optimizer import AgentOptimizer
@@ -25,22 +26,18 @@ _POOL = 256
 class Stage:
     """`companion` holds the weights that only this stage needs."""
 
-    def __init__(
-        self,
-        name: str,
-        agent: Agent,
-        texts: Sequence[LabelledText],
-        noise: Noise,
-        companion: nn.Module,
-    ) -> None:
+    def __init__(self, name: str, agent: Agent, noise: Noise, companion: nn.Module) -> None:
         self.name, self.companion = name, companion
         self.optimizer = AgentOptimizer(agent, companion)
         self._agent, self._noise = agent, noise
         self.sentence_encoder = agent.sentence_encoder
         if self.sentence_encoder:
             self.sentence_encoder.clear_cache()  # As in a run that is resumed here.
-        self._windows = [(text, window) for text in texts for window in text.text.windows]
         self._figures: dict[str, list[float]] = defaultdict(list)
+        self._windows: list[tuple[LabelledText, Window]] = []
+
+    def set_texts(self, texts: Sequence[LabelledText]) -> None:
+        self._windows = [(text, window) for text in texts for window in text.text.windows]
 
     def run_epoch(self, epoch: int, rng: Random) -> dict[str, float]:
         """Train, and return the mean of each loss and figure."""
@@ -72,15 +69,8 @@ class Stage:
 
 
 class SupervisedStage(Stage):
-    def __init__(
-        self,
-        name: str,
-        agent: Agent,
-        texts: Sequence[LabelledText],
-        noise: Noise,
-        plan: SupervisedPlan,
-    ) -> None:
-        super().__init__(name, agent, texts, noise, nn.Module())
+    def __init__(self, name: str, agent: Agent, noise: Noise, plan: SupervisedPlan) -> None:
+        super().__init__(name, agent, noise, nn.Module())
         self._plan = plan
 
     def _train(self, epoch: int, rng: Random) -> None:
@@ -108,16 +98,9 @@ class SupervisedStage(Stage):
 
 
 class ReinforcementStage(Stage):
-    def __init__(
-        self,
-        name: str,
-        agent: Agent,
-        texts: Sequence[LabelledText],
-        noise: Noise,
-        plan: ReinforcementPlan,
-    ) -> None:
+    def __init__(self, name: str, agent: Agent, noise: Noise, plan: ReinforcementPlan) -> None:
         self._plan, self._algorithm = plan, PolicyOptimisation(agent, plan, noise)
-        super().__init__(name, agent, texts, noise, self._algorithm.behaviour_policy)
+        super().__init__(name, agent, noise, self._algorithm.behaviour_policy)
 
     def _train(self, epoch: int, rng: Random) -> None:
         plan, starts = self._plan, self._lessons(rng)
