@@ -17,9 +17,9 @@ from spacy.tokens import Doc
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.formats.corpus import read_docs
 from spacy_he2eel.formats.doc_bin import write_doc_bin
-from spacy_he2eel.formats.kb_files import open_kb
 from spacy_he2eel.formats.tables import read_entity_table
 from spacy_he2eel.pipeline.scorer import mentions_of
+from spacy_he2eel.pipeline.storage import read_kb
 
 app = typer.Typer()
 
@@ -30,7 +30,7 @@ def main(
 ) -> None:
     """Further options go to `he2eel train`."""
     nlp = spacy.blank("en")
-    kb = open_kb(nlp.vocab, entities)
+    kb = read_kb(entities, nlp.vocab)
     dev_docs = list(read_docs(dev, nlp, kb=kb))
     ids = sorted({ent.kb_id_ for doc in dev_docs for ent in doc.ents if ent.kb_id_ in kb})
     withheld = set(Random(0).sample(ids, len(ids) // 10))

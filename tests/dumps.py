@@ -17,7 +17,8 @@ def write_wiki(path, pages, *, lang="en", namespaces=ENGLISH, case="first-letter
     numbers = {name: number for number, name in namespaces.items()}
     parts = [
         f'<mediawiki xmlns="http://www.mediawiki.org/xml/export-0.11/" xml:lang="{lang}">',
-        f'<siteinfo><case>{case}</case><namespaces><namespace key="0" case="{case}"/>',
+        "<siteinfo><base>https://wiki.example/wiki/Main_Page</base>",
+        f'<case>{case}</case><namespaces><namespace key="0" case="{case}"/>',
         *(f'<namespace key="{n}">{name}</namespace>' for n, name in namespaces.items()),
         "</namespaces></siteinfo>",
     ]

@@ -79,6 +79,21 @@ def test_standard_input(link, options, stdin):
     assert [links(record) for record in link("-", *options, stdin=stdin)] == [[("Café Lumo", "E3")]]
 
 
+def test_standard_input_is_the_default(link):
+    assert [links(record) for record in link(stdin="We met Café Lumo.")] == [[("Café Lumo", "E3")]]
+
+
+def test_a_folder_stands_for_the_texts_in_it(link):
+    for name in ("in/b.TXT", "in/a/deep.md", "in/.git/x.txt", "in/.hidden.txt", "in/scan.pdf"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text("Norvik Bank rose.")
+    with pytest.warns(UserWarning, match=r"passed over 1 file.*scan\.pdf"):
+        assert [record["id"] for record in link("in")] == ["in/a/deep.md", "in/b.TXT"]
+    Path("empty").mkdir()
+    with pytest.raises(He2eelError, match=r"empty holds no \.txt"):
+        link("empty")
+
+
 def test_output_goes_to_a_file_that_evaluate_reads(link, evaluate):
     assert link("a.txt", "--output", "new/linked.jsonl") == []
     assert evaluate("new/linked.jsonl")["link_f"] == 1
@@ -96,6 +111,12 @@ def test_another_kb(link, evaluate):
     assert [id for _, id in links(*link("a.txt", "--kb", "other.csv"))] == ["Z1", "Z2"]
     tiny.write_corpus(Path("gold.jsonl"), ["We met [Café Lumo|Z1]."])
     assert evaluate("gold.jsonl", "--kb", "other.csv")["link_f"] == 1
+
+
+def test_evaluate_can_be_given_the_mentions(evaluate):
+    tiny.write_corpus(Path("gold.jsonl"), ["We [met|E1] Café Lumo."])
+    assert evaluate("gold.jsonl")["mention_f"] == 0
+    assert evaluate("gold.jsonl", "--mentions", "given")["mention_f"] == 1
 
 
 @pytest.mark.parametrize("name", ["gold.jsonl", "gold.spacy"])
@@ -122,6 +143,20 @@ def test_a_bad_input_is_named_with_its_line(request, device, command, content, m
         request.getfixturevalue(command)("in.jsonl")
 
 
+def test_a_failed_job_leaves_the_earlier_output_whole(link):
+    link("a.txt", "--output", "out.jsonl")
+    before = Path("out.jsonl").read_bytes()
+    Path("bad.jsonl").write_text("{")
+    with pytest.raises(He2eelError, match="not JSON"):
+        link("bad.jsonl", "--output", "out.jsonl")
+    assert Path("out.jsonl").read_bytes() == before
+
+
+def test_linking_again_drops_the_earlier_decisions(link):
+    link("a.txt", "--explain", "--output", "out.jsonl")
+    assert set(*link("out.jsonl")) == {"id", "text", "spans"}
+
+
 def test_other_mistakes(link, evaluate):
     Path("long.txt").write_text("a\n" + "b" * 1_000_001)
     Path("empty.jsonl").touch()
@@ -129,6 +164,11 @@ def test_other_mistakes(link, evaluate):
         link("long.txt", "--input-format", "lines")
     with pytest.raises(He2eelError, match="overwrite the input"):
         link("a.txt", "--output", "a.txt")
+    Path("kb.csv").write_text(tiny.ENTITIES, encoding="utf-8")
+    with pytest.raises(He2eelError, match=r"overwrite the input kb\.csv"):
+        link("a.txt", "--kb", "kb.csv", "--output", "kb.csv")
+    with pytest.raises(He2eelError, match=r"--output must be a \.jsonl"):
+        link("a.txt", "--output", "out.xlsx")
     with pytest.raises(He2eelError, match="`inference` must be"):
         link("a.txt", "--inference", "greedy")
     with pytest.raises(He2eelError, match=r"empty\.jsonl holds no documents"):

@@ -16,7 +16,13 @@ from spacy_he2eel.episode.entities import AliasRow, Entity
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpus import read_docs
 from spacy_he2eel.formats.jsonl import read_numbered_texts
-from spacy_he2eel.formats.kb_files import build_kb, open_kb
+from spacy_he2eel.formats.kb_files import build_kb, open_store
+from spacy_he2eel.kb import DiskKB
+
+
+def open_kb(vocab, path):
+    return DiskKB(vocab, store=open_store(path))
+
 
 ENTITIES = "id,name,aliases,alt_ids\nE1,Norvik Bank,Norvik,old\nE2,Norvik Shipping,Norvik,\n"
 PUBTATOR = (

@@ -73,14 +73,6 @@ def test_use_before_initialise_says_what_to_do(bert, table):
             use()
 
 
-def test_the_starter_is_a_clear_error_until_it_exists(table):
-    nlp = spacy.blank("xx")
-    nlp.add_pipe("he2eel", config={"kb": str(table)})
-    for use in (lambda: nlp(TEXT), nlp.initialize):
-        with pytest.raises(He2eelError, match=r"no starter model.*`pretrained`"):
-            use()
-
-
 def test_a_missing_encoder_is_named(tmp_path, table):
     nlp = spacy.blank("xx")
     nlp.add_pipe("he2eel", config=tiny.linker_config(tmp_path / "absent", table))

@@ -49,6 +49,7 @@ def test_items_become_entities(tmp_path, name):
     assert entity(kb, "Q1")[:4] == ("Q1", "Tarn", "town", ("port",))
     assert counts(kb, "TRN") == {"Q1": (0, 0)}
     assert Store.open(kb).resolve_id("Ada_Lumo") == "Q2"
+    assert Store.open(kb).url_template == "https://www.wikidata.org/wiki/{id}"
 
 
 def test_another_language_falls_back_to_mul_only(tmp_path):

@@ -113,6 +113,10 @@ def test_a_script_without_spaces(build):
     assert links(paragraphs(kb)[0]) == [("北国", "北国")]
 
 
+def test_ids_lead_to_the_wikis_pages(build):
+    assert Store.open(build(PAGES)).url_template == "https://wiki.example/wiki/{id}"
+
+
 def test_a_case_sensitive_wiki(build):
     assert ids(build({"tarn": "See [[lumo]]."}, case="case-sensitive")) == {"tarn", "lumo"}
 

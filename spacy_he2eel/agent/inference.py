@@ -70,7 +70,7 @@ def _run_rounds(agent: Agent, episodes: Sequence[Episode], procedure: Procedure)
         _link(agent, work, procedure)
         for episode, windows in work.items():
             chosen = [
-                link
+                link._replace(round_number=round_number)
                 for window in windows
                 for link in (window.linked if round_number == max_rounds else _surest(window))
             ]

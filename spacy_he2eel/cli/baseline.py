@@ -19,10 +19,11 @@ def baseline(
     """Score a tuned dictionary look-up: the figure that a trained linker has to beat."""
     from spacy_he2eel.evaluation.dictionary import run_baseline
     from spacy_he2eel.formats.corpus import read_docs
-    from spacy_he2eel.formats.kb_files import open_kb
+    from spacy_he2eel.formats.kb_files import open_store
+    from spacy_he2eel.kb import DiskKB
 
     nlp = blank_pipeline(lang)
-    knowledge_base = open_kb(nlp.vocab, kb)
+    knowledge_base = DiskKB(nlp.vocab, store=open_store(kb))
     dev_docs, data_docs = (list(read_docs(path, nlp, kb=knowledge_base)) for path in (dev, data))
     metrics = run_baseline(knowledge_base.store, nlp, dev=dev_docs, data=data_docs)
     print(report := json.dumps(metrics, indent=2))

@@ -26,10 +26,11 @@ def convert(
     """Convert labelled text to spaCy's training format."""
     from spacy_he2eel.formats.corpus import hold_out, read_docs
     from spacy_he2eel.formats.doc_bin import write_doc_bin
-    from spacy_he2eel.formats.kb_files import open_kb
+    from spacy_he2eel.formats.kb_files import open_store
+    from spacy_he2eel.kb import DiskKB
 
     nlp = blank_pipeline(lang)
-    knowledge_base = None if kb is None else open_kb(nlp.vocab, kb)
+    knowledge_base = None if kb is None else DiskKB(nlp.vocab, store=open_store(kb))
     docs = read_docs(source, nlp, kb=knowledge_base, partial=partial, label=label)
     parts = [docs] if dev is None else hold_out(docs, source)
     for path, part in zip(filter(None, (out, dev)), parts, strict=True):

@@ -11,11 +11,14 @@ from spacy_he2eel.errors import He2eelError
 
 
 def evaluate(
-    model: Annotated[str, typer.Argument(help="A trained pipeline's folder or package name.")],
+    model: Annotated[str, typer.Argument(help="A pipeline's folder or package name, or starter.")],
     data: Annotated[Path, typer.Argument(help="Labelled text: .spacy, JSONL or PubTator.")],
     kb: KbOption = None,
     inference: InferenceOption = None,
     candidates: Annotated[str | None, typer.Option(help="all, aliases or vectors.")] = None,
+    mentions: Annotated[
+        str | None, typer.Option(help="detect, or given: link the labelled spans alone.")
+    ] = None,
     train: Annotated[
         Path | None,
         typer.Option(help="The training text, to score its entities apart from the others."),
@@ -37,6 +40,8 @@ def evaluate(
     nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id)
     if candidates is not None:
         linker.configure(candidates=candidates)
+    if mentions is not None:
+        linker.configure(mentions=mentions)
     disk_kb = linker.kb if isinstance(linker.kb, DiskKB) else None
     references = list(read_docs(data, nlp, kb=disk_kb))
     if not references:

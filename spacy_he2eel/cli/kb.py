@@ -1,11 +1,14 @@
 """he2eel kb"""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-app = Typer(help="Build and change knowledge bases.", no_args_is_help=True)
+from spacy_he2eel.cli.options import UrlOption
+
+app = Typer(help="Build, inspect and change knowledge bases.", no_args_is_help=True)
 
 _Out = Annotated[Path, Argument(help="The KB folder to write.")]
 _Kb = Annotated[Path, Argument(help="A KB folder, or the kb folder inside a saved pipeline.")]
@@ -24,11 +27,18 @@ def build(
         list[Path] | None,
         Option(help="Training text whose mentions become aliases. May be repeated."),
     ] = None,
+    url_template: UrlOption = None,
 ) -> None:
     """Build a KB folder from tables and labelled text."""
     from spacy_he2eel.formats.kb_files import build_kb
 
-    store = build_kb(out, entities=entities, aliases=aliases or (), corpora=corpus or ())
+    store = build_kb(
+        out,
+        entities=entities,
+        aliases=aliases or (),
+        corpora=corpus or (),
+        url_template=url_template,
+    )
     print(f"Wrote {out}: {len(store)} entities")
 
 
@@ -114,11 +124,25 @@ def remove(kb: _Kb, ids: Annotated[list[str], Argument(metavar="ID...")]) -> Non
 
 
 @app.command()
+def info(
+    kb: Annotated[Path, Argument(help="A KB folder or an entity table.")],
+    alias: Annotated[str | None, Argument(help="Show what this string would retrieve.")] = None,
+) -> None:
+    """Print a KB's size, or the entities that a string leads to, as JSON."""
+    from spacy_he2eel.formats.kb_files import open_store
+    from spacy_he2eel.kb.inspection import overview, retrieval
+
+    store = open_store(kb)
+    found = overview(store) if alias is None else retrieval(store, alias)
+    print(json.dumps(found, indent=2, ensure_ascii=False))
+
+
+@app.command()
 def index(
     kb: _Kb,
     model: Annotated[
         str, Option(help="A trained pipeline. Any with its encoder can use the index.")
-    ],
+    ] = "starter",
 ) -> None:
     """Index a KB folder's entity vectors, in place, so that a pipeline need not on first use."""
     from spacy_he2eel.kb import DiskKB

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from spacy_he2eel.cli.options import InferenceOption, KbOption
+from spacy_he2eel.cli.options import InferenceOption, KbOption, ModelOption
 from spacy_he2eel.errors import He2eelError
 
 _FORMATS = {".jsonl", ".parquet"}
@@ -16,8 +16,8 @@ _FORMATS = {".jsonl", ".parquet"}
 
 def link_ray(
     inputs: Annotated[list[Path], typer.Argument(help="JSONL or Parquet files, or their folders.")],
-    model: Annotated[str, typer.Option(help="A trained pipeline's folder or package name.")],
     output: Annotated[Path, typer.Option(help="A new or empty folder for the linked shards.")],
+    model: ModelOption = "starter",
     kb: KbOption = None,
     inference: InferenceOption = None,
     address: Annotated[
@@ -30,6 +30,7 @@ def link_ray(
 ) -> None:
     """Link sharded files on Ray Data, on this machine or a cluster."""
     from spacy_he2eel.pipeline.loading import require_pipeline
+    from spacy_he2eel.pipeline.starter import STARTER
 
     shards = _shards(inputs)
     require_pipeline(model)
@@ -44,7 +45,7 @@ def link_ray(
     from spacy_he2eel.pipeline.on_ray import Job, link_shards
 
     # An actor has another working directory.
-    model = str(Path(model).resolve()) if Path(model).is_dir() else model
+    model = str(Path(model).resolve()) if Path(model).is_dir() and model != STARTER else model
     job = Job(model, kb and kb.resolve(), inference, use_gpu=gpu)
     output.mkdir(parents=True, exist_ok=True)
     link_shards(shards, output.resolve(), job, address=address, n_actors=actors)

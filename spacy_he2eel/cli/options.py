@@ -5,6 +5,12 @@ from typing import Annotated
 
 import typer
 
+ModelOption = Annotated[
+    str, typer.Option(help="A trained pipeline's folder or package name, or starter.")
+]
+UrlOption = Annotated[
+    str | None, typer.Option(help="Where an entity's page is, such as https://example.org/{id}.")
+]
 KbOption = Annotated[
     Path | None, typer.Option(help="A KB folder or entity table, in place of the model's own.")
 ]

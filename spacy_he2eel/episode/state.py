@@ -27,6 +27,7 @@ class Link(NamedTuple):
     ranking: tuple[tuple[Entity, float], ...] = ()
     credence: float = 1.0  # The discriminator's D, for Eq. 8.
     mention_logit: float = inf
+    round_number: int = 0
 
     @property
     def is_from_outside(self) -> bool:

@@ -4,15 +4,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from spacy.vocab import Vocab
 from tqdm import tqdm
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.corpus import IdResolver, read_records
 from spacy_he2eel.formats.lines import place, require_file
 from spacy_he2eel.formats.tables import EntityLine, read_alias_table, read_entity_table
-from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.database import FILE_NAME
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.writer import Writer
@@ -22,28 +19,37 @@ _SECONDS_BEFORE_PROGRESS = 1
 
 
 def build_kb(
-    out: Path, *, entities: Path, aliases: Sequence[Path] = (), corpora: Sequence[Path] = ()
+    out: Path,
+    *,
+    entities: Path,
+    aliases: Sequence[Path] = (),
+    corpora: Sequence[Path] = (),
+    url_template: str | None = None,
 ) -> Store:
     """Write a KB folder and return its store. A failure leaves an earlier KB there whole."""
-    _build_store(entities, aliases, corpora).save(out)
+    _build_store(entities, aliases, corpora, url_template).save(out)
     return Store.open(out)
 
 
-def open_kb(vocab: Vocab, path: str | Path) -> DiskKB:
+def open_store(path: str | Path) -> Store:
     """Open a KB folder, or build an entity table into a temporary store."""
     path = Path(path).expanduser()
     if path.name == FILE_NAME:
         path = path.parent
-    return DiskKB(vocab, store=_build_store(path) if path.is_file() else Store.open(path))
+    return _build_store(path) if path.is_file() else Store.open(path)
 
 
 def _build_store(
-    entities: Path, aliases: Sequence[Path] = (), corpora: Sequence[Path] = ()
+    entities: Path,
+    aliases: Sequence[Path] = (),
+    corpora: Sequence[Path] = (),
+    url_template: str | None = None,
 ) -> Store:
     for path in (entities, *aliases, *corpora):
         require_file(path)  # Before the slow part.
     store = Store()
     with store.edit() as writer:
+        writer.set_url_template(url_template)
         for row in _progress(read_entity_table(entities), entities, "entities"):
             try:
                 _add_entity(writer, row)
@@ -97,6 +103,8 @@ def _holds_priors(path: Path) -> bool:
 
 
 def _count_corpus(store: Store, writer: Writer, path: Path) -> None:
+    from spacy_he2eel.formats.corpus import IdResolver, read_records  # Tables need no spaCy.
+
     resolver = IdResolver(store)
     for record in _progress(read_records(path), path, "texts"):
         links = [

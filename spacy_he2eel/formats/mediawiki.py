@@ -73,7 +73,10 @@ def _site(siteinfo: Element, language: str) -> Site:
         cases[number] = element.get("case", usual_case)
         if element.text:
             namespaces[element.text.lower()] = number
-    return Site(language, namespaces, [n for n, case in cases.items() if case == "case-sensitive"])
+    case_sensitive = [number for number, case in cases.items() if case == "case-sensitive"]
+    pages, in_path, _ = siteinfo.findtext("{*}base", "").partition("/wiki/")
+    has_address = in_path and pages.startswith(("https://", "http://"))
+    return Site(language, namespaces, case_sensitive, pages + "/wiki/{id}" if has_address else None)
 
 
 def _page(element: Element, site: Site) -> Page:

@@ -54,6 +54,7 @@ class Site(NamedTuple):
     language: str
     namespaces: dict[str, int]
     case_sensitive: list[int]
+    url_template: str | None = None
 
     def parse_title(self, text: str, default: int = ARTICLE) -> tuple[int, str]:
         """The namespace, and the title in it as the wiki stores it: "" if there can be none."""

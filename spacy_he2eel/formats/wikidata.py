@@ -24,6 +24,7 @@ _WIKI_PAGES = {"Q4167410", "Q22808320", "Q4167836", "Q11266439"}
 _QID = re.compile(r"Q\d+")
 # An edit keeps the pages that it changes in memory, to undo itself.
 _ITEMS_PER_EDIT = 500
+_URL_TEMPLATE = "https://www.wikidata.org/wiki/{id}"
 
 
 def build_wikidata_kb(
@@ -48,6 +49,8 @@ def build_wikidata_kb(
                     "Check --lang and --site."
                 )
             _give_qids(spool, store)
+    with store.edit() as writer:
+        writer.set_url_template(_URL_TEMPLATE)
     store.save(out)
     return len(store), with_qid
 

@@ -60,6 +60,7 @@ def build_wikipedia_kb(dump: Path, out: Path, options: Options) -> Built:
             unfinished, store = Path(name), Store()
             # One edit: a second would keep the first one's pages in memory, to undo itself.
             with store.edit() as writer:
+                writer.set_url_template(site.url_template)
                 without_page = _write_entities(spool, writer)
                 written = _write_paragraphs(spool, writer, unfinished, options.unlinked_mentions)
             store.save(out)

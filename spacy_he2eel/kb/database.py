@@ -25,6 +25,7 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE summary (revision INTEGER, entities INTEGER, has_priors INTEGER, last_number INTEGER);
 INSERT INTO summary VALUES (0, 0, 0, 0);
+CREATE TABLE properties (name TEXT PRIMARY KEY, value TEXT);
 CREATE TABLE revisions (revision INTEGER PRIMARY KEY);
 INSERT INTO revisions VALUES (0);
 CREATE TABLE entities (

@@ -53,6 +53,16 @@ class DiskKB(KnowledgeBase):
         with self.store.edit() as writer:
             writer.remove(id)
 
+    @property
+    def url_template(self) -> str | None:
+        """Where an entity's page is, such as "https://example.org/{id}"."""
+        return self.store.url_template
+
+    @url_template.setter
+    def url_template(self, template: str | None) -> None:
+        with self.store.edit() as writer:
+            writer.set_url_template(template)
+
     def get(self, id: str) -> Entity | None:
         return self.store.entities([id]).get(id)
 

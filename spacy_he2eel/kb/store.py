@@ -34,6 +34,11 @@ SELECT value, (SELECT key FROM aliases WHERE key >= value ORDER BY key LIMIT 1) 
 _NEIGHBOURS = """
 SELECT (SELECT max(key) FROM aliases WHERE key < ?1), (SELECT min(key) FROM aliases WHERE key >= ?1)
 """
+_TOTALS = {
+    "with_description": "SELECT count(*) FROM entities WHERE description != ''",
+    "aliases": "SELECT count(*) FROM aliases",
+    "counted_texts": "SELECT count(*) FROM counted_texts",
+}
 _ROW = "key, alias, entity_id"
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _ENTITIES = "SELECT id, name, description, types, count, corpus_count, number FROM entities"
@@ -85,6 +90,20 @@ class Store:
 
     def __len__(self) -> int:
         return self._size
+
+    @property
+    def url_template(self) -> str | None:
+        rows = self._database.query("SELECT value FROM properties WHERE name = 'url_template'")
+        return rows[0][0] if rows else None
+
+    def totals(self) -> dict[str, int]:
+        """Reads the whole KB."""
+        return {name: self._database.query(sql)[0][0] for name, sql in _TOTALS.items()}
+
+    def keys_containing(self, part: str, limit: int) -> list[str]:
+        """The shortest. Reads every alias."""
+        sql = "SELECT DISTINCT key FROM aliases WHERE instr(key, ?) ORDER BY length(key) LIMIT ?"
+        return [key for (key,) in self._database.query(sql, (part, limit))]
 
     def match(self, key: str, limit: int) -> list[AliasRow]:
         """The rows under an `alias_key`, commonest first. A negative limit means all."""

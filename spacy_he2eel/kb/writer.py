@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb.keys import alias_key
+from spacy_he2eel.kb.urls import check_template
 
 _MERGE_ALIAS = """
 INSERT INTO aliases VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key, alias, entity_id) DO UPDATE SET
@@ -99,6 +100,11 @@ class Writer:
         for entity_id, snippets in contexts.items():
             words = " ".join(snippets[:_MAX_LINKS_PER_TEXT])
             self._execute(_ADD_CONTEXT, (entity_id, digest, words, _MAX_TEXTS_PER_ENTITY))
+
+    def set_url_template(self, template: str | None) -> None:
+        if template is not None:
+            check_template(template)
+        self._execute("INSERT OR REPLACE INTO properties VALUES ('url_template', ?)", (template,))
 
     def remove(self, id: str) -> None:
         if not self._execute("DELETE FROM entities WHERE id = ?", (id,)).rowcount:

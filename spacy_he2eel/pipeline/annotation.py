@@ -1,5 +1,7 @@
 """The entities already on a Doc going into an episode, and its links coming back out."""
 
+from itertools import count
+
 from spacy.tokens import Doc, Span
 
 from spacy_he2eel.agent.inference import Episode
@@ -60,14 +62,15 @@ class Annotation:
 
     def write(self) -> Links:
         doc = self._aligned.doc
-        spans, links = [], Links()
+        spans, links, steps = [], Links(), count(1)
         for link in self.episode.state.links.values():
             upstream = self._upstream.get(link.bounds)
             if upstream is not None and link.bounds in self._settled:
                 upstream._.kb_name = link.entity.name
                 continue
+            step = next(steps)
             if upstream is not None or self._is_shown(link):
-                spans.append(span := self._span(link, upstream))
+                spans.append(span := self._span(link, upstream, step))
             else:
                 span = self._aligned.span(link.bounds)
             links[span.start_char, span.end_char] = link
@@ -86,7 +89,7 @@ class Annotation:
             self._settings.keep_nil or _final(link, self._settings, self._tuning).entity.id != NIL
         )
 
-    def _span(self, link: Link, upstream: Span | None) -> Span:
+    def _span(self, link: Link, upstream: Span | None, step: int) -> Span:
         link = _final(link, self._settings, self._tuning)
         entity = link.entity
         if upstream is None:
@@ -96,6 +99,12 @@ class Annotation:
             bounds = (upstream.doc, upstream.start, upstream.end)
             span = Span(*bounds, label=upstream.label, kb_id=entity.id, span_id=upstream.id)
         _set_extensions(span, link, self._settings.top_k)
+        span._.he2eel_decision = {
+            "reason": _reason(link),
+            "step": step,
+            "round": link.round_number,
+            "nil_score": link.nil_score,
+        }
         return span
 
 
@@ -123,6 +132,14 @@ def _set_extensions(span: Span, link: Link, top_k: int) -> None:
         {"id": candidate.id, "name": candidate.name, "score": score}
         for candidate, score in link.ranking[:top_k]
     ]
+
+
+def _reason(link: Link) -> str:
+    if link.entity.id != NIL:
+        return "best candidate"
+    if not link.ranking:
+        return "no candidate"
+    return "below the threshold" if link.ranking[0][1] >= link.nil_score else "NIL scored higher"
 
 
 def _has_link(ent: Span) -> bool:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,12 +29,13 @@ from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.in_memory import copy_in_memory_kb
+from spacy_he2eel.kb.urls import entity_url
 from spacy_he2eel.kb.vectors.memory import EntityMemory
 from spacy_he2eel.kb.workers import is_starting_a_worker
 from spacy_he2eel.learning.gradients import learn_from
 from spacy_he2eel.learning.lessons import LabelledText, Noise, draw_lesson
-from spacy_he2eel.pipeline import placement, storage
-from spacy_he2eel.pipeline.alignment import UNTYPED
+from spacy_he2eel.pipeline import explanation, placement, storage
+from spacy_he2eel.pipeline.alignment import OWN_KB, UNTYPED
 from spacy_he2eel.pipeline.annotation import Annotation, Links
 from spacy_he2eel.pipeline.garbage import collection_paused
 from spacy_he2eel.pipeline.preparation import Preparer
@@ -69,8 +71,7 @@ class Linker(TrainablePipe):
         if self._kb is None and self.settings.kb is not None:
             self._kb = storage.read_kb(self.settings.kb, self.vocab)
         if self._kb is None and self.settings.pretrained is not None:
-            folder = storage.find_pretrained(self.settings.pretrained)
-            self._kb = storage.read_folder(folder, self.vocab).kb
+            self._kb = storage.read_pretrained_kb(self.settings.pretrained, self.vocab)
         if self._kb is None:
             raise He2eelError(
                 "he2eel has no knowledge base. Set `kb` to a KB folder or an entity table, "
@@ -87,6 +88,18 @@ class Linker(TrainablePipe):
         if not isinstance(kb, KnowledgeBase):
             raise He2eelError(f"set_kb takes a KnowledgeBase or a path, not {type(kb).__name__}.")
         self._kb = copy_in_memory_kb(kb) if type(kb) is InMemoryLookupKB else kb
+
+    def explain(self, doc: Doc) -> list[dict[str, Any]]:
+        """The decisions behind a linked Doc, in order, each with its candidates and scores."""
+        return explanation.decisions(doc)
+
+    def to_displacy(self, doc: Doc) -> dict[str, Any]:
+        """A linked Doc, for `displacy.render(..., style="ent", manual=True)`."""
+        return explanation.displacy_data(doc, partial(entity_url, self.url_template))
+
+    @property
+    def url_template(self) -> str | None:
+        return self.kb.url_template if isinstance(self.kb, DiskKB) else None
 
     def configure(self, **changes: Any) -> None:
         """Change settings for this process only: the pipeline's config stays as it is."""
@@ -175,7 +188,17 @@ class Linker(TrainablePipe):
 
     def labelled_texts(self, examples: Iterable[Example]) -> list[LabelledText]:
         problems: Counter[str] = Counter()
-        labelled = [self._ready().labelled(example, self.kb, problems) for example in examples]
+
+        @cache
+        def source(path: str | None) -> tuple[Preparer, KnowledgeBase]:
+            if path is None:
+                return self._ready(), self.kb
+            return self._ready().for_another_kb(), storage.read_kb(path, self.vocab)
+
+        labelled = []
+        for example in examples:
+            preparer, kb = source(example.reference.user_data.get(OWN_KB))
+            labelled.append(preparer.labelled(example, kb, problems))
         for problem, count in problems.items():
             warnings.warn(f"{count} gold mention(s) {problem}.", stacklevel=2)
         return labelled
@@ -256,9 +279,7 @@ class Linker(TrainablePipe):
         return self._preparer
 
     def _load_pretrained(self, name: str) -> None:
-        saved = storage.read_folder(storage.find_pretrained(name), self.vocab, with_kb=False)
-        self._shim.from_bytes(saved.weights)
-        self.tuning = saved.tuning
+        self._shim.agent, self.tuning = storage.read_pretrained(name, self.vocab)
 
     def _annotate(self, docs: Sequence[Doc]) -> None:
         preparer, settings = self._ready(), self.settings

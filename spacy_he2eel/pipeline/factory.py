@@ -20,7 +20,7 @@ DEFAULT_MODEL = {
     },
 }
 
-for extension in ("kb_name", "kb_score", "kb_candidates"):
+for extension in ("kb_name", "kb_score", "kb_candidates", "he2eel_decision"):
     if not Span.has_extension(extension):
         Span.set_extension(extension, default=None)
 

@@ -9,13 +9,18 @@ from spacy.util import is_package
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.pipeline.starter import STARTER
 
 
 def load_pipeline(
     model: str, *, kb: Path | None, inference: str | None, gpu_id: int
 ) -> tuple[Language, Linker]:
     require_pipeline(model)
-    nlp = spacy.load(model)
+    if model == STARTER:
+        nlp = spacy.blank("en")
+        nlp.add_pipe("he2eel")
+    else:
+        nlp = spacy.load(model)
     linker = find_linker(nlp, gpu_id=gpu_id)
     if kb is not None:
         linker.set_kb(kb)
@@ -25,7 +30,7 @@ def load_pipeline(
 
 
 def require_pipeline(model: str) -> None:
-    if not (is_package(model) or (Path(model) / "config.cfg").is_file()):
+    if not (model == STARTER or is_package(model) or (Path(model) / "config.cfg").is_file()):
         raise He2eelError(f"{model} is neither a pipeline folder nor an installed pipeline.")
 
 

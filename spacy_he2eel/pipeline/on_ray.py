@@ -119,7 +119,7 @@ class _Actor:
     def _link(
         self, records: Sequence[dict[str, Any]], places: Sequence[str]
     ) -> list[dict[str, Any]]:
-        from spacy_he2eel.formats.linked import linked_record
+        from spacy_he2eel.formats.link_outputs import linked_record
 
         for record, where in zip(records, places, strict=True):
             if len(record["text"]) > self._nlp.max_length:

@@ -1,6 +1,8 @@
 """The component's settings, checked once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 from spacy_he2eel.agent.calibration import Calibration
 from spacy_he2eel.agent.inference import Procedure
@@ -22,6 +24,10 @@ class Tuning:
     threshold: float = 0.0
     max_rounds: int = 2
     calibration: Calibration = field(default_factory=Calibration)
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(**{**saved, "calibration": Calibration(**saved.get("calibration", {}))})
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a saved component holds, as a folder or as bytes. Reading either runs no code from it."""
 
 import tempfile
+import warnings
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -11,12 +12,14 @@ from spacy.kb import InMemoryLookupKB, KnowledgeBase
 from spacy.util import get_package_path, is_package
 from spacy.vocab import Vocab
 
-from spacy_he2eel.agent.calibration import Calibration
+from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.agent.serialization import agent_from_bytes
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.kb_files import open_kb
+from spacy_he2eel.formats.kb_files import open_store
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.in_memory import copy_in_memory_kb
 from spacy_he2eel.pipeline.settings import Tuning
+from spacy_he2eel.pipeline.starter import DEMO_KB, STARTER, read_starter
 
 FORMAT_VERSION = 1
 _HEADER, _WEIGHTS, _KB = "he2eel.json", "agent.safetensors", "kb"
@@ -58,9 +61,7 @@ def read_folder(folder: Path, vocab: Vocab, *, with_kb: bool = True) -> Saved:
         kb = _kb_class(header["kb"]["class"])(vocab, header["kb"]["entity_vector_length"])
         kb.from_disk(folder / _KB)
     weights = (folder / _WEIGHTS).read_bytes()
-    calibration = Calibration(**header["tuning"].pop("calibration", {}))
-    tuning = Tuning(**header["tuning"], calibration=calibration)
-    return Saved(weights, tuning, kb, header["kb_setting"])
+    return Saved(weights, Tuning.from_dict(header["tuning"]), kb, header["kb_setting"])
 
 
 def write_bytes(saved: Saved) -> bytes:
@@ -90,19 +91,32 @@ def read_kb(path: str | Path, vocab: Vocab) -> DiskKB:
     """A KB folder, an entity table, or the folder of a saved `InMemoryLookupKB`."""
     folder = Path(path).expanduser()
     if not all((folder / name).is_file() for name in _IN_MEMORY_FILES):
-        return open_kb(vocab, path)
+        return DiskKB(vocab, store=open_store(path))
     kb = InMemoryLookupKB(vocab, entity_vector_length=1)  # The file has the real length.
     kb.from_disk(folder)
     return copy_in_memory_kb(kb)
 
 
-def find_pretrained(name: str) -> Path:
+def read_pretrained(name: str, vocab: Vocab) -> tuple[Agent | None, Tuning]:
+    if name == STARTER:
+        return read_starter()
+    saved = read_folder(_find_pretrained(name), vocab, with_kb=False)
+    return agent_from_bytes(saved.weights) if saved.weights else None, saved.tuning
+
+
+def read_pretrained_kb(name: str, vocab: Vocab) -> KnowledgeBase | None:
+    if name != STARTER:
+        return read_folder(_find_pretrained(name), vocab).kb
+    warnings.warn(
+        "he2eel was given no KB, so it links to a small demo one. To use your own table, pass "
+        "config={'kb': 'entities.csv'} to add_pipe, or --kb to the command.",
+        stacklevel=2,
+    )
+    return read_kb(DEMO_KB, vocab)
+
+
+def _find_pretrained(name: str) -> Path:
     """The component's folder in a trained pipeline, given by path or by package name."""
-    if name == "starter":
-        raise He2eelError(
-            "This version of spacy_he2eel has no starter model. Set he2eel's `pretrained` to a "
-            "trained pipeline's path or package name, or to None (null in a config) and train."
-        )
     root = get_package_path(name) if is_package(name) else Path(name)
     headers = sorted([*root.glob(f"*/{_HEADER}"), *root.glob(f"*/*/{_HEADER}")])
     if len(headers) != 1:
