@@ -1,13 +1,14 @@
 title: "spacy_he2eel"
 description: >
-  Each workflow builds a KB, converts labelled text, trains, evaluates and packages, and leaves its
+  A workflow builds a KB, converts labelled text, trains, evaluates and packages, and leaves its
   pipeline in training/<workflow>/model-best. Overrides need the directory before them:
   `spacy project run aida . --vars.data DIR`. Set HE2EEL_RESUME=1 to go on with a killed run.
 
 vars:
   data: "assets"
+  # For the demo and custom workflows; for ncbi and wikipedia; for aida.
   config: "configs/cpu.cfg"
-  # The aida workflow trains with this one instead.
+  scratch_config: "configs/cpu.cfg"
   aida_config: "configs/cpu-base.cfg"
   gpu_id: -1
   version: "0.1.0"
@@ -44,6 +45,7 @@ workflows:
   aida: [aida-kb, aida-convert, aida-train, aida-evaluate, aida-package]
   ncbi: [ncbi-kb, ncbi-convert, ncbi-train, ncbi-evaluate, ncbi-package]
   custom: [custom-convert, custom-kb, custom-train, custom-evaluate, custom-package]
+  starter: [starter-corpus, starter-train, starter-export]
   wikipedia:
     - wikipedia-kb
     - wikipedia-convert
@@ -247,10 +249,11 @@ commands:
     help: "Train: the supervised stage, then reinforcement learning"
     script:
       - >-
-        python -m spacy_he2eel train ${vars.config} --output training/ncbi --gpu-id ${vars.gpu_id}
+        python -m spacy_he2eel train ${vars.scratch_config} --output training/ncbi
+        --gpu-id ${vars.gpu_id}
         --paths.kb data/ncbi/kb --paths.train data/ncbi/train.spacy --paths.dev data/ncbi/dev.spacy
     deps:
-      - "${vars.config}"
+      - "${vars.scratch_config}"
       - "data/ncbi/kb"
       - "data/ncbi/train.spacy"
       - "data/ncbi/dev.spacy"
@@ -345,6 +348,49 @@ commands:
     deps: ["training/custom/model-best"]
     outputs: ["packages/en_he2eel_custom-${vars.version}/dist"]
 
+  - name: starter-corpus
+    help: "Draw the starter's training texts, and the KBs that they are read with"
+    script:
+      - "python scripts/starter/make_corpus.py '${vars.data}' data/starter"
+      - >-
+        python -m spacy_he2eel convert '${vars.data}/aida/dev.jsonl' data/starter/dev.spacy
+        --kb data/starter/kb
+    deps:
+      - "${vars.data}/wikipedia/entities.tsv.gz"
+      - "${vars.data}/wikipedia/aliases.tsv.gz"
+      - "${vars.data}/wikipedia/paragraphs.jsonl.gz"
+      - "${vars.data}/aida/train.jsonl"
+      - "${vars.data}/aida/dev.jsonl"
+    outputs:
+      - "data/starter/kb"
+      - "data/starter/tables"
+      - "data/starter/train.spacy"
+      - "data/starter/dev.spacy"
+
+  - name: starter-train
+    help: "Train: the supervised stage, then reinforcement learning"
+    script:
+      - >-
+        python -m spacy_he2eel train configs/starter.cfg --output training/starter
+        --gpu-id ${vars.gpu_id} --paths.kb data/starter/kb
+        --paths.train data/starter/train.spacy --paths.dev data/starter/dev.spacy
+    deps:
+      - "configs/starter.cfg"
+      - "data/starter/kb"
+      - "data/starter/tables"
+      - "data/starter/train.spacy"
+      - "data/starter/dev.spacy"
+    outputs: ["training/starter/model-best"]
+
+  - name: starter-export
+    help: "Write the heads and a low-rank adapter, for spacy_he2eel/starter"
+    script:
+      - >-
+        python scripts/starter/export.py training/starter/model-best
+        training/starter/starter.safetensors
+    deps: ["training/starter/model-best"]
+    outputs: ["training/starter/starter.safetensors"]
+
   - name: wikipedia-kb
     help: "Build a KB and linked paragraphs from a dump, with dev kept out of the counts"
     script:
@@ -377,12 +423,12 @@ commands:
     help: "Train: the supervised stage only"
     script:
       - >-
-        python -m spacy_he2eel train ${vars.config} --output training/wikipedia
+        python -m spacy_he2eel train ${vars.scratch_config} --output training/wikipedia
         --gpu-id ${vars.gpu_id} --nlp.lang ${vars.lang} --paths.kb data/wikipedia/kb
         --paths.train data/wikipedia/train.spacy --paths.dev data/wikipedia/dev.spacy
         --stages.supervised.epochs ${vars.epochs} --stages.rl.epochs 0
     deps:
-      - "${vars.config}"
+      - "${vars.scratch_config}"
       - "data/wikipedia/kb"
       - "data/wikipedia/train.spacy"
       - "data/wikipedia/dev.spacy"

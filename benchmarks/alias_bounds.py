@@ -33,6 +33,7 @@ def main(kb: Path, data: list[Path]) -> None:
             for name, score in scores.items():
                 score.score_set(links[name], gold)
         figures = {name: round(100 * score.fscore, 1) for name, score in scores.items()}
+        figures["top_alias_accuracy"] = round(100 * scores["top_alias"].recall, 1)
         print(json.dumps({"data": path.name, **figures}))
 
 

@@ -1,0 +1,81 @@
+"""The starter's training corpus, drawn from a tiny encyclopedia."""
+
+import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+from spacy.tokens import DocBin
+from spacy.training import Example
+from spacy.vocab import Vocab
+
+from spacy_he2eel.kb.store import Store
+from spacy_he2eel.pipeline.alignment import GIVEN_LINKS, OWN_KB
+
+SCRIPT = Path(__file__).parent.parent / "scripts/starter/make_corpus.py"
+FIRMS = [f"{a}{b}{c}" for a in "BDKMTV" for b in ("al", "or", "un") for c in ("dex", "mar", "vik")]
+
+
+@pytest.fixture(scope="module")
+def output(tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
+    rows = [f"{firm}\t{firm} Bank\t{firm} Bank is a lender" for firm in FIRMS]
+    rows += [f"X{n}\tThing {n}\tThing {n} is a thing" for n in range(301)]
+    rows += ["Debt\tDebt\tDebt is an obligation"]
+    pages = [
+        {"id": f"P{n}#0", **tiny.record(f"In May [{f} Bank|{f}] sold [debt|Debt] to Unlinked.")}
+        for n, f in enumerate(FIRMS)
+    ]
+    files = {
+        "entities.tsv.gz": ["id\tname\tdescription", *rows],
+        "aliases.tsv.gz": ["alias\tid\tcount", *(f"{firm} Bank\t{firm}\t1" for firm in FIRMS)],
+        "paragraphs.jsonl.gz": map(json.dumps, pages),
+    }
+    for folder in ("wikipedia", "aida"):
+        (data / folder).mkdir()
+    for name, lines in files.items():
+        (data / "wikipedia" / name).write_bytes(gzip.compress("\n".join(lines).encode()))
+    tiny.write_corpus(data / "aida/train.jsonl", ["[Baldex|Baldex] met [Zorblat|NIL]."])
+    subprocess.run([sys.executable, SCRIPT, data, data / "out"], check=True)
+    return data / "out"
+
+
+@pytest.fixture(scope="module")
+def docs(output):
+    return list(DocBin().from_disk(output / "train.spacy").get_docs(Vocab()))
+
+
+def test_every_link_is_in_the_kb_that_its_text_is_read_with(output, docs):
+    ids = []
+    for doc in docs:
+        store = Store.open(Path(doc.user_data.get(OWN_KB, output / "kb")))
+        for span in (*doc.ents, *doc.spans[GIVEN_LINKS]):
+            assert span.kb_id_ == "NIL" or store.resolve_id(span.kb_id_)
+            ids.append(span.kb_id_)
+    assert "NIL" in ids and "Debt" in ids and any(" as " in id for id in ids)
+
+
+def test_an_unlinked_name_teaches_nothing_and_other_words_are_outside(docs):
+    for doc in (doc for doc in docs if "Unlinked" in doc.text):
+        iob = {token.text: token.ent_iob_ for token in doc}
+        assert (iob["Unlinked"], iob["sold"], iob["May"]) == ("", "O", "O")
+
+
+def test_the_broad_kb_lacks_the_anchors_of_its_own_texts(output, docs):
+    store, pages = Store.open(output / "kb"), [doc for doc in docs if "sold" in doc.text]
+    own = {doc.ents[0].kb_id_ for doc in pages if OWN_KB not in doc.user_data}
+    uncounted = {id for id, entity in store.entities(FIRMS).items() if not entity.table_count}
+    assert own and uncounted == own
+
+
+def test_one_batch_trains_on_texts_with_different_kbs(untrained, output, docs):
+    linker = untrained.get_pipe("he2eel")
+    linker.set_kb(output / "kb")
+    examples = [Example(untrained.make_doc(doc.text), doc) for doc in docs]
+    for doc, labelled in zip(docs, linker.labelled_texts(examples), strict=True):
+        ids = [span.kb_id_ for span in (*doc.ents, *doc.spans[GIVEN_LINKS])]
+        assert [mention.entity.id for mention in labelled.gold.mentions.values()] == ids
+    assert linker.update(examples)["he2eel"] > 0
