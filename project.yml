@@ -6,8 +6,8 @@ description: >
 
 vars:
   data: "assets"
-  # The demo and custom workflows fine-tune the starter. The benchmarks train from scratch.
-  config: "configs/fine-tune.cfg"
+  # For the demo and custom workflows; for ncbi and wikipedia; for aida.
+  config: "configs/cpu.cfg"
   scratch_config: "configs/cpu.cfg"
   aida_config: "configs/cpu-base.cfg"
   gpu_id: -1
@@ -89,6 +89,8 @@ commands:
       - >-
         python -m spacy_he2eel train ${vars.config} --output training/demo --gpu-id ${vars.gpu_id}
         --paths.kb data/demo/kb --paths.train data/demo/train.spacy --paths.dev data/demo/dev.spacy
+        --stages.supervised.epochs 10 --stages.supervised.batch_pieces 200
+        --stages.rl.steps_per_epoch 40
     deps:
       - "${vars.config}"
       - "data/demo/kb"
@@ -312,6 +314,7 @@ commands:
       - >-
         python -m spacy_he2eel train ${vars.config} --output training/custom --gpu-id ${vars.gpu_id}
         --paths.kb data/custom/kb --paths.train data/custom/train.spacy --paths.dev data/custom/dev.spacy
+        --stages.supervised.epochs 10 --stages.supervised.batch_pieces 400
     deps:
       - "${vars.config}"
       - "data/custom/kb"
@@ -380,7 +383,7 @@ commands:
     outputs: ["training/starter/model-best"]
 
   - name: starter-export
-    help: "Write the heads and a low-rank adapter, to replace spacy_he2eel/starter's file"
+    help: "Write the heads and a low-rank adapter, for spacy_he2eel/starter"
     script:
       - >-
         python scripts/starter/export.py training/starter/model-best
