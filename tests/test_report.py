@@ -99,8 +99,9 @@ def test_the_cause_is_named_beside_other_components_and_settings(load, device):
 
 
 def test_the_threshold_is_blamed_only_where_gold_led(load):
-    load(threshold=1).to_disk("model")
-    gold = ["We met [Café Lumo|E3].", "[Norvik Bank|E2] rose."]
+    (nlp := load(threshold=1)).to_disk("model")
+    first, second, *_ = nlp("Norvik raised its mortgage rates.").ents[0]._.kb_candidates
+    gold = [f"[Norvik|{option['id']}] raised its mortgage rates." for option in (first, second)]
     tiny.he2eel("evaluate", "model", tiny.write_corpus(Path("a.jsonl"), gold), "--report", "a.html")
     led, lost = sections(Path("a.html").read_text(encoding="utf-8"))["Wrong entities (2)"]
     assert "Below the threshold" in led and "Another candidate won" in lost

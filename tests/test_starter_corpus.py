@@ -61,7 +61,10 @@ def test_every_link_is_in_the_kb_that_its_text_is_read_with(output, docs):
 def test_an_unlinked_name_teaches_nothing_and_other_words_are_outside(docs):
     for doc in (doc for doc in docs if "Unlinked" in doc.text):
         iob = {token.text: token.ent_iob_ for token in doc}
-        assert (iob["Unlinked"], iob["sold"], iob["May"]) == ("", "O", "O")
+        if doc.user_data.get(OWN_KB, "").endswith("thesaurus"):
+            assert set(iob.values()) == {""} and doc.spans[GIVEN_LINKS][0].text == "debt"
+        else:
+            assert (iob["Unlinked"], iob["sold"], iob["May"]) == ("", "O", "O")
 
 
 def test_the_broad_kb_lacks_the_anchors_of_its_own_texts(output, docs):
