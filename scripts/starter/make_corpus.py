@@ -27,7 +27,7 @@ from spacy_he2eel.pipeline.alignment import OWN_KB
 
 _PARAGRAPHS_A_PAGE, _BROAD_SHARE, _CUT_SHARE, _RENAMED_SHARE = 8, 0.14, 0.6, 0.75
 _PAGES_A_KB, _STORIES_A_KB, _NAMESAKES_A_KB, _BROAD_NEWS_PASSES = 3, 6, 20, 2
-_NAMES_FIRST = 4000
+_TEXTS, _NAMES_A_CONCEPT = 16_000, 4
 
 
 class Group(NamedTuple):
@@ -52,19 +52,15 @@ def main(
     shutil.rmtree(output / "tables", ignore_errors=True)
     write_aliases(encyclopedia, groups, aliases := output / "aliases.tsv")
     build_kb(output / "kb", entities=entities, aliases=[aliases], corpora=[news_file])
-    concepts = thesaurus_docs(
-        pages, encyclopedia, output / "tables" / "thesaurus", spacy.blank("en"), Random(0)
-    )
+    concepts = thesaurus_docs(pages, encyclopedia, output / "tables", spacy.blank("en"), Random(0))
     mixed = with_concepts(docs(groups, encyclopedia, output, rng), concepts)
-    written = write_doc_bin(mixed, output / "train.spacy")
+    written = write_doc_bin(islice(mixed, _TEXTS), output / "train.spacy")
     print(f"Wrote {output}: {written}")
 
 
 def with_concepts(names: Iterator[Doc], concepts: Iterator[Doc]) -> Iterator[Doc]:
-    """The first epoch is of names alone. Then every fourth text is the thesaurus's."""
-    yield from islice(names, _NAMES_FIRST)
     for concept in concepts:
-        yield from (*islice(names, 3), concept)
+        yield from (*islice(names, _NAMES_A_CONCEPT), concept)
     yield from names
 
 

@@ -1,7 +1,7 @@
 """Drawing a small KB for a few passages, such as a user might have made."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from random import Random
 from typing import NamedTuple, Self
 
@@ -28,6 +28,7 @@ class Habits(NamedTuple):
     mention_is_alias: float
     descriptions: float
     weights: str
+    casing: Callable[[str], str]
 
     @classmethod
     def draw(cls, rng: Random) -> Self:
@@ -41,6 +42,7 @@ class Habits(NamedTuple):
             mention_is_alias=rng.choice([0, 0.4, 0.9]),
             descriptions=rng.choice([0, 1, 1]),
             weights=rng.choice(["none"] * 6 + ["counts", "priors"]),
+            casing=rng.choice([*[str] * 8, str.upper, str.lower]),
         )
 
 
@@ -80,12 +82,13 @@ def to_store(rows: Iterable[Row], habits: Habits) -> Store:
         totals.update(row.aliases)
     with store.edit() as writer:
         for id, name, description, aliases in rows:
-            writer.put_entity(id, name=name, description=description, aliases=aliases)
+            name, cased = habits.casing(name), map(habits.casing, aliases)
+            writer.put_entity(id, name=name, description=description, aliases=list(cased))
             for alias, count in aliases.items():
                 if habits.weights == "counts":
-                    writer.add_alias(alias, id, count)
+                    writer.add_alias(habits.casing(alias), id, count)
                 elif habits.weights == "priors":
-                    writer.add_prior(alias, id, count / totals[alias])
+                    writer.add_prior(habits.casing(alias), id, count / totals[alias])
     return store
 
 
