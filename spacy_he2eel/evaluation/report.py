@@ -3,20 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from spacy.training import Example
 
 from spacy_he2eel.evaluation.mistakes import Kind, Mistake
 from spacy_he2eel.evaluation.scores import Seen, all_scores, reliability, split_by_seen
+from spacy_he2eel.formats.pages import templates_of
 from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
 
-_TEMPLATES = Environment(
-    loader=PackageLoader("spacy_he2eel.evaluation"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = templates_of("spacy_he2eel.evaluation")
 
 
 def render_report(

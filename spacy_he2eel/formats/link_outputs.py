@@ -9,25 +9,19 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 import smart_open
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from spacy.tokens import Doc
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.doc_bin import write_doc_bin
 from spacy_he2eel.formats.lines import format_suffix
 from spacy_he2eel.formats.link_inputs import Record
+from spacy_he2eel.formats.pages import templates_of
 from spacy_he2eel.kb.urls import entity_url
 
 _COLUMNS = ("document", "start", "end", "text", "label", "kb_id", "name", "score", "url")
 _DECISION_COLUMNS = ("step", "round", "reason", "nil_score", "candidates")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_TEMPLATES = Environment(
-    loader=PackageLoader("spacy_he2eel.formats"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = templates_of("spacy_he2eel.formats")
 
 
 class Linked(NamedTuple):
