@@ -6,8 +6,8 @@ description: >
 
 vars:
   data: "assets"
-  # For the demo and custom workflows; for ncbi and wikipedia; for aida.
-  config: "configs/cpu.cfg"
+  # The demo and custom workflows fine-tune the starter. The benchmarks train from scratch.
+  config: "configs/fine-tune.cfg"
   scratch_config: "configs/cpu.cfg"
   aida_config: "configs/cpu-base.cfg"
   gpu_id: -1
@@ -89,8 +89,6 @@ commands:
       - >-
         python -m spacy_he2eel train ${vars.config} --output training/demo --gpu-id ${vars.gpu_id}
         --paths.kb data/demo/kb --paths.train data/demo/train.spacy --paths.dev data/demo/dev.spacy
-        --stages.supervised.epochs 10 --stages.supervised.batch_pieces 200
-        --stages.rl.steps_per_epoch 40
     deps:
       - "${vars.config}"
       - "data/demo/kb"
@@ -314,7 +312,6 @@ commands:
       - >-
         python -m spacy_he2eel train ${vars.config} --output training/custom --gpu-id ${vars.gpu_id}
         --paths.kb data/custom/kb --paths.train data/custom/train.spacy --paths.dev data/custom/dev.spacy
-        --stages.supervised.epochs 10 --stages.supervised.batch_pieces 400
     deps:
       - "${vars.config}"
       - "data/custom/kb"
@@ -380,15 +377,15 @@ commands:
       - "data/starter/tables"
       - "data/starter/train.spacy"
       - "data/starter/dev.spacy"
-    outputs: ["training/starter/model-best"]
+    outputs: ["training/starter/model-last"]
 
   - name: starter-export
-    help: "Write the heads and a low-rank adapter, for spacy_he2eel/starter"
+    help: "Write the heads and a low-rank adapter, to replace spacy_he2eel/starter's file"
     script:
       - >-
-        python scripts/starter/export.py training/starter/model-best
+        python scripts/starter/export.py training/starter/model-last
         training/starter/starter.safetensors
-    deps: ["training/starter/model-best"]
+    deps: ["training/starter/model-last"]
     outputs: ["training/starter/starter.safetensors"]
 
   - name: wikipedia-kb

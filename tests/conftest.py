@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # Read when transformers is imported.
 
@@ -28,6 +30,15 @@ def _seeded():
 @pytest.fixture(scope="session")
 def bert(tmp_path_factory):
     return tiny.save_encoder(tmp_path_factory.mktemp("bert"), kind="bert")
+
+
+@pytest.fixture(scope="session")
+def starter_encoder():
+    """In Hugging Face's cache, which this process may read and not fill."""
+    load = "from spacy_he2eel.pipeline.starter import read_starter; read_starter()"
+    subprocess.run(
+        [sys.executable, "-c", load], env={**os.environ, "HF_HUB_OFFLINE": "0"}, check=True
+    )
 
 
 @pytest.fixture(scope="session")

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import pytest
 import spacy
+import tiny
 import torch
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.pipeline.starter import read_starter, write_starter
+from spacy_he2eel.pipeline.starter import WEIGHTS, read_starter, write_starter
 
 ROOT = Path(__file__).parent.parent
+BANK, SHIPPER = "Norvik raised its mortgage rates.", "Norvik sent two more container ships."
 
 
 def starter(**config):
@@ -22,23 +24,53 @@ def starter(**config):
     return nlp
 
 
-def test_the_starter_is_a_clear_error_until_it_ships(table):
-    nlp = starter(kb=str(table))
-    for use in (lambda: nlp("Norvik rose."), nlp.initialize):
-        with pytest.raises(He2eelError, match=r"no starter model.*`pretrained`"):
-            use()
+@pytest.mark.usefixtures("starter_encoder")
+class TestWithTheRealEncoder:
+    def test_it_links_to_a_table_and_then_opens_with_no_encoder(
+        self, table, tmp_path, monkeypatch, device
+    ):
+        nlp = starter(kb=str(ROOT / "corpus/entities.csv"), device=device)
+        docs = list(nlp.pipe([BANK, SHIPPER, "Shares in Grellix Holdings fell.", ""]))
+        assert [[e.kb_id_ for e in doc.ents] for doc in docs] == [["E1"], ["E2"], ["NIL"], []]
+        assert docs[0].ents[0].label_ == "ORG"
+        nlp.to_disk(tmp_path / "saved")
+        monkeypatch.setenv("HE2EEL_STARTER_ENCODER", str(tmp_path / "gone"))
+        assert tiny.links(spacy.load(tmp_path / "saved")(BANK)) == [("Norvik", "E1")]
+
+    def test_with_no_kb_it_warns_once_and_links_to_the_demo(self):
+        nlp = starter()
+        with pytest.warns(UserWarning, match="demo") as warned:
+            docs = [nlp("Marie Curie worked in Paris.") for _ in range(2)]
+        assert len(warned) == 1
+        assert [ent.kb_id_ for ent in docs[1].ents] == ["marie-curie", "paris"]
+
+    def test_the_fine_tuning_config_starts_from_it(self, tmp_path, device):
+        marked = [BANK.replace("Norvik", "[Norvik|E1|BANK]"), "[Norvik|E2|FLEET] ordered tankers."]
+        corpus = tiny.write_corpus(tmp_path / "train.spacy", marked)
+        log = tiny.train(
+            ROOT / "configs/fine-tune.cfg",
+            tmp_path / "output",
+            *("--paths.kb", ROOT / "corpus/entities.csv"),
+            *("--paths.train", corpus, "--paths.dev", corpus),
+            *("--stages.supervised.epochs", 1, "--stages.rl.steps_per_epoch", 1),
+            device=device,
+        )
+        assert log[-1]["link_f"] == 1  # One step from scratch would find nothing.
 
 
-def test_a_folder_with_another_encoder_or_none_is_refused(
-    load, bert, longformer, tmp_path, monkeypatch
-):
-    linker = load(device="cpu").get_pipe("he2eel")
-    write_starter(linker.agent, linker.tuning, tmp_path / "a", encoder=str(bert), rank=1)
-    causes = {longformer: "other weights", tmp_path: "Cannot load", tmp_path / "b": "no folder"}
+def test_with_no_network_and_no_cache_the_error_says_what_to_do(table, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    monkeypatch.delenv("HE2EEL_STARTER_ENCODER", raising=False)
+    with pytest.raises(He2eelError, match=r"hf download .*MiniLM.*HE2EEL_STARTER_ENCODER"):
+        starter(kb=str(table))(BANK)
+
+
+def test_a_folder_with_another_encoder_or_none_is_refused(table, bert, tmp_path, monkeypatch):
+    causes = {bert: "other weights", tmp_path: "Cannot load", tmp_path / "absent": "no folder"}
     for folder, cause in causes.items():
         monkeypatch.setenv("HE2EEL_STARTER_ENCODER", str(folder))
-        with pytest.raises(He2eelError, match=f"{cause}.*hf download"):
-            read_starter(tmp_path / "a")
+        with pytest.raises(He2eelError, match=cause):
+            starter(kb=str(table))(BANK)
 
 
 def test_an_adapter_restores_the_agent_as_far_as_its_rank_allows(load, bert, tmp_path, monkeypatch):
@@ -56,7 +88,7 @@ def test_an_adapter_restores_the_agent_as_far_as_its_rank_allows(load, bert, tmp
     assert errors[1] < 0.02 < errors[0]
 
 
-def test_the_wheel_holds_every_data_file(tmp_path):
+def test_the_wheel_holds_the_starter_and_the_templates(tmp_path):
     source, skipped = tmp_path / "source", shutil.ignore_patterns("__pycache__")
     shutil.copytree(ROOT / "spacy_he2eel", source / "spacy_he2eel", ignore=skipped)
     for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
@@ -66,3 +98,5 @@ def test_the_wheel_holds_every_data_file(tmp_path):
     subprocess.run(build, check=True, capture_output=True)
     names = zipfile.ZipFile(next(source.glob("dist/*.whl"))).namelist()
     assert {path.relative_to(source).as_posix() for path in data} <= set(names)
+    assert "spacy_he2eel/starter/starter.safetensors" in names
+    assert WEIGHTS.stat().st_size <= 15_000_000

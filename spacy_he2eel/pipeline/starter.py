@@ -22,12 +22,6 @@ _ENCODER_CONFIG = {"attention_probs_dropout_prob": 0.0}
 
 
 def read_starter(path: Path = WEIGHTS) -> tuple[Agent, Tuning]:
-    if not path.exists():
-        raise He2eelError(
-            "This version of spacy_he2eel has no starter model. Set he2eel's `pretrained`, or the "
-            "command's --model, to a trained pipeline's path or package name. To train from "
-            "scratch, set `pretrained` to None (null in a config)."
-        )
     tensors, description = unpack(path.read_bytes())
     base = _load_base(description["encoder"], description["encoder_digest"])
     return from_adapter(tensors, description, *base), Tuning.from_dict(description["tuning"])
