@@ -17,6 +17,11 @@ from spacy_he2eel.pipeline.alignment import GIVEN_LINKS, OWN_KB
 
 SCRIPT = Path(__file__).parent.parent / "scripts/starter/make_corpus.py"
 FIRMS = [f"{a}{b}{c}" for a in "BDKMTV" for b in ("al", "or", "un") for c in ("dex", "mar", "vik")]
+TERMS = [
+    f"{kind} {thing}"
+    for kind in ("secured", "floating", "junior", "foreign")
+    for thing in ("loan", "bond", "note", "credit")
+]
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +30,12 @@ def output(tmp_path_factory):
     rows = [f"{firm}\t{firm} Bank\t{firm} Bank is a lender" for firm in FIRMS]
     rows += [f"X{n}\tThing {n}\tThing {n} is a thing" for n in range(301)]
     rows += ["Debt\tDebt\tDebt is an obligation"]
+    rows += [f"{term}\t{term}\t" for term in TERMS]
     pages = [
         {"id": f"P{n}#0", **tiny.record(f"In May [{f} Bank|{f}] sold [debt|Debt] to Unlinked.")}
         for n, f in enumerate(FIRMS)
     ]
+    pages += [{"id": f"{t}#0", **tiny.record(f"We took a [{t}|{t}].")} for t in TERMS]
     files = {
         "entities.tsv.gz": ["id\tname\tdescription", *rows],
         "aliases.tsv.gz": ["alias\tid\tcount", *(f"{firm} Bank\t{firm}\t1" for firm in FIRMS)],
@@ -48,6 +55,18 @@ def docs(output):
     return list(DocBin().from_disk(output / "train.spacy").get_docs(Vocab()))
 
 
+def is_of_a_thesaurus(doc):
+    return Path(doc.user_data.get(OWN_KB, "")).name.startswith("thesaurus")
+
+
+def test_a_thesaurus_is_crowded_and_its_texts_reword_and_abbreviate(docs):
+    texts = list(filter(is_of_a_thesaurus, docs))
+    said = {span.text for doc in texts for span in doc.spans[GIVEN_LINKS]}
+    assert any(text.isupper() for text in said)
+    assert any(text.islower() and text not in (*TERMS, "debt") for text in said)
+    assert len(Store.open(Path(texts[0].user_data[OWN_KB]))) > 2 * len(TERMS)
+
+
 def test_every_link_is_in_the_kb_that_its_text_is_read_with(output, docs):
     ids = []
     for doc in docs:
@@ -61,8 +80,8 @@ def test_every_link_is_in_the_kb_that_its_text_is_read_with(output, docs):
 def test_an_unlinked_name_teaches_nothing_and_other_words_are_outside(docs):
     for doc in (doc for doc in docs if "Unlinked" in doc.text):
         iob = {token.text: token.ent_iob_ for token in doc}
-        if doc.user_data.get(OWN_KB, "").endswith("thesaurus"):
-            assert set(iob.values()) == {""} and doc.spans[GIVEN_LINKS][0].text == "debt"
+        if is_of_a_thesaurus(doc):
+            assert set(iob.values()) == {""} and "debt" in doc.spans[GIVEN_LINKS][0].text
         else:
             assert (iob["Unlinked"], iob["sold"], iob["May"]) == ("", "O", "O")
 

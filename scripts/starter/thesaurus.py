@@ -41,7 +41,8 @@ def thesaurus_docs(
     terms = Terms(dict.fromkeys(link.text for s in sentences for link in _concepts(s)), rng)
     # Terms of several words are the harder ones.
     sentences.sort(key=lambda s: -min(len(" ".join(_texts(s)).split()), 6) - 3 * rng.random())
-    for number, some in enumerate(minibatch(rng.sample(sentences[:_TEXTS], _TEXTS), _TEXTS_A_KB)):
+    chosen = sentences[:_TEXTS]
+    for number, some in enumerate(minibatch(rng.sample(chosen, len(chosen)), _TEXTS_A_KB)):
         thesaurus = _Thesaurus(encyclopedia, terms, rng)
         passages = [thesaurus.take_in(sentence) for sentence in some]
         thesaurus.to_store().save(kb := folder / f"thesaurus-{number}")
