@@ -12,7 +12,8 @@ import typer
 
 from spacy_he2eel.formats.corpus import hold_out, read_docs
 from spacy_he2eel.formats.doc_bin import write_doc_bin
-from spacy_he2eel.formats.kb_files import build_kb
+from spacy_he2eel.formats.kb_files import build_kb, open_store
+from spacy_he2eel.kb import DiskKB
 
 
 def main(
@@ -25,7 +26,10 @@ def main(
     config: Path = Path("configs/fine-tune.cfg"),
 ) -> None:
     """Other options go to `he2eel train`."""
-    pool = list(read_docs(labelled, spacy.blank("en")))
+    nlp = spacy.blank("en")
+    pool = list(read_docs(labelled, nlp, kb=DiskKB(nlp.vocab, store=open_store(entities))))
+    if documents > len(pool):
+        raise typer.BadParameter(f"{labelled} has only {len(pool)} documents.")
     Random(0).shuffle(pool)
     train, dev, kb = (output / name for name in ("train.spacy", "dev.spacy", "kb"))
     for part, path in zip(hold_out(pool[:documents], labelled), (train, dev), strict=True):
