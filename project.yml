@@ -377,7 +377,7 @@ commands:
       - "data/starter/tables"
       - "data/starter/train.spacy"
       - "data/starter/dev.spacy"
-    outputs: ["training/starter/model-last"]
+    outputs: ["training/starter/model-best", "training/starter/model-last"]
 
   - name: starter-export
     help: "Write the heads and a low-rank adapter, to replace spacy_he2eel/starter's file"

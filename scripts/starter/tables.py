@@ -15,6 +15,7 @@ _COMMON_WORD = regex.compile(r"\b\p{Ll}{3,}\b")
 # Half of the linked entities have no description, so as many of the others must lose theirs.
 _UNDESCRIBED = 0.5
 _WORDS_TRIED_AS_TITLES = 3
+_CASINGS: list[Callable[[str], str]] = [*[str] * 8, str.upper, str.lower]
 
 
 class Habits(NamedTuple):
@@ -42,7 +43,7 @@ class Habits(NamedTuple):
             mention_is_alias=rng.choice([0, 0.4, 0.9]),
             descriptions=rng.choice([0, 1, 1]),
             weights=rng.choice(["none"] * 6 + ["counts", "priors"]),
-            casing=rng.choice([*[str] * 8, str.upper, str.lower]),
+            casing=rng.choice(_CASINGS),
         )
 
 
