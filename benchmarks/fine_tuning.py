@@ -12,7 +12,7 @@ import typer
 
 from spacy_he2eel.formats.corpus import hold_out, read_docs
 from spacy_he2eel.formats.doc_bin import write_doc_bin
-from spacy_he2eel.formats.kb_files import build_kb, open_store
+from spacy_he2eel.formats.kb_files import Sources, build_kb, open_store
 from spacy_he2eel.kb import DiskKB
 
 
@@ -34,7 +34,7 @@ def main(
     train, dev, kb = (output / name for name in ("train.spacy", "dev.spacy", "kb"))
     for part, path in zip(hold_out(pool[:documents], labelled), (train, dev), strict=True):
         write_doc_bin(part, path)
-    build_kb(kb, entities=entities, corpora=[train])
+    build_kb(kb, Sources(entities, corpora=[train]))
     paths = ("--paths.kb", kb, "--paths.train", train, "--paths.dev", dev)
     _he2eel("train", config, "--output", output, *paths, *context.args)
     scores = {

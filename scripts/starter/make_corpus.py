@@ -22,7 +22,7 @@ from thesaurus import thesaurus_docs
 from tqdm import tqdm
 
 from spacy_he2eel.formats.doc_bin import write_doc_bin
-from spacy_he2eel.formats.kb_files import build_kb
+from spacy_he2eel.formats.kb_files import Sources, build_kb
 from spacy_he2eel.pipeline.alignment import OWN_KB
 
 _PARAGRAPHS_A_PAGE, _BROAD_SHARE, _CUT_SHARE, _RENAMED_SHARE = 8, 0.14, 0.6, 0.75
@@ -51,7 +51,7 @@ def main(
     rng.shuffle(groups)  # Not the passages: an epoch then opens few KBs.
     shutil.rmtree(output / "tables", ignore_errors=True)
     write_aliases(encyclopedia, groups, aliases := output / "aliases.tsv")
-    build_kb(output / "kb", entities=entities, aliases=[aliases], corpora=[news_file])
+    build_kb(output / "kb", Sources(entities, aliases=[aliases], corpora=[news_file]))
     concepts = thesaurus_docs(pages, encyclopedia, output / "tables", spacy.blank("en"), Random(0))
     mixed = with_concepts(docs(groups, encyclopedia, output, rng), concepts)
     written = write_doc_bin(islice(mixed, _TEXTS), output / "train.spacy")

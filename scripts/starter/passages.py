@@ -8,6 +8,7 @@ from typing import NamedTuple
 import regex
 
 from spacy_he2eel.formats.corpus import read_records
+from spacy_he2eel.formats.findings import Findings
 from spacy_he2eel.formats.records import LabelledText, Mention
 from spacy_he2eel.formats.unlinked_mentions import find_unlinked
 
@@ -69,13 +70,16 @@ class Page(NamedTuple):
 
 
 def read_news(path: Path) -> list[Passage]:
-    return [Passage(list(_runs(r.text, r.mentions)), is_complete=True) for r in read_records(path)]
+    return [
+        Passage(list(_runs(r.text, r.mentions)), is_complete=True)
+        for r in read_records(path, Findings())
+    ]
 
 
 def read_pages(path: Path) -> list[Page]:
     """With the subject and the repeats of a linked name marked too."""
     by_page: dict[str, list[LabelledText]] = defaultdict(list)
-    for record in read_records(path):
+    for record in read_records(path, Findings()):
         by_page[record.id.rpartition("#")[0]].append(record)
     return [_page(id, records) for id, records in by_page.items()]
 

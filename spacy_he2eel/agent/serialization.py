@@ -47,7 +47,7 @@ def unpack(data: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         tensors = safetensors.torch.load(data)
     except safetensors.SafetensorError as error:
-        raise He2eelError(f"The saved weights are damaged or cut short: {error}") from error
+        raise He2eelError(f"The saved weights are truncated or corrupt: {error}") from error
     return tensors, json.loads(tensors.pop(_DESCRIPTION).numpy().tobytes())
 
 

@@ -7,6 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from spacy_he2eel.cli.language import Lang, blank_pipeline
+from spacy_he2eel.cli.options import SplitOption
+from spacy_he2eel.files import replace_text
 
 
 def baseline(
@@ -15,6 +17,7 @@ def baseline(
     dev: Annotated[Path, Option(help="Labelled text to choose the settings on.")],
     output: Annotated[Path | None, Option(help="Also write the JSON here.")] = None,
     lang: Lang = "en",
+    split: SplitOption = None,
 ) -> None:
     """Score a tuned dictionary look-up: the figure that a trained linker has to beat."""
     from spacy_he2eel.evaluation.dictionary import run_baseline
@@ -24,9 +27,9 @@ def baseline(
 
     nlp = blank_pipeline(lang)
     knowledge_base = DiskKB(nlp.vocab, store=open_store(kb))
-    dev_docs, data_docs = (list(read_docs(path, nlp, kb=knowledge_base)) for path in (dev, data))
+    dev_docs = list(read_docs(dev, nlp, kb=knowledge_base, split="dev"))
+    data_docs = list(read_docs(data, nlp, kb=knowledge_base, split=split))
     metrics = run_baseline(knowledge_base.store, nlp, dev=dev_docs, data=data_docs)
     print(report := json.dumps(metrics, indent=2))
     if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(report + "\n", encoding="utf-8")
+        replace_text(output, report + "\n")

@@ -6,10 +6,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from spacy_he2eel.cli.language import Lang, blank_pipeline
+from spacy_he2eel.cli.options import SplitOption
+from spacy_he2eel.errors import He2eelError
 
 
 def convert(
-    source: Annotated[Path, Argument(metavar="IN", help="JSONL, PubTator or .spacy; gzip too.")],
+    source: Annotated[
+        Path, Argument(metavar="IN", help="JSONL, Prodigy, AIDA, PubTator, NIF or .spacy.")
+    ],
     out: Annotated[Path, Argument(metavar="OUT.spacy", help="The file to write.")],
     kb: Annotated[
         Path | None, Option(help="Map alt ids and report unknown ids by this KB.")
@@ -22,20 +26,32 @@ def convert(
     dev: Annotated[
         Path | None, Option(help="Hold every fifth text out, and write it to this file.")
     ] = None,
+    split: SplitOption = None,
 ) -> None:
-    """Convert labelled text to spaCy's training format."""
+    """Convert labelled text to spaCy's training format, and report what was changed or left out."""
     from spacy_he2eel.formats.corpus import hold_out, read_docs
     from spacy_he2eel.formats.doc_bin import write_doc_bin
+    from spacy_he2eel.formats.findings import Findings
     from spacy_he2eel.formats.kb_files import open_store
     from spacy_he2eel.kb import DiskKB
 
-    nlp = blank_pipeline(lang)
+    if dev is not None and dev.resolve() in (source.resolve(), out.resolve()):
+        raise He2eelError(f"{dev} is named twice, and would be overwritten.")
+    nlp, findings = blank_pipeline(lang), Findings()
     knowledge_base = None if kb is None else DiskKB(nlp.vocab, store=open_store(kb))
-    docs = read_docs(source, nlp, kb=knowledge_base, partial=partial, label=label)
-    parts = [docs] if dev is None else hold_out(docs, source)
-    for path, part in zip(filter(None, (out, dev)), parts, strict=True):
-        kept = write_doc_bin(part, path)
-        print(
-            f"Wrote {path}: {kept.documents} documents, {kept.links} links, "
-            f"{kept.nil} NIL mentions, {kept.unlinked} mentions without a kb_id"
-        )
+    docs = read_docs(
+        source, nlp, kb=knowledge_base, partial=partial, label=label, split=split, findings=findings
+    )
+    try:
+        parts = [docs] if dev is None else hold_out(docs, source)
+        for path, part in zip(filter(None, (out, dev)), parts, strict=True):
+            kept = write_doc_bin(part, path)
+            print(
+                f"Wrote {path}: {kept.documents} documents, {kept.links} links, "
+                f"{kept.nil} NIL mentions, {kept.unlinked} mentions without a kb_id"
+            )
+    except He2eelError:
+        findings.warn(source)  # They may say why there was nothing to write.
+        raise
+    for line in findings.lines():
+        print(line)

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from spacy_he2eel.cli.options import GpuOption, InferenceOption, KbOption
+from spacy_he2eel.cli.options import GpuOption, InferenceOption, KbOption, SplitOption
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.files import replace_text
 
 
 def evaluate(
     model: Annotated[str, typer.Argument(help="A pipeline's folder or package name, or starter.")],
-    data: Annotated[Path, typer.Argument(help="Labelled text: .spacy, JSONL or PubTator.")],
+    data: Annotated[Path, typer.Argument(help="Labelled text, in any format that convert reads.")],
     kb: KbOption = None,
     inference: InferenceOption = None,
     candidates: Annotated[str | None, typer.Option(help="all, aliases or vectors.")] = None,
@@ -25,6 +26,7 @@ def evaluate(
     ] = None,
     output: Annotated[Path | None, typer.Option(help="Also write the scores to this file.")] = None,
     report: Annotated[Path | None, typer.Option(help="Write an HTML page of the errors.")] = None,
+    split: SplitOption = None,
     gpu_id: GpuOption = -1,
 ) -> None:
     """Print InKB micro-F1, mention F1, disambiguation accuracy and calibration error as JSON."""
@@ -43,20 +45,20 @@ def evaluate(
     if mentions is not None:
         linker.configure(mentions=mentions)
     disk_kb = linker.kb if isinstance(linker.kb, DiskKB) else None
-    references = list(read_docs(data, nlp, kb=disk_kb))
+    references = list(read_docs(data, nlp, kb=disk_kb, split=split))
     if not references:
         raise He2eelError(f"{data} holds no documents.")
-    trained_on = linked_ids(read_docs(train, nlp, kb=disk_kb)) if train else None
+    trained_on = linked_ids(read_docs(train, nlp, kb=disk_kb, split="train")) if train else None
     predictions = predict_with_links(nlp, linker, references)
     examples = [example for example, _ in predictions]
     seen = counted_ids(disk_kb, examples) if trained_on is None else trained_on
     scores = json.dumps(all_scores(examples, seen) | linker.score(examples), indent=2)
     print(scores, flush=True)
     if output is not None:
-        _write(output, scores + "\n")
+        replace_text(output, scores + "\n")
     if report is not None:
         mistakes = find_mistakes(nlp, linker, predictions)
-        _write(report, render_report(examples, mistakes, seen, title=f"{model} on {data}"))
+        replace_text(report, render_report(examples, mistakes, seen, title=f"{model} on {data}"))
 
 
 def _check_targets(targets: list[Path], sources: list[Path]) -> None:
@@ -67,8 +69,3 @@ def _check_targets(targets: list[Path], sources: list[Path]) -> None:
         if target.resolve() in taken:
             raise He2eelError(f"{target} is named twice, and would be overwritten.")
         taken.add(target.resolve())
-
-
-def _write(path: Path, content: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content, encoding="utf-8")

@@ -12,6 +12,14 @@ app = Typer(help="Build, inspect and change knowledge bases.", no_args_is_help=T
 
 _Out = Annotated[Path, Argument(help="The KB folder to write.")]
 _Kb = Annotated[Path, Argument(help="A KB folder, or the kb folder inside a saved pipeline.")]
+_Columns = Annotated[
+    list[str] | None,
+    Option(
+        metavar="FIELD=COLUMN",
+        help="Read a field from the column of this name or, with no header, this number. "
+        "May be repeated.",
+    ),
+]
 
 
 @app.command()
@@ -28,18 +36,23 @@ def build(
         Option(help="Training text whose mentions become aliases. May be repeated."),
     ] = None,
     url_template: UrlOption = None,
+    column: _Columns = None,
+    alias_column: Annotated[
+        list[str] | None, Option(metavar="FIELD=COLUMN", help="As --column, for the alias tables.")
+    ] = None,
 ) -> None:
     """Build a KB folder from tables and labelled text."""
-    from spacy_he2eel.formats.kb_files import build_kb
+    from spacy_he2eel.formats.kb_files import Sources, build_kb
 
-    store = build_kb(
-        out,
-        entities=entities,
+    sources = Sources(
+        entities,
         aliases=aliases or (),
         corpora=corpus or (),
         url_template=url_template,
+        columns=column or (),
+        alias_columns=alias_column or (),
     )
-    print(f"Wrote {out}: {len(store)} entities")
+    print(f"Wrote {out}: {len(build_kb(out, sources))} entities")
 
 
 @app.command()
@@ -107,11 +120,12 @@ def wikidata(
 def add(
     kb: _Kb,
     file: Annotated[Path, Argument(help="An entity table. A known id merges into its entity.")],
+    column: _Columns = None,
 ) -> None:
     """Add entities to a KB folder, in place."""
     from spacy_he2eel.formats.kb_edits import add_entities
 
-    added, merged = add_entities(kb, file)
+    added, merged = add_entities(kb, file, column or ())
     print(f"Wrote {kb}: {added} entities added, {merged} merged")
 
 
@@ -128,7 +142,7 @@ def info(
     kb: Annotated[Path, Argument(help="A KB folder or an entity table.")],
     alias: Annotated[str | None, Argument(help="Show what this string would retrieve.")] = None,
 ) -> None:
-    """Print a KB's size, or the entities that a string leads to, as JSON."""
+    """Check a KB and print its size, or print the entities that a string leads to, as JSON."""
     from spacy_he2eel.formats.kb_files import open_store
     from spacy_he2eel.kb.inspection import overview, retrieval
 
@@ -146,11 +160,12 @@ def index(
 ) -> None:
     """Index a KB folder's entity vectors, in place, so that a pipeline need not on first use."""
     from spacy_he2eel.kb import DiskKB
+    from spacy_he2eel.kb.store import Store
     from spacy_he2eel.pipeline.loading import load_pipeline
 
     nlp, linker = load_pipeline(model, kb=None, inference=None, gpu_id=-1)
-    linker.set_kb(knowledge_base := DiskKB(nlp.vocab).from_disk(kb))
     linker.configure(candidates="all")
-    linker.entity_memory(afresh=True)
-    knowledge_base.to_disk(kb)
-    print(f"Wrote {kb}: {len(knowledge_base)} entities indexed")
+    with Store.changing(kb) as store:
+        linker.set_kb(DiskKB(nlp.vocab, store=store))
+        linker.entity_memory(afresh=True)
+    print(f"Wrote {kb}: {len(store)} entities indexed")

@@ -9,8 +9,7 @@ import typer
 from spacy_he2eel.cli.options import GpuOption, InferenceOption, KbOption, ModelOption, UrlOption
 from spacy_he2eel.errors import He2eelError
 
-# Small, so that the first results come soon.
-_BATCH_DOCS = 64
+_SOME_WERE_SKIPPED = 3  # 1 is for a job that failed, and 2 for a wrong option.
 
 
 def link(
@@ -27,19 +26,24 @@ def link(
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option(help="A .jsonl, .csv, .spacy or .html file. Default: print JSONL."),
+        typer.Option(
+            help="A .jsonl, .csv, .ttl (NIF), .spacy or .html file. Default: print JSONL."
+        ),
     ] = None,
     explain: Annotated[
         bool,
         typer.Option("--explain", help="Add the order of the decisions, and their candidates."),
     ] = False,
     url_template: UrlOption = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with an interrupted job, if there is one.")
+    ] = False,
     n_process: Annotated[int, typer.Option(min=1, help="Worker processes.")] = 1,
     gpu_id: GpuOption = -1,
 ) -> None:
     """Find the mentions in texts, and link them to a KB."""
     from spacy_he2eel.formats.lines import STDIN
-    from spacy_he2eel.formats.link_inputs import input_files, read_inputs
+    from spacy_he2eel.formats.link_inputs import input_files
     from spacy_he2eel.kb.urls import check_template
 
     if not inputs and sys.stdin.isatty():
@@ -50,25 +54,28 @@ def link(
             raise He2eelError(f"--output would overwrite the input {path}.")
     if url_template is not None:
         check_template(url_template)
+    if resume and output is None:
+        raise He2eelError("--resume needs the --output of the job that was interrupted.")
 
-    from tqdm import tqdm
-
-    from spacy_he2eel.formats.link_outputs import Linked, Target, choose_writer
+    from spacy_he2eel.formats.link_outputs import Target, choose_writer
+    from spacy_he2eel.formats.link_progress import fingerprint
+    from spacy_he2eel.pipeline.link_job import LinkJob
     from spacy_he2eel.pipeline.loading import load_pipeline
 
     write = choose_writer(output)
     nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id)
     if n_process > 1 and linker.agent.device.type != "cpu":
         raise He2eelError("Workers cannot share a GPU. Leave out --n-process, or use link-ray.")
-    linker.entity_memory()  # Once, before any worker starts.
-    texts = (
-        (record["text"], record)
-        for path in files
-        for record in read_inputs(path, input_format, max_chars=nlp.max_length)
+    job = LinkJob(
+        nlp, linker, Target(output, url_template or linker.url_template, explain), n_process
     )
-    docs = nlp.pipe(texts, as_tuples=True, n_process=n_process, batch_size=_BATCH_DOCS)
-    results = (Linked(r, doc, linker.explain(doc) if explain else None) for doc, r in docs)
-    target = Target(output, url_template or linker.url_template, explain)
-    # On a terminal, printed results are their own progress, and a bar would garble them.
-    is_quiet = output is None and sys.stdout.isatty()
-    write(tqdm(results, unit=" docs", delay=1, mininterval=1, disable=is_quiet), target)
+    options = {
+        "model": [model if model == "starter" else fingerprint(Path(model)), nlp.meta["version"]],
+        "kb": kb and fingerprint(kb),
+        "inference": linker.settings.inference,
+        "explain": explain,
+    }
+    job.run(files, input_format, write, options, resume=resume)
+    if job.n_skipped:
+        print(f"{job.n_skipped} bad record(s) were skipped, and the rest linked.", file=sys.stderr)
+        raise typer.Exit(_SOME_WERE_SKIPPED)

@@ -1,5 +1,6 @@
 """The he2eel command: its subcommands, and how problems reach the user."""
 
+import io
 import sys
 import warnings
 from typing import Any
@@ -34,6 +35,8 @@ app.command()(check_gpu)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale's encoding may lack a name's letters.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

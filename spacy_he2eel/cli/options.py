@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,6 +13,10 @@ UrlOption = Annotated[
 ]
 KbOption = Annotated[
     Path | None, typer.Option(help="A KB folder or entity table, in place of the model's own.")
+]
+SplitOption = Annotated[
+    Literal["train", "dev", "test"] | None,
+    typer.Option(help="The part to read, where the file is AIDA's TSV and holds several."),
 ]
 InferenceOption = Annotated[str | None, typer.Option(help="hierarchical or pipeline.")]
 GpuOption = Annotated[int, typer.Option(help="The GPU to use, or -1 to leave it to the config.")]

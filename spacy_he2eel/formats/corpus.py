@@ -1,7 +1,5 @@
 """Read a labelled corpus in any of its formats."""
 
-import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -11,17 +9,17 @@ from spacy.vocab import Vocab
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.aida import read_aida
 from spacy_he2eel.formats.doc_bin import read_doc_bin
 from spacy_he2eel.formats.docs import record_to_doc, set_mentions
-from spacy_he2eel.formats.jsonl import read_labelled_jsonl
-from spacy_he2eel.formats.lines import format_suffix, require_file
+from spacy_he2eel.formats.findings import Findings
+from spacy_he2eel.formats.labelled_jsonl import read_labelled_jsonl
+from spacy_he2eel.formats.lines import JSONL_SUFFIXES, format_suffix, require_file
 from spacy_he2eel.formats.pubtator import read_pubtator
-from spacy_he2eel.formats.records import LabelledText
+from spacy_he2eel.formats.records import LabelledText, Mention, tidied
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.store import Store
 
-_TEXT_READERS = {".jsonl": read_labelled_jsonl, ".pubtator": read_pubtator, ".txt": read_pubtator}
-_IDS_SHOWN = 5
 _HOLD_OUT_EVERY = 5
 
 
@@ -32,27 +30,43 @@ def read_docs(
     kb: DiskKB | None = None,
     partial: bool = False,
     label: str | None = None,
+    split: str | None = None,
+    findings: Findings | None = None,
 ) -> Iterator[Doc]:
-    """Docs with gold `ents`. `kb` maps alt ids to primary ones; `label` replaces every label."""
-    path = Path(path)
-    resolver = IdResolver(None if kb is None else kb.store)
+    """Docs with gold `ents`. `kb` maps alt ids to primary ones; `label` replaces every label.
 
-    def prepare(record: LabelledText) -> LabelledText:
-        record = resolver.resolve(record)
-        return record._replace(
-            mentions=[m._replace(label=label or m.label) for m in record.mentions]
-        )
+    What was changed or left out goes to `findings`, or else into warnings.
+    """
+    path, store, noted = Path(path), None if kb is None else kb.store, findings or Findings()
+
+    def prepared(record: LabelledText) -> list[Mention]:
+        mentions = []
+        for mention in record.mentions:
+            kb_id: str | None = mention.kb_id
+            if store is not None and mention.kb_id not in (NIL, ""):
+                kb_id = store.resolve_id(mention.kb_id)
+            if kb_id is None:
+                noted.note(
+                    "Kept as it is: a link to an id not in the KB", record.place, mention.kb_id
+                )
+            mentions.append(
+                mention._replace(kb_id=kb_id or mention.kb_id, label=label or mention.label)
+            )
+        return mentions
 
     if format_suffix(path) == ".spacy":  # These keep their own tokens and other annotation.
         for doc, record in read_doc_bin(path, nlp.vocab):
-            mentions = prepare(record).mentions
+            mentions = prepared(record)
             if partial or mentions != record.mentions:
                 set_mentions(doc, mentions, default="missing" if partial else "unmodified")
             yield doc
     else:
-        for record in read_records(path):
-            yield record_to_doc(prepare(record), nlp, partial=partial)
-    resolver.report(path, "kept as they are")
+        for record in read_records(path, noted, store=store, split=split):
+            is_partial = partial or record.is_partial
+            record = record._replace(mentions=prepared(record), is_partial=is_partial)
+            yield record_to_doc(record, nlp, noted)
+    if findings is None:
+        noted.warn(path)
 
 
 def hold_out(docs: Iterable[Doc], source: Path) -> tuple[list[Doc], list[Doc]]:
@@ -69,45 +83,27 @@ def hold_out(docs: Iterable[Doc], source: Path) -> tuple[list[Doc], list[Doc]]:
     return train, dev
 
 
-def read_records(path: Path) -> Iterator[LabelledText]:
+def read_records(
+    path: Path, findings: Findings, *, store: Store | None = None, split: str | None = None
+) -> Iterator[LabelledText]:
+    """`store` says which ids NIF's IRIs stand for. `split` chooses among AIDA's."""
     require_file(path)
     suffix = format_suffix(path)
     if suffix == ".spacy":
         return (record for _, record in read_doc_bin(path, Vocab()))
-    if suffix not in _TEXT_READERS:
+    if suffix in (*JSONL_SUFFIXES, ".json"):
+        records = read_labelled_jsonl(path, findings)
+    elif suffix in (".pubtator", ".txt"):
+        records = read_pubtator(path, findings)
+    elif suffix in (".tsv", ".conll"):
+        records = read_aida(path, split)
+    elif suffix in (".ttl", ".nif", ".nt"):
+        from spacy_he2eel.formats.nif import read_nif  # rdflib is slow to import.
+
+        records = read_nif(path, findings, store)
+    else:
         raise He2eelError(
             f"{path}: cannot tell the format from {suffix!r}. Labelled text must be .spacy, "
-            ".jsonl, or PubTator (.pubtator or .txt), with or without .gz."
+            ".jsonl (ours or Prodigy's), .tsv (AIDA), .pubtator or .ttl (NIF), compressed or not."
         )
-    return _TEXT_READERS[suffix](path)
-
-
-class IdResolver:
-    """Maps alt ids to primary ones, and tallies the ids that the KB lacks."""
-
-    def __init__(self, store: Store | None) -> None:
-        self._store = store
-        self.unknown: Counter[str] = Counter()
-        self._first_place = ""
-
-    def resolve(self, record: LabelledText) -> LabelledText:
-        mentions = [m._replace(kb_id=self._primary(m.kb_id, record.place)) for m in record.mentions]
-        return record._replace(mentions=mentions)
-
-    def report(self, path: Path, outcome: str) -> None:
-        if self.unknown:
-            commonest = ", ".join(repr(id) for id, _ in self.unknown.most_common(_IDS_SHOWN))
-            warnings.warn(
-                f"{path}: {self.unknown.total()} link(s) to {len(self.unknown)} id(s) not in the "
-                f"KB were {outcome}. Commonest: {commonest}. First at {self._first_place}",
-                stacklevel=2,
-            )
-
-    def _primary(self, kb_id: str, place: str) -> str:
-        if self._store is None or kb_id in (NIL, ""):
-            return kb_id
-        primary = self._store.resolve_id(kb_id)
-        if primary is None:
-            self.unknown[kb_id] += 1
-            self._first_place = self._first_place or place
-        return primary or kb_id
+    return (tidied(record, findings) for record in records)

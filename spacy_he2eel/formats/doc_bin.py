@@ -10,6 +10,7 @@ from spacy.vocab import Vocab
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.files import replacing
 from spacy_he2eel.formats.docs import doc_to_record
 from spacy_he2eel.formats.lines import open_bytes
 from spacy_he2eel.formats.records import LabelledText
@@ -44,7 +45,7 @@ def write_doc_bin(docs: Iterable[Doc], path: Path) -> Written:
         kb_ids.update(ent.kb_id_ for ent in doc.ents)
     if not len(doc_bin):
         raise He2eelError(f"The input holds no documents, so {path} was not written")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    doc_bin.to_disk(path)
+    with replacing(path) as unfinished:
+        doc_bin.to_disk(unfinished)
     nil, unlinked = kb_ids[NIL], kb_ids[""]
     return Written(len(doc_bin), kb_ids.total() - nil - unlinked, nil, unlinked)

@@ -6,22 +6,27 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.findings import Findings
 from spacy_he2eel.formats.records import DEFAULT_LABEL, LabelledText, Mention
 
+_INSIDE_A_TOKEN = "Kept for scoring, not for training: a span that starts or ends inside a token"
 
-def record_to_doc(record: LabelledText, nlp: Language, *, partial: bool = False) -> Doc:
-    """With `partial`, tokens outside the mentions are unannotated, not known non-entities."""
+
+def record_to_doc(record: LabelledText, nlp: Language, findings: Findings | None = None) -> Doc:
     if len(record.text) > nlp.max_length:
         raise He2eelError(
-            f"{record.place}: the text has {len(record.text)} characters, and nlp.max_length is "
-            f"{nlp.max_length}. Split it into shorter documents."
+            f"{record.place}: the text has {len(record.text):,} characters, and the limit is "
+            f"{nlp.max_length:,}. Split it into shorter documents."
         )
     doc = nlp.make_doc(record.text)
     if doc.text != record.text:
         raise He2eelError(f"{record.place}: the tokenizer changed the text, so offsets are lost")
-    if any(doc.char_span(m.start_char, m.end_char) is None for m in record.mentions):
+    if inside := [m for m in record.mentions if doc.char_span(m.start_char, m.end_char) is None]:
+        if findings is not None:
+            for start, end, *_ in inside:
+                findings.note(_INSIDE_A_TOKEN, record.place, record.text[start:end])
         doc = _split_at_mentions(doc, record.mentions)
-    set_mentions(doc, record.mentions, default="missing" if partial else "outside")
+    set_mentions(doc, record.mentions, default="missing" if record.is_partial else "outside")
     doc.user_data["id"] = record.id
     return doc
 
@@ -49,8 +54,7 @@ def _split_at_mentions(doc: Doc, mentions: list[Mention]) -> Doc:
     words: list[str] = []
     spaces: list[bool] = []
     for start, end in pairwise(sorted(cuts)):
-        # A space at the edge of a mention has to be a token, or the offsets would move.
-        if start in trailing_spaces and start not in starts and end not in ends:
+        if start in trailing_spaces:
             spaces[-1] = True
         else:
             words.append(text[start:end])

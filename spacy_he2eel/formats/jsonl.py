@@ -1,4 +1,4 @@
-"""JSON Lines: texts to link, and labelled texts."""
+"""JSON Lines: one object on each line."""
 
 import json
 import reprlib
@@ -7,81 +7,79 @@ from pathlib import Path
 from typing import Any
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.lines import SURROGATE, place, read_lines
-from spacy_he2eel.formats.records import LabelledText, Mention, check_bounds, without_overlaps
+from spacy_he2eel.formats.lines import SURROGATE, OnBad, place, read_lines, refuse
+from spacy_he2eel.limits import MAX_JSON_DEPTH
 
 Numbered = Iterator[tuple[int, dict[str, Any]]]
+
+_TOO_DEEP = f"the JSON is nested past the limit of {MAX_JSON_DEPTH} levels"
 
 
 def read_objects(path: Path, **json_options: Any) -> Numbered:
     return parse_objects(read_lines(path), path, **json_options)
 
 
-def parse_objects(lines: Iterable[str], path: Path, **json_options: Any) -> Numbered:
+def read_numbered_texts(path: Path, on_bad: OnBad = refuse) -> Numbered:
+    return numbered_texts(parse_objects(read_lines(path, on_bad), path, on_bad), path, on_bad)
+
+
+def parse_objects(
+    lines: Iterable[str], path: Path, on_bad: OnBad = refuse, **json_options: Any
+) -> Numbered:
     """Each line's number and object. Blank lines are skipped."""
-    decode = json.JSONDecoder(**json_options).decode
+    decoder = json.JSONDecoder(**json_options)
     for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            value = decode(line)
-        except json.JSONDecodeError as error:
-            raise He2eelError(
-                f"{place(path, number)}: not JSON ({error.msg}, column {error.pos + 1}): "
-                f"{reprlib.repr(line.strip())}. Each line must hold one whole object."
-            ) from error
-        if not isinstance(value, dict):
-            raise He2eelError(f"{place(path, number)}: {reprlib.repr(value)} is not a JSON object")
-        if "\\ud" in line.lower() and (
-            half := SURROGATE.search(json.dumps(value, ensure_ascii=False))
-        ):
-            raise He2eelError(f"{place(path, number)}: {half[0]!r} is half of a character")
-        yield number, value
+        # Files that were joined end to end keep their byte-order marks.
+        if line := line.removeprefix("\ufeff").strip():
+            try:
+                value = _parse_object(line, decoder)
+            except He2eelError as error:
+                on_bad(He2eelError(f"{place(path, number)}: {error}"))
+            else:
+                yield number, value
 
 
-def read_labelled_jsonl(path: Path) -> Iterator[LabelledText]:
-    for number, record in read_numbered_texts(path):
-        where, text, spans = place(path, number), record["text"], record.get("spans")
-        if not isinstance(spans, list):
-            raise He2eelError(
-                f'{where}: "spans" must be a list, [] for a text with no mentions, '
-                f"but it is {_describe(record, 'spans')}"
-            )
-        mentions = without_overlaps([_mention(span, text, where) for span in spans], text, where)
-        yield LabelledText(str(record.get("id", number)), text, mentions, where)
-
-
-def read_numbered_texts(path: Path) -> Numbered:
-    return numbered_texts(read_objects(path), path)
-
-
-def numbered_texts(objects: Numbered, path: Path) -> Numbered:
+def numbered_texts(objects: Numbered, path: Path, on_bad: OnBad = refuse) -> Numbered:
     for number, record in objects:
-        if not isinstance(record.get("text"), str):
-            raise He2eelError(
-                f'{place(path, number)}: "text" must be a string, '
-                f"but it is {_describe(record, 'text')}"
-            )
-        yield number, record
+        if isinstance(record.get("text"), str):
+            yield number, record
+        else:
+            problem = f'"text" must be a string, but it is {describe_field(record, "text")}'
+            on_bad(He2eelError(f"{place(path, number)}: {problem}"))
 
 
-def _mention(span: Any, text: str, where: str) -> Mention:
-    if not isinstance(span, dict) or any(
-        type(span.get(end)) is not int for end in ("start", "end")
-    ):
-        raise He2eelError(f'{where}: a span needs a whole "start" and "end": {reprlib.repr(span)}')
-    fields = {}
-    for field in ("kb_id", "label"):
-        value = span.get(field)
-        if value is not None and type(value) not in (str, int):
-            raise He2eelError(f'{where}: "{field}" must be a string, not {reprlib.repr(value)}')
-        fields[field] = "" if value is None else str(value).strip()
-    mention = Mention(span["start"], span["end"], **fields)
-    check_bounds(mention, text, where)
-    return mention
-
-
-def _describe(record: dict[str, Any], field: str) -> str:
+def describe_field(record: dict[str, Any], field: str) -> str:
     if field in record:
         return reprlib.repr(record[field])
     return f"missing (the fields are {reprlib.repr(list(record))})"
+
+
+def _parse_object(line: str, decoder: json.JSONDecoder) -> dict[str, Any]:
+    try:
+        value = decoder.decode(line)
+    except RecursionError:
+        raise He2eelError(_TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        raise He2eelError(
+            f"not JSON ({error.msg}, column {error.pos + 1}): {reprlib.repr(line)}. "
+            "Each line must hold one whole object."
+        ) from error
+    except ValueError as error:
+        raise He2eelError("a number has too many digits") from error
+    if not isinstance(value, dict):
+        raise He2eelError(
+            f"{reprlib.repr(value)} is not a JSON object. Each line must hold one whole object."
+        )
+    if line.count("[") + line.count("{") > MAX_JSON_DEPTH and _is_too_deep(value):
+        raise He2eelError(_TOO_DEEP)
+    if "\\ud" in line.lower() and (half := SURROGATE.search(json.dumps(value, ensure_ascii=False))):
+        raise He2eelError(f"{half[0]!r} is half of a character")
+    return value
+
+
+def _is_too_deep(value: dict[str, Any]) -> bool:
+    level: list[Any] = [value]
+    for _ in range(MAX_JSON_DEPTH):
+        inner = (item for box in level for item in (box.values() if type(box) is dict else box))
+        level = [item for item in inner if isinstance(item, dict | list)]
+    return bool(level)

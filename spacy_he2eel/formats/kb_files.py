@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tqdm import tqdm
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.findings import Findings
 from spacy_he2eel.formats.lines import place, require_file
-from spacy_he2eel.formats.tables import EntityLine, read_alias_table, read_entity_table
+from spacy_he2eel.formats.tables import AliasLine, EntityLine, read_alias_table, read_entity_table
 from spacy_he2eel.kb.database import FILE_NAME
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.writer import Writer
@@ -18,16 +19,20 @@ _Item = TypeVar("_Item")
 _SECONDS_BEFORE_PROGRESS = 1
 
 
-def build_kb(
-    out: Path,
-    *,
-    entities: Path,
-    aliases: Sequence[Path] = (),
-    corpora: Sequence[Path] = (),
-    url_template: str | None = None,
-) -> Store:
-    """Write a KB folder and return its store. A failure leaves an earlier KB there whole."""
-    _build_store(entities, aliases, corpora, url_template).save(out)
+class Sources(NamedTuple):
+    """`columns` and `alias_columns` are the FIELD=COLUMN choices for the tables."""
+
+    entities: Path
+    aliases: Sequence[Path] = ()
+    corpora: Sequence[Path] = ()
+    url_template: str | None = None
+    columns: Sequence[str] = ()
+    alias_columns: Sequence[str] = ()
+
+
+def build_kb(out: Path, sources: Sources) -> Store:
+    """Write a KB folder and return its store."""
+    _build_store(sources).save(out)
     return Store.open(out)
 
 
@@ -36,36 +41,12 @@ def open_store(path: str | Path) -> Store:
     path = Path(path).expanduser()
     if path.name == FILE_NAME:
         path = path.parent
-    return _build_store(path) if path.is_file() else Store.open(path)
+    return _build_store(Sources(path)) if path.is_file() else Store.open(path)
 
 
-def _build_store(
-    entities: Path,
-    aliases: Sequence[Path] = (),
-    corpora: Sequence[Path] = (),
-    url_template: str | None = None,
-) -> Store:
-    for path in (entities, *aliases, *corpora):
-        require_file(path)  # Before the slow part.
-    store = Store()
-    with store.edit() as writer:
-        writer.set_url_template(url_template)
-        for row in _progress(read_entity_table(entities), entities, "entities"):
-            try:
-                _add_entity(writer, row)
-            except He2eelError as error:
-                raise He2eelError(f"{place(entities, row.line_number)}: {error}") from None
-        if not writer.entities_gained:
-            raise He2eelError(f"{entities} holds no entities")
-        for path in aliases:
-            _add_aliases(store, writer, path)
-        for path in corpora:
-            _count_corpus(store, writer, path)
-    return store
-
-
-def _add_entity(writer: Writer, row: EntityLine) -> None:
-    earlier_name = writer.put_entity(
+def put_entity(writer: Writer, row: EntityLine) -> str | None:
+    """Returns the name that the entity had. An empty cell leaves its field as it was."""
+    return writer.put_entity(
         row.id,
         name=row.name,
         aliases=row.aliases,
@@ -73,6 +54,9 @@ def _add_entity(writer: Writer, row: EntityLine) -> None:
         types=row.types or None,
         alt_ids=row.alt_ids,
     )
+
+
+def check_one_name(row: EntityLine, earlier_name: str | None) -> None:
     if earlier_name not in (None, row.name):
         raise He2eelError(
             f"the id {row.id!r} is named {row.name!r} here and {earlier_name!r} above. "
@@ -80,9 +64,30 @@ def _add_entity(writer: Writer, row: EntityLine) -> None:
         )
 
 
-def _add_aliases(store: Store, writer: Writer, path: Path) -> None:
-    add = writer.add_prior if _holds_priors(path) else writer.add_alias
-    for row in _progress(read_alias_table(path), path, "aliases"):
+def _build_store(sources: Sources) -> Store:
+    entities = sources.entities
+    for path in (entities, *sources.aliases, *sources.corpora):
+        require_file(path)  # Before the slow part.
+    store = Store()
+    with store.edit() as writer:
+        writer.set_url_template(sources.url_template)
+        for row in _progress(read_entity_table(entities, sources.columns), entities, "entities"):
+            try:
+                check_one_name(row, put_entity(writer, row))
+            except He2eelError as error:
+                raise He2eelError(f"{place(entities, row.line_number)}: {error}") from None
+        if not writer.entities_gained:
+            raise He2eelError(f"{entities} holds no entities")
+        for path in sources.aliases:
+            _add_aliases(store, writer, path, sources.alias_columns)
+        for path in sources.corpora:
+            _count_corpus(store, writer, path)
+    return store
+
+
+def _add_aliases(store: Store, writer: Writer, path: Path, columns: Sequence[str]) -> None:
+    add = writer.add_prior if _holds_priors(read_alias_table(path, columns)) else writer.add_alias
+    for row in _progress(read_alias_table(path, columns), path, "aliases"):
         entity_id = store.resolve_id(row.id)
         if entity_id is None:
             raise He2eelError(
@@ -92,10 +97,10 @@ def _add_aliases(store: Store, writer: Writer, path: Path) -> None:
         add(row.alias, entity_id, row.weight)
 
 
-def _holds_priors(path: Path) -> bool:
+def _holds_priors(rows: Iterable[AliasLine]) -> bool:
     """No value above 1, and some fraction. Added to another table's counts, these would be lost."""
     has_fraction = False
-    for row in read_alias_table(path):
+    for row in rows:
         if row.weight > 1:
             return False
         has_fraction |= 0 < row.weight < 1
@@ -103,17 +108,19 @@ def _holds_priors(path: Path) -> bool:
 
 
 def _count_corpus(store: Store, writer: Writer, path: Path) -> None:
-    from spacy_he2eel.formats.corpus import IdResolver, read_records  # Tables need no spaCy.
+    from spacy_he2eel.formats.corpus import read_records  # Tables need no spaCy.
 
-    resolver = IdResolver(store)
-    for record in _progress(read_records(path), path, "texts"):
-        links = [
-            (mention.start_char, mention.end_char, mention.kb_id)
-            for mention in resolver.resolve(record).mentions
-            if mention.kb_id not in (NIL, "") and mention.kb_id not in resolver.unknown
-        ]
+    findings = Findings()
+    records = read_records(path, findings, store=store, split="train")
+    for record in _progress(records, path, "texts"):
+        links = []
+        for start_char, end_char, kb_id, _ in record.mentions:
+            if kb_id not in (NIL, "") and (primary := store.resolve_id(kb_id)):
+                links.append((start_char, end_char, primary))
+            elif kb_id not in (NIL, ""):
+                findings.note("Not counted: a link to an id not in the KB", record.place, kb_id)
         writer.count_text(record.text, links)
-    resolver.report(path, "not counted")
+    findings.warn(path)
 
 
 def _progress(items: Iterable[_Item], path: Path, unit: str) -> Iterable[_Item]:

@@ -1,21 +1,32 @@
 """The lines of a UTF-8 file, compressed or not, or of standard input."""
 
 import io
+import lzma
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import smart_open
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.limits import MAX_LINE_CHARS
 
 STDIN = "-"
 SURROGATE = re.compile("[\ud800-\udfff]")
-_COMPRESSED = (".gz", ".bz2")
+JSONL_SUFFIXES = (".jsonl", ".ndjson")
+_COMPRESSED = (".gz", ".bz2", ".xz")
+
+# Given the error of one record. If it returns, reading goes on with the next.
+OnBad = Callable[[He2eelError], None]
+
+
+def refuse(error: He2eelError) -> None:
+    raise error from None
 
 
 def format_suffix(path: Path) -> str:
@@ -39,34 +50,58 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
     try:
         with smart_open.open(path.absolute(), "rb") as file:
             yield file
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise He2eelError(f"{path} cannot be read: {error}") from error
 
 
-def read_lines(path: Path) -> Iterator[str]:
+def read_lines(path: Path, on_bad: OnBad = refuse) -> Iterator[str]:
     """Lines keep their ends, as the csv module needs."""
     with open_bytes(path) as file:
-        yield from decode_lines(file, path)
+        yield from decode_lines(file, path, on_bad)
 
 
-def decode_lines(file: BinaryIO, path: Path) -> Iterator[str]:
-    """`path` is for messages."""
+def decode_lines(file: BinaryIO, path: Path, on_bad: OnBad = refuse) -> Iterator[str]:
+    """`path` is for messages. A bad line that is let pass is blank, so the others keep count."""
     # Bad bytes are let through as surrogates, so that the error can name their line.
     lines = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape", newline="")
+    read_line = partial(lines.readline, MAX_LINE_CHARS + len("\r\n"))
     try:
-        for number, line in enumerate(lines, 1):
-            if not line.isascii() and (bad := SURROGATE.search(line)):
-                byte = bad[0].encode("utf-8", "surrogateescape")
-                raise He2eelError(
-                    f"{place(path, number)}: the byte 0x{byte.hex()} is not UTF-8. "
-                    "Save the file as UTF-8 text."
-                )
+        for number, line in enumerate(iter(read_line, ""), 1):
+            if problem := _problem(line):
+                on_bad(He2eelError(f"{place(path, number)}: {problem}"))
+                while line and not line.endswith(("\n", "\r")):
+                    line = read_line()
+                line = "\n"
             yield line
     finally:
         if not lines.closed:
             lines.detach()  # Or the wrapper would close standard input.
 
 
+def _problem(line: str) -> str | None:
+    if len(line) > MAX_LINE_CHARS and len(line.rstrip("\r\n")) > MAX_LINE_CHARS:
+        return f"the line is over the limit of {MAX_LINE_CHARS:,} characters. Split it."
+    if not line.isascii() and (bad := SURROGATE.search(line)):
+        byte = bad[0].encode("utf-8", "surrogateescape")
+        return f"the byte 0x{byte.hex()} is not UTF-8. Save the file as UTF-8 text."
+    if line[:4].count("\0") > 1:
+        return "this is UTF-16, or no text at all. Save the file as UTF-8 text."
+    return None
+
+
+def read_text(path: Path, max_chars: int, remedy: str) -> str:
+    """The whole file. Reading stops at the limit."""
+    text, n_chars = io.StringIO(newline=""), 0
+    for number, line in enumerate(read_lines(path), 1):
+        if (n_chars := n_chars + text.write(line)) > max_chars:
+            raise He2eelError(
+                f"{place(path, number)}: the text passes the limit of {max_chars:,} characters. "
+                f"{remedy}"
+            )
+    return text.getvalue()
+
+
 def place(path: Path, line_number: int) -> str:
     """How a message names a line."""
-    return f"{'standard input' if str(path) == STDIN else path}, line {line_number}"
+    unit = "row" if path.suffix.lower() == ".xlsx" else "line"
+    return f"{'standard input' if str(path) == STDIN else path}, {unit} {line_number}"

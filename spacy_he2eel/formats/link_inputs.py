@@ -6,12 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.jsonl import read_numbered_texts
-from spacy_he2eel.formats.lines import STDIN, format_suffix, place, read_lines, require_file
+from spacy_he2eel.formats.jsonl import Numbered, read_numbered_texts
+from spacy_he2eel.formats.lines import (
+    JSONL_SUFFIXES,
+    STDIN,
+    OnBad,
+    format_suffix,
+    place,
+    read_lines,
+    read_text,
+    require_file,
+)
 
 Record = dict[str, Any]
 
-_IN_FOLDERS = (".txt", ".md", ".jsonl")
+_IN_FOLDERS = (".txt", ".md", *JSONL_SUFFIXES)
 
 
 def input_files(paths: Iterable[Path]) -> list[Path]:
@@ -37,27 +46,31 @@ def input_files(paths: Iterable[Path]) -> list[Path]:
     return files
 
 
-def read_inputs(path: Path, input_format: str | None, *, max_chars: int) -> Iterator[Record]:
+def read_inputs(
+    path: Path, input_format: str | None, on_bad: OnBad, *, max_chars: int
+) -> Iterator[Record]:
     """Records with a "text". Without a format, .jsonl is JSONL and anything else is one text."""
-    input_format = input_format or ("jsonl" if format_suffix(path) == ".jsonl" else "text")
-    records: Iterator[tuple[int, Record]]
-    if input_format == "jsonl":
-        records = read_numbered_texts(path)
-    elif input_format == "lines":
-        records = (
-            (number, {"id": f"{path}:{number}", "text": line.rstrip("\r\n")})
-            for number, line in enumerate(read_lines(path), 1)
-            if line.strip()
-        )
-    else:
-        records = iter([(1, {"id": str(path), "text": "".join(read_lines(path))})])
-    for number, record in records:
-        if len(record["text"]) > max_chars:
-            raise He2eelError(
-                f"{place(path, number)}: the text has {len(record['text']):,} characters, and the "
-                f"limit is {max_chars:,}. Split it, or pass --input-format lines."
-            )
-        yield record
+    input_format = input_format or ("jsonl" if format_suffix(path) in JSONL_SUFFIXES else "text")
+    try:
+        if input_format == "text":
+            remedy = "Split it, or pass --input-format lines."
+            yield {"id": str(path), "text": read_text(path, max_chars, remedy)}
+            return
+        read = read_numbered_texts if input_format == "jsonl" else _read_lines_as_texts
+        for number, record in read(path, on_bad):
+            if (n_chars := len(record["text"])) <= max_chars:
+                yield record
+            else:
+                problem = f"the text has {n_chars:,} characters, and the limit is {max_chars:,}"
+                on_bad(He2eelError(f"{place(path, number)}: {problem}. Split it."))
+    except He2eelError as error:  # The rest of this file is out of reach, but not the next one.
+        on_bad(error)
+
+
+def _read_lines_as_texts(path: Path, on_bad: OnBad) -> Numbered:
+    for number, line in enumerate(read_lines(path, on_bad), 1):
+        if line.strip():
+            yield number, {"id": f"{path}:{number}", "text": line.rstrip("\r\n")}
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

@@ -1,5 +1,6 @@
-"""What `he2eel link` writes: JSONL, CSV, a DocBin or a page."""
+"""What `he2eel link` writes: JSONL, CSV, NIF, a DocBin or a page."""
 
+import base64
 import csv
 import json
 import sys
@@ -10,10 +11,12 @@ from typing import Any, NamedTuple, TextIO
 
 import smart_open
 from spacy.tokens import Doc
+from spacy.vocab import Vocab
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.files import replacing
 from spacy_he2eel.formats.doc_bin import write_doc_bin
-from spacy_he2eel.formats.lines import format_suffix
+from spacy_he2eel.formats.lines import JSONL_SUFFIXES, format_suffix
 from spacy_he2eel.formats.link_inputs import Record
 from spacy_he2eel.formats.pages import templates_of
 from spacy_he2eel.kb.urls import entity_url
@@ -25,11 +28,10 @@ _TEMPLATES = templates_of("spacy_he2eel.formats")
 
 
 class Linked(NamedTuple):
-    """`decisions` is None unless they were asked for."""
+    """As JSON can hold it: the line of JSONL output and, for a DocBin alone, the Doc in Base64."""
 
     record: Record
-    doc: Doc
-    decisions: list[dict[str, Any]] | None = None
+    doc: str | None
 
 
 class Target(NamedTuple):
@@ -44,11 +46,31 @@ Writer = Callable[[Iterable[Linked], Target], None]
 
 
 def choose_writer(path: Path | None) -> Writer:
-    writers = {".jsonl": _jsonl, ".csv": _csv, ".spacy": _doc_bin, ".html": _page, ".htm": _page}
+    writers = {".csv": _csv, ".html": _page, ".htm": _page, ".ttl": _nif, ".nif": _nif}
+    writers |= {".spacy": _doc_bin} | dict.fromkeys(JSONL_SUFFIXES, _jsonl)
     suffix = ".jsonl" if path is None else format_suffix(path)
     if path is not None and (path.is_dir() or suffix not in writers):
-        raise He2eelError(f"--output must be a .jsonl, .csv, .spacy or .html file, unlike {path}.")
+        raise He2eelError(
+            f"--output must be a .jsonl, .csv, .ttl, .spacy or .html file, unlike {path}."
+        )
+    if path is not None and suffix == ".spacy" != path.suffix:
+        raise He2eelError(f"{path} must end in .spacy, or spaCy will not read it")
     return writers[suffix]
+
+
+def linked(record: Record, doc: Doc, decisions: list[Record], target: Target) -> Linked:
+    line = linked_record(record, doc)
+    if target.with_decisions:
+        line["decisions"] = _rounded(decisions)
+    wants_doc = target.path is not None and target.path.suffix == ".spacy"
+    return Linked(
+        line, base64.b64encode(doc.to_bytes(exclude=["tensor"])).decode() if wants_doc else None
+    )
+
+
+def passed_through(record: Record) -> Record:
+    """Decisions in the input were about the spans that are replaced."""
+    return {key: value for key, value in record.items() if key not in ("spans", "decisions")}
 
 
 def linked_record(record: Record, doc: Doc) -> Record:
@@ -63,17 +85,13 @@ def linked_record(record: Record, doc: Doc) -> Record:
         }
         for ent in doc.ents
     ]
-    # Decisions in the input were about the spans that are replaced.
-    return {**{key: v for key, v in record.items() if key != "decisions"}, "spans": spans}
+    return {**passed_through(record), "spans": spans}
 
 
 def _jsonl(results: Iterable[Linked], target: Target) -> None:
     with _open(target.path, "utf-8") as file:
-        for record, doc, decisions in results:
-            line = linked_record(record, doc)
-            if decisions is not None:
-                line["decisions"] = _rounded(decisions)
-            print(json.dumps(line, ensure_ascii=False), file=file, flush=target.path is None)
+        for record, _ in results:
+            print(json.dumps(record, ensure_ascii=False), file=file, flush=target.path is None)
 
 
 def _csv(results: Iterable[Linked], target: Target) -> None:
@@ -93,17 +111,27 @@ def _doc_bin(results: Iterable[Linked], target: Target) -> None:
     """A Doc holds its decisions itself."""
 
     def docs() -> Iterator[Doc]:
+        vocab = Vocab()
         for number, result in enumerate(results, 1):
-            result.doc.user_data["id"] = _name(result, number)
-            yield result.doc
+            doc = Doc(vocab).from_bytes(base64.b64decode(result.doc or ""))
+            doc.user_data["id"] = _name(result, number)
+            yield doc
 
     assert target.path is not None
     write_doc_bin(docs(), target.path)
 
 
+def _nif(results: Iterable[Linked], target: Target) -> None:
+    from spacy_he2eel.formats.nif import nif_lines  # rdflib is slow to import.
+
+    documents = ((_name(r, number), r.record) for number, r in enumerate(results, 1))
+    with _open(target.path, "utf-8") as file:
+        file.writelines(nif_lines(documents, target.url_template))
+
+
 def _page(results: Iterable[Linked], target: Target) -> None:
     documents = (
-        {"name": _name(r, number), "text": r.doc.text, "mentions": _mentions(r, target)}
+        {"name": _name(r, number), "text": r.record["text"], "mentions": _mentions(r, target)}
         for number, r in enumerate(results, 1)
     )
     with _open(target.path, "utf-8") as file:
@@ -111,7 +139,10 @@ def _page(results: Iterable[Linked], target: Target) -> None:
 
 
 def _mentions(result: Linked, target: Target) -> list[dict[str, Any]]:
-    text, decisions = result.doc.text, {d["start"]: d for d in _rounded(result.decisions or [])}
+    text, decisions = (
+        result.record["text"],
+        {d["start"]: d for d in result.record.get("decisions", ())},
+    )
     return [
         {
             **decisions.get(span["start"], {}),
@@ -119,7 +150,7 @@ def _mentions(result: Linked, target: Target) -> list[dict[str, Any]]:
             "text": text[span["start"] : span["end"]],
             "url": entity_url(target.url_template, span["kb_id"]),
         }
-        for span in linked_record({}, result.doc)["spans"]
+        for span in result.record["spans"]
     ]
 
 
@@ -146,9 +177,8 @@ def _open(path: Path | None, encoding: str) -> Iterator[TextIO]:
         sys.stdout.reconfigure(encoding=encoding)  # type: ignore[union-attr]
         yield sys.stdout
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # A job that fails leaves an earlier output whole, and what it had linked beside it.
-    unfinished = path.with_name(f"unfinished.{path.name}")
-    with smart_open.open(unfinished.absolute(), "w", encoding=encoding, newline="") as file:
+    with (
+        replacing(path) as unfinished,
+        smart_open.open(unfinished.absolute(), "w", encoding=encoding, newline="") as file,
+    ):
         yield file
-    unfinished.replace(path)

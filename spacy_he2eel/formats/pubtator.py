@@ -2,15 +2,22 @@
 
 import re
 import reprlib
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.findings import Findings
 from spacy_he2eel.formats.lines import place, read_lines
-from spacy_he2eel.formats.records import LabelledText, Mention, check_bounds, without_overlaps
+from spacy_he2eel.formats.records import (
+    LabelledText,
+    Mention,
+    check_bounds,
+    check_growth,
+    check_quote,
+    without_repeats,
+)
 
 _PASSAGE = re.compile(r"([^|\t]+)\|([ta])\|(.*)")
 _NO_ENTITY = ("-", "-1")
@@ -24,20 +31,14 @@ class _Article:
     mentions: list[Mention] = field(default_factory=list)
 
 
-def read_pubtator(path: Path) -> Iterator[LabelledText]:
+def read_pubtator(path: Path, findings: Findings) -> Iterator[LabelledText]:
     """The text is the title, a space and the abstract. A repeated article is read once."""
-    seen = set()
-    for article in _read_articles(path):
-        identity = (article.id, hash(article.text))
-        if identity in seen:
-            warnings.warn(f"{article.place}: skipped a repeat of {article.id}", stacklevel=2)
-            continue
-        seen.add(identity)
-        mentions = without_overlaps(article.mentions, article.text, article.place)
-        yield LabelledText(article.id, article.text, mentions, article.place)
+    articles = _read_articles(path, findings)
+    records = (LabelledText(a.id, a.text, a.mentions, a.place) for a in articles)
+    return without_repeats(records, findings)
 
 
-def _read_articles(path: Path) -> Iterator[_Article]:
+def _read_articles(path: Path, findings: Findings) -> Iterator[_Article]:
     article = None
     for number, line in enumerate(read_lines(path), 1):
         if not line.strip():
@@ -57,8 +58,9 @@ def _read_articles(path: Path) -> Iterator[_Article]:
             raise He2eelError(f"{where}: {reprlib.repr(line)} does not follow its ID|t|title line")
         elif passage:
             article.text += f" {passage[3]}"
+            check_growth(len(article.text), where)
         elif not _is_relation(cells):
-            article.mentions.append(_mention(cells, article.text, where))
+            article.mentions.append(_mention(cells, article.text, where, findings))
     if article:
         yield article
 
@@ -67,16 +69,15 @@ def _is_relation(cells: list[str]) -> bool:
     return len(cells) <= 5 and cells[1][:1].isalpha()
 
 
-def _mention(cells: list[str], text: str, where: str) -> Mention:
+def _mention(cells: list[str], text: str, where: str, findings: Findings) -> Mention:
     _, start, end, quoted, label, ids = (*cells, "", "")[:6]
     if not (start.strip().isdecimal() and end.strip().isdecimal()):
         raise He2eelError(f"{where}: the offsets {start!r} and {end!r} must be whole numbers")
-    kb_id = re.split(r"[|+]", ids)[0].strip().removeprefix("MESH:")
+    first, *others = re.split(r"[|+]", ids)
+    if others:
+        findings.note("Kept with its first link: a span with several", where, ids)
+    kb_id = first.strip().removeprefix("MESH:")
     mention = Mention(int(start), int(end), NIL if kb_id in _NO_ENTITY else kb_id, label.strip())
     check_bounds(mention, text, where)
-    if (found := text[mention.start_char : mention.end_char]) != quoted:
-        warnings.warn(
-            f"{where}: the offsets hold {found!r}, not {quoted!r}; trusting the offsets",
-            stacklevel=2,
-        )
+    check_quote(mention, text, quoted, where, findings)
     return mention

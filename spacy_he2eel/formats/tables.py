@@ -1,23 +1,27 @@
-"""Entity and alias tables: CSV, TSV or JSONL, as a spreadsheet or a script would write them."""
+"""Entity and alias tables, as a spreadsheet or a script would write them."""
 
-import csv
+import ast
 import json
-import math
+import re
 import reprlib
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.jsonl import read_objects
-from spacy_he2eel.formats.lines import format_suffix, place, read_lines
+from spacy_he2eel.formats.columns import Columns, Row, Table
+from spacy_he2eel.formats.counts import decimal_mark, parse_count
+from spacy_he2eel.formats.lines import place
+from spacy_he2eel.formats.rows import NUMBERS_AS_TEXT, holds_objects, read_rows
+from spacy_he2eel.limits import check_field
 
-_DELIMITERS = "\t,;"
-_HEADER_SEARCH_LINES = 20
-# Numbers stay as typed: the id 1e5 is not 100000.0.
-_NUMBERS_AS_TEXT: dict[str, Any] = {"parse_int": str, "parse_float": str, "parse_constant": str}
+_ENTITIES = Table(("id", "name"), ("aliases", "description", "types", "alt_ids"), "--column")
+_ALIASES = Table(("alias", "id"), ("count",), "--alias-column")
+_BETWEEN_ITEMS = re.compile(r"[|\n]")
+_PYTHON_LIST = re.compile(r"""\[(('([^'\\]|\\.)*+'|"([^"\\]|\\.)*+")(, ?|(?=\])))+\]""")
 
 
 class EntityLine(NamedTuple):
@@ -37,16 +41,15 @@ class AliasLine(NamedTuple):
     weight: float
 
 
-def read_entity_table(path: Path) -> Iterator[EntityLine]:
-    optional = ("aliases", "description", "types", "alt_ids")
-    for number, row in _read_rows(path, ("id", "name"), optional):
+def read_entity_table(path: Path, columns: Sequence[str] = ()) -> Iterator[EntityLine]:
+    for number, row in read_rows(path, Columns(_ENTITIES, columns)):
         try:
             yield EntityLine(
                 number,
                 _required(row, "id"),
                 _required(row, "name"),
                 _list(row, "aliases"),
-                _text(row.get("description"), "description"),
+                _single(row, "description"),
                 _list(row, "types"),
                 _list(row, "alt_ids"),
             )
@@ -54,109 +57,58 @@ def read_entity_table(path: Path) -> Iterator[EntityLine]:
             raise He2eelError(f"{place(path, number)}: {error}") from None
 
 
-def read_alias_table(path: Path) -> Iterator[AliasLine]:
-    for number, row in _read_rows(path, ("alias", "id"), ("count",)):
+def read_alias_table(path: Path, columns: Sequence[str] = ()) -> Iterator[AliasLine]:
+    layout = Columns(_ALIASES, columns)
+
+    @cache
+    def mark() -> str | None:
+        cells = (_single(row, "count") for _, row in read_rows(path, layout))
+        return "." if holds_objects(path) else decimal_mark(cells)
+
+    for number, row in read_rows(path, layout):
         try:
-            yield AliasLine(number, _required(row, "alias"), _required(row, "id"), _count(row))
+            alias, id = _required(row, "alias"), _required(row, "id")
+            yield AliasLine(number, alias, id, parse_count(_single(row, "count"), mark))
         except He2eelError as error:
             raise He2eelError(f"{place(path, number)}: {error}") from None
 
 
-def _read_rows(
-    path: Path, required: Sequence[str], optional: Sequence[str]
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    if format_suffix(path) not in (".jsonl", ".ndjson", ".json"):
-        return _read_delimited(path, required, optional)
-    return (
-        (number, {_column_name(key): value for key, value in row.items()})
-        for number, row in read_objects(path, **_NUMBERS_AS_TEXT)
-    )
-
-
-def _read_delimited(
-    path: Path, required: Sequence[str], optional: Sequence[str]
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    lines = read_lines(path)
-    head = list(islice(lines, _HEADER_SEARCH_LINES))
-    header_number, delimiter, columns = _find_header(path, head, required)
-    for column in (*required, *optional):
-        if columns.count(column) > 1:
-            raise He2eelError(f"{place(path, header_number)}: two columns are named {column!r}")
-    # Strict, or a stray quote would silently swallow the rows after it.
-    reader = csv.reader(
-        chain(head[header_number:], lines), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    number = header_number + 1
-    try:
-        for cells in reader:
-            if surplus := "".join(cells[len(columns) :]).strip():
-                raise He2eelError(
-                    f"{place(path, number)}: {reprlib.repr(surplus)} lies beyond the header's "
-                    f"{len(columns)} columns. Put quotes around a value that holds {delimiter!r}."
-                )
-            if "".join(cells).strip():
-                yield number, dict(zip(columns, cells, strict=False))
-            number = header_number + reader.line_num + 1
-    except csv.Error as error:
-        raise He2eelError(
-            f"{place(path, number)}: {error}. A value that starts with a quote must end with "
-            'one, and have its own quotes doubled: """Weird Al"" Yankovic".'
-        ) from error
-
-
-def _find_header(
-    path: Path, head: list[str], required: Sequence[str]
-) -> tuple[int, str, list[str]]:
-    """The header is the first line that some delimiter splits into the required columns."""
-    for number, line in enumerate(head, 1):
-        for delimiter in _DELIMITERS:
-            with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                columns = [_column_name(cell) for cell in cells]
-                if set(required) <= set(columns):
-                    return number, delimiter, columns
-    number, line = next(((n, line) for n, line in enumerate(head, 1) if line.strip()), (1, ""))
-    raise He2eelError(
-        f"{place(path, number)}: expected a header with the columns {' and '.join(required)}, "
-        f"found {line.strip()[:100]!r}"
-    )
-
-
-def _column_name(cell: str) -> str:
-    return "_".join(cell.lower().replace("-", " ").split())
-
-
-def _text(value: Any, column: str) -> str:
+def _text(value: Any, field: str) -> str:
     if isinstance(value, str):
-        return value.strip()
+        text = check_field(value, field).rstrip("\0").strip()
+        if text.isascii() or field in ("id", "alt_ids"):
+            return text
+        return unicodedata.normalize("NFC", text).replace("\xa0", " ")
     if value is None:
         return ""
-    raise He2eelError(f"{column} must be text, not {reprlib.repr(value)}")
+    raise He2eelError(f"{field} must be text, not {reprlib.repr(value)}")
 
 
-def _required(row: dict[str, Any], column: str) -> str:
-    if value := _text(row.get(column), column):
+def _single(row: Row, field: str) -> str:
+    return _text(row[field][0], field) if row[field] else ""
+
+
+def _required(row: Row, field: str) -> str:
+    if value := _single(row, field):
         return value
-    raise He2eelError(f"no {column} in the row {reprlib.repr(row)}")
+    others = [cell for cells in row.values() for cell in cells if cell]
+    raise He2eelError(f"no {field} in the row {reprlib.repr(others)}")
 
 
-def _list(row: dict[str, Any], column: str) -> list[str]:
-    value = row.get(column)
-    if not value:
-        return []
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        with suppress(json.JSONDecodeError):  # "[18F]FDG" is an alias, not broken JSON.
-            value = json.loads(value, **_NUMBERS_AS_TEXT)
-    items = value if isinstance(value, list) else _text(value, column).split("|")
-    return [text for item in items if (text := _text(item, column))]
+def _list(row: Row, field: str) -> list[str]:
+    items = (item for cell in row[field] for item in _items(cell, field))
+    return [text for item in items if (text := _text(item, field))]
 
 
-def _count(row: dict[str, Any]) -> float:
-    typed = _text(row.get("count"), "count")
-    try:
-        count = float(typed or 1)
-    except ValueError:
-        count = math.nan
-    if not 0 <= count < math.inf:
-        raise He2eelError(f"count must be a number, zero or more, not {typed!r}")
-    return count
+def _items(cell: Any, field: str) -> list[Any]:
+    if isinstance(cell, list):
+        return cell
+    text = _text(cell, field)
+    if text.startswith("["):
+        # "[18F]FDG" is an alias, not a broken list.
+        with suppress(ValueError, RecursionError):
+            return json.loads(text, **NUMBERS_AS_TEXT)
+        if _PYTHON_LIST.fullmatch(text):  # As pandas writes one.
+            with suppress(ValueError, SyntaxError):
+                return ast.literal_eval(text)
+    return _BETWEEN_ITEMS.split(text)

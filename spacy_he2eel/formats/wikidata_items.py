@@ -56,6 +56,8 @@ def _read_entities(path: Path) -> Iterator[tuple[int, Any]]:
         if number == 1 or line == "{":
             raise He2eelError(f"{problem}. {_EXPECTED}") from error
         raise damaged(problem) from error
+    except RecursionError:
+        raise damaged(f"{place(path, number)}: the JSON is nested too deeply") from None
     except He2eelError as error:
         raise damaged(error) from error
     if is_open:

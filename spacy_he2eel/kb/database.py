@@ -4,19 +4,20 @@ import os
 import sqlite3
 import tempfile
 import threading
-import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, Self
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.files import replacing
 from spacy_he2eel.kb.workers import is_starting_a_worker
 
 FILE_NAME = "kb.sqlite"
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"HE2E")
+_MAGIC, _HEADER_BYTES = b"SQLite format 3\0", 100
 _MMAP_BYTES = 1 << 40  # SQLite lowers this to its own ceiling.
 _WRITE_CACHE_KIB = 128_000
 _HOW_TO_BUILD = "Build one with: he2eel kb build OUT --entities FILE"
@@ -44,6 +45,13 @@ CREATE TABLE counted_texts (digest BLOB PRIMARY KEY) WITHOUT ROWID;
 """
 
 
+def require_kb(folder: Path) -> None:
+    if not folder.exists():
+        raise He2eelError(f"{folder} does not exist, so it is no KB. {_HOW_TO_BUILD}")
+    if not (folder / FILE_NAME).is_file():
+        raise He2eelError(f"{folder} is not a KB folder: it has no {FILE_NAME}. {_HOW_TO_BUILD}")
+
+
 class Database:
     """One connection, shared by threads. It writes only to a temporary file of its own."""
 
@@ -58,12 +66,7 @@ class Database:
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        if not folder.exists():
-            raise He2eelError(f"{folder} does not exist, so it is no KB. {_HOW_TO_BUILD}")
-        if not (folder / FILE_NAME).is_file():
-            raise He2eelError(
-                f"{folder} is not a KB folder: it has no {FILE_NAME}. {_HOW_TO_BUILD}"
-            )
+        require_kb(folder)
         return cls._reading((folder / FILE_NAME).resolve())
 
     @classmethod
@@ -95,12 +98,17 @@ class Database:
             try:
                 return self._connection.execute(sql, parameters).fetchall()
             except sqlite3.DatabaseError as error:
-                raise _unreadable(self._file[0] if self._file else FILE_NAME, error) from error
+                raise _unreadable(self._path, error) from error
+
+    def verify(self) -> None:
+        """Reads every page."""
+        if (verdict := self.query("PRAGMA quick_check(1)")[0][0]) != "ok":
+            raise _unreadable(self._path, verdict)
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """All of the changes or none. The first change moves the KB to a private file."""
-        with self._locked():
+        with self._locked(), self._writing(f"{tempfile.gettempdir()} (TMPDIR), where it is edited"):
             if not self._is_private:
                 path = self._new_private_file()
                 self._copy_to(path)
@@ -110,30 +118,34 @@ class Database:
                 yield self._connection
 
     def save(self, folder: Path) -> None:
-        """Write under another name and rename, so that a failure leaves the earlier KB whole."""
-        if folder.exists() and not folder.is_dir():
-            raise He2eelError(f"{folder} is a file, and a KB is a folder. Choose another path.")
-        folder.mkdir(parents=True, exist_ok=True)
         target = folder / FILE_NAME
-        unfinished = folder / f".{FILE_NAME}.{uuid.uuid4().hex}"
-        with self._locked():
+        with self._locked(), self._writing(folder):
             if self._is_reading(target):
                 return
-            try:
+            with replacing(target) as unfinished:
                 if self._is_private:  # Edits leave half-empty pages and deleted rows behind.
                     self._connection.execute("VACUUM INTO ?", (str(unfinished.resolve()),))
                 else:
                     self._copy_to(unfinished)
-                with unfinished.open("r+b") as file:
-                    os.fsync(file.fileno())
-                unfinished.replace(target)
-            except sqlite3.DatabaseError as error:
-                raise He2eelError(f"Cannot write the KB to {folder}: {error}") from error
-            finally:
-                unfinished.unlink(missing_ok=True)
+
+    @property
+    def _path(self) -> Path:
+        return self._file[0] if self._file else Path(FILE_NAME)
+
+    @contextmanager
+    def _writing(self, where: object) -> Iterator[None]:
+        source = self._path
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise He2eelError(f"Cannot write the KB to {where}: {error}") from error
+        except sqlite3.DatabaseError as error:
+            raise _unreadable(source, error) from error
 
     def _connect(self, path: Path, *, private: bool) -> None:
         uri = f"{path.as_uri()}?mode={'rw' if private else 'ro'}"
+        # First, so that a file that takes this one's place meanwhile is not taken for it.
+        status = path.stat()
         try:
             connection = sqlite3.connect(uri, uri=True, check_same_thread=False)
             _check_format(connection, path)
@@ -145,7 +157,7 @@ class Database:
             connection.execute(f"PRAGMA cache_size = -{_WRITE_CACHE_KIB}")
         else:  # So that processes share one copy.
             connection.execute(f"PRAGMA mmap_size = {_MMAP_BYTES}")
-        self._connection, self._file, self._is_private = connection, (path, path.stat()), private
+        self._connection, self._file, self._is_private = connection, (path, status), private
 
     def _locked(self) -> threading.RLock:
         if self._pid != os.getpid():
@@ -185,11 +197,32 @@ def _check_format(connection: sqlite3.Connection, path: Path) -> None:
     version = connection.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT_VERSION:
         raise He2eelError(
-            f"{path} has KB format {version}, and this release reads format {FORMAT_VERSION}. "
+            f"{path} is from a newer release: it has KB format {version}, and this one reads "
+            f"format {FORMAT_VERSION}. "
             "Upgrade spacy-he2eel, or build the KB again."
         )
-    connection.execute("SELECT * FROM summary").fetchall()
+    page_bytes = connection.execute("PRAGMA page_size").fetchone()[0]
+    summaries = connection.execute("SELECT * FROM summary").fetchall()
+    # SQLite itself would read zeros for the missing end of a last page.
+    if path.stat().st_size % page_bytes or len(summaries) != 1:
+        raise sqlite3.DatabaseError("a part is missing")
 
 
-def _unreadable(path: Path | str, error: Exception) -> He2eelError:
-    return He2eelError(f"{path} is damaged or unreadable ({error}). Copy or build the KB again.")
+def _unreadable(path: Path, error: object) -> He2eelError:
+    head, size = b"", None
+    with suppress(OSError), path.open("rb") as file:
+        head, size = file.read(_HEADER_BYTES), path.stat().st_size
+    if size is None:
+        problem = f"cannot be read ({error})"
+    elif not _MAGIC.startswith(head[: len(_MAGIC)]):
+        problem = "is corrupt, or is no KB"
+    elif size < _stated_size(head):
+        problem = f"is truncated: it ends after {size:,} bytes"
+    else:
+        problem = f"is corrupt ({error})"
+    return He2eelError(f"{path} {problem}. Copy or build the KB again.")
+
+
+def _stated_size(head: bytes) -> int:
+    """SQLite's header gives the size of a page and the number of pages."""
+    return max(int.from_bytes(head[16:18]) * int.from_bytes(head[28:32]), _HEADER_BYTES)

@@ -1,12 +1,14 @@
 """The vector indexes that lie beside a KB's database, one for each encoder."""
 
+import json
 import os
 import re
 import shutil
 import tempfile
-import uuid
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import reduce
 from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, Self
@@ -14,10 +16,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.files import UNFINISHED, replacing
 from spacy_he2eel.kb.workers import is_starting_a_worker
 
 Bytes = NDArray[np.uint8]
 
+FORMAT_VERSION = 1
+_LENGTH_BYTES, _CRC_BYTES, _MAX_HEADER_BYTES = 8, 4, 100_000_000
+# Opening a large KB must not read it.
+_ALWAYS_CHECKED_BYTES = 100_000_000
 _SUFFIX = ".index"
 _NAME = re.compile(r"[0-9a-f]{16}-(?P<revision>[0-9]{1,19})\.index")
 
@@ -38,17 +46,17 @@ class IndexFiles:
         return cls._mapping(
             path.resolve()
             for path in sorted(folder.glob(f"*{_SUFFIX}"))
-            if (name := _NAME.fullmatch(path.name))
-            and is_own_revision(int(name["revision"]))
-            and path.stat().st_size
+            if (name := _NAME.fullmatch(path.name)) and is_own_revision(int(name["revision"]))
         )
 
     @classmethod
     def _mapping(cls, paths: Iterable[Path]) -> Self:
         indexes = cls()
         for path in paths:
-            indexes.files[path.name] = np.asarray(np.memmap(path, mode="r"))
-            indexes._paths[path.name] = path
+            with suppress(FileNotFoundError):  # A writer has just replaced the KB.
+                if path.stat().st_size:
+                    indexes.files[path.name] = np.asarray(np.memmap(path, mode="r"))
+                    indexes._paths[path.name] = path
         return indexes
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,16 +84,51 @@ class IndexFiles:
             target = folder / Path(name).name
             if target.exists() and target.stat().st_size == len(data):
                 continue
-            unfinished = folder / f".{uuid.uuid4().hex}"
-            try:
-                with unfinished.open("wb") as file:
-                    file.write(data.data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                unfinished.replace(target)
-            finally:
-                unfinished.unlink(missing_ok=True)
+            with replacing(target) as unfinished:
+                unfinished.write_bytes(data.data)
+
+    def delete_others(self, folder: Path) -> None:
         for path in folder.glob(f"*{_SUFFIX}"):
-            if _NAME.fullmatch(path.name) and path.name not in self.files:
+            if _NAME.fullmatch(path.name.removeprefix(UNFINISHED)) and path.name not in self.files:
                 with suppress(PermissionError):  # Windows keeps a file that a reader has open.
                     path.unlink()
+
+
+def join_parts(description: dict[str, Any], parts: dict[str, bytes]) -> Bytes:
+    """A file's bytes: the header's length, the header, the parts, and a checksum of all these."""
+    lengths = {f"{name}_bytes": len(part) for name, part in parts.items()}
+    header = json.dumps({"format_version": FORMAT_VERSION, **description, **lengths}).encode()
+    header += b" " * (-len(header) % 8)  # So that the parts are aligned.
+    pieces = [len(header).to_bytes(_LENGTH_BYTES, "little"), header, *parts.values()]
+    checksum = reduce(lambda so_far, piece: zlib.crc32(piece, so_far), pieces, 0)
+    return np.frombuffer(b"".join([*pieces, checksum.to_bytes(_CRC_BYTES, "little")]), np.uint8)
+
+
+def read_header(data: Bytes, *, thorough: bool = False) -> tuple[dict[str, Any], Bytes]:
+    """The header, and the parts after it. A large file's checksum is read only if `thorough`."""
+    start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
+    if len(data) < start <= _MAX_HEADER_BYTES:
+        raise _unusable("truncated")
+    try:
+        header = json.loads(bytes(data[_LENGTH_BYTES : min(start, _MAX_HEADER_BYTES)]))
+        is_newer = header["format_version"] > FORMAT_VERSION
+        end = start + sum(header[key] for key in header if key.endswith("_bytes"))
+    except (ValueError, KeyError, TypeError) as error:
+        raise _unusable("corrupt") from error
+    if is_newer:
+        raise _unusable("from a newer release")
+    if len(data) < end + _CRC_BYTES:
+        raise _unusable("truncated")
+    is_checked = thorough or len(data) <= _ALWAYS_CHECKED_BYTES
+    if is_checked and zlib.crc32(data[:end].data).to_bytes(_CRC_BYTES, "little") != bytes(
+        data[end:]
+    ):
+        raise _unusable("corrupt")
+    return header, data[start:end]
+
+
+def _unusable(state: str) -> He2eelError:
+    return He2eelError(
+        f"The KB's vector index is {state}. Delete the .index file in the KB's folder, and it "
+        "will be built again."
+    )

@@ -15,6 +15,7 @@ _Matches = Iterable[tuple[AliasRow, Entity]]
 
 
 def overview(store: Store) -> dict[str, Any]:
+    store.verify()
     return {
         "entities": len(store),
         **store.totals(),

@@ -14,6 +14,7 @@ from spacy_he2eel.episode.entities import AliasRow, Entity
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb.keys import alias_key, can_name
 from spacy_he2eel.kb.store import Store
+from spacy_he2eel.limits import check_field
 
 
 class DiskKB(KnowledgeBase):
@@ -39,6 +40,7 @@ class DiskKB(KnowledgeBase):
         for field, value in (("name", name), ("description", description)):
             if not isinstance(value, str | None):
                 raise He2eelError(f"the {field} of {id!r} must be a string, not {value!r}")
+            check_field(value or "", field)
         with self.store.edit() as writer:
             writer.put_entity(
                 id,
@@ -150,5 +152,5 @@ def _strings(values: Iterable[str], field: str) -> list[str]:
     if isinstance(strings, Iterable):
         strings = list(strings)
         if all(isinstance(value, str) for value in strings):
-            return strings
+            return [check_field(value, field) for value in strings]
     raise He2eelError(f"{field} must be a string or a list of strings, not {values!r}")

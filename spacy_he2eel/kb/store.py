@@ -9,15 +9,18 @@ from typing import Any, Self
 
 import numpy as np
 import srsly
+from filelock import FileLock
 from rapidfuzz.distance import Prefix
 
 from spacy_he2eel.episode.entities import AliasRow, AliasTotal, Entity, EntityRecord
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.kb.database import Database
-from spacy_he2eel.kb.index_files import IndexFiles
+from spacy_he2eel.files import writing
+from spacy_he2eel.kb.database import Database, require_kb
+from spacy_he2eel.kb.index_files import IndexFiles, read_header
 from spacy_he2eel.kb.writer import Writer, text_digest
 
 _PAGE_ROWS = 10_000
+_LOCK_FILE = ".lock"
 _MATCH = """
 SELECT alias, entity_id, a.count, a.corpus_count, listed, prior,
     id, name, description, types, e.count, e.corpus_count, number
@@ -69,15 +72,32 @@ class Store:
         try:
             database, indexes = srsly.msgpack_loads(data)
         except (ValueError, TypeError) as error:
-            raise He2eelError("These bytes are damaged, or are no KB.") from error
+            raise He2eelError("These bytes are truncated or corrupt, or are no KB.") from error
         store = cls(Database.from_bytes(database))
         files = {name: np.frombuffer(content, np.uint8) for name, content in indexes.items()}
         store.index_files = IndexFiles(files)
         return store
 
+    @classmethod
+    @contextmanager
+    def changing(cls, folder: Path) -> Iterator[Self]:
+        """Opens a folder, and saves to it at the end. Other writers wait, so no change is lost."""
+        require_kb(folder)
+        with _sole_writer(folder):
+            yield (store := cls.open(folder))
+            store._write(folder)
+
     def save(self, folder: Path) -> None:
-        self._database.save(folder)
-        self.index_files.save(folder)
+        if folder.exists() and not folder.is_dir():
+            raise He2eelError(f"{folder} is a file, and a KB is a folder. Choose another path.")
+        with _sole_writer(folder):
+            self._write(folder)
+
+    def verify(self) -> None:
+        """Reads the whole KB, and raises if it is damaged."""
+        self._database.verify()
+        for data in self.index_files.files.values():
+            read_header(data, thorough=True)
 
     def to_bytes(self) -> bytes:
         indexes = {name: content.data for name, content in self.index_files.files.items()}
@@ -207,13 +227,32 @@ class Store:
             connection.execute("DELETE FROM summary")
             connection.execute("INSERT INTO summary VALUES (?, ?, ?, ?)", summary)
             connection.execute("INSERT INTO revisions VALUES (?)", summary[:1])
-            self._revision, self._size, self.has_priors, self.last_number = summary
+        self._revision, self._size, self.has_priors, self.last_number = summary
+
+    def _write(self, folder: Path) -> None:
+        # The database last: until it is there, an index of the new contents is ignored.
+        self.index_files.save(folder)
+        self._database.save(folder)
+        self.index_files.delete_others(folder)
 
     def _had_revision(self, revision: int) -> bool:
         return bool(self._among(f"SELECT 1 FROM revisions WHERE revision {_AMONG}", [revision]))
 
     def _among(self, sql: str, values: Iterable[str | int]) -> list[Any]:
         return self._database.query(sql, (json.dumps(list(values)),))
+
+
+@contextmanager
+def _sole_writer(folder: Path) -> Iterator[None]:
+    """Readers take no lock: a file that they have open is replaced, and never changed."""
+    lock = FileLock(folder / _LOCK_FILE)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _entity(row: tuple[Any, ...]) -> Entity:

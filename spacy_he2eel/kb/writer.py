@@ -59,6 +59,8 @@ class Writer:
             raise He2eelError(f"an entity's id must be a non-empty string, not {id!r}")
         if id == NIL:
             raise He2eelError(f"the id {NIL!r} marks a mention with no entity: choose another")
+        if "\0" in id:  # SQLite's JSON would end the id there.
+            raise He2eelError(f"the id {id!r} holds a NUL character")
         name = name or None
         types_json = None if types is None else json.dumps(list(types))
         known = self._execute("SELECT name FROM entities WHERE id = ?", (id,)).fetchone()

@@ -59,7 +59,11 @@ class PolicyOptimisation:
         self._agent, self._algorithm, self._noise = agent, algorithm, noise
         self.behaviour_policy: NamePolicy = agent.new_name_policy().to(agent.device)
         self._glance = noise.glance > 0
-        self._memory = ReplayMemory(algorithm.memory_size)
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """With no transitions remembered, and no episodes running."""
+        self._memory = ReplayMemory(self._algorithm.memory_size)
         self._episodes: list[tuple[Lesson, int]] = []
 
     def step(self, starts: Iterator[Lesson], rng: Random) -> tuple[Figures, Figures]:

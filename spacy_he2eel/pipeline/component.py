@@ -186,7 +186,9 @@ class Linker(TrainablePipe):
             labels = sorted({ent.label_ for eg in get_examples() for ent in eg.reference.ents})
         self.agent.set_labels([label for label in labels if label != UNTYPED] or self.labels)
 
-    def labelled_texts(self, examples: Iterable[Example]) -> list[LabelledText]:
+    def labelled_texts(
+        self, examples: Iterable[Example], *, warn: bool = True
+    ) -> list[LabelledText]:
         problems: Counter[str] = Counter()
 
         @cache
@@ -199,7 +201,7 @@ class Linker(TrainablePipe):
         for example in examples:
             preparer, kb = source(example.reference.user_data.get(OWN_KB))
             labelled.append(preparer.labelled(example, kb, problems))
-        for problem, count in problems.items():
+        for problem, count in problems.items() if warn else ():
             warnings.warn(f"{count} gold mention(s) {problem}.", stacklevel=2)
         return labelled
 

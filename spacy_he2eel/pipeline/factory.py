@@ -1,10 +1,12 @@
 """The registered names. spaCy imports this for every Language, so torch is imported late."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from spacy.language import Language
 from spacy.tokens import Span
+from spacy.training import Example
 from spacy.util import registry
 from thinc.api import Model
 
@@ -137,3 +139,12 @@ def build_agent_model(
 @registry.scorers("spacy_he2eel.link_scorer.v1")
 def make_link_scorer() -> Callable[..., dict[str, Any]]:
     return score_links
+
+
+@registry.readers("spacy_he2eel.Corpus.v1")
+def make_corpus(
+    path: str | None, split: str | None = None
+) -> Callable[[Language], Iterable[Example]]:
+    from spacy_he2eel.pipeline.examples import read_examples
+
+    return partial(read_examples, path, split)

@@ -20,7 +20,15 @@ def load_pipeline(
         nlp = spacy.blank("en")
         nlp.add_pipe("he2eel")
     else:
-        nlp = spacy.load(model)
+        try:
+            nlp = spacy.load(model)
+        except He2eelError:
+            raise
+        except (ValueError, OSError, KeyError) as error:
+            raise He2eelError(
+                f"spaCy cannot load {model}. One of its own files there may be missing, truncated "
+                f"or corrupt: {type(error).__name__}: {error}"
+            ) from error
     linker = find_linker(nlp, gpu_id=gpu_id)
     if kb is not None:
         linker.set_kb(kb)

@@ -1,7 +1,9 @@
 """What a saved component holds, as a folder or as bytes. Reading either runs no code from it."""
 
+import json
 import tempfile
 import warnings
+import zlib
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +17,7 @@ from spacy.vocab import Vocab
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.serialization import agent_from_bytes
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.files import latest, replacing_together
 from spacy_he2eel.formats.kb_files import open_store
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.in_memory import copy_in_memory_kb
@@ -36,32 +39,38 @@ class Saved(NamedTuple):
 
 
 def write_folder(saved: Saved, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _WEIGHTS).write_bytes(saved.weights)
-    if saved.kb is not None:
-        saved.kb.to_disk(folder / _KB)
     header = {
         "format_version": FORMAT_VERSION,
+        "weights": {"bytes": len(saved.weights), "crc32": zlib.crc32(saved.weights)},
         "tuning": asdict(saved.tuning),
         "kb_setting": saved.kb_setting,
         "kb": None if saved.kb is None else _describe(saved.kb),
     }
-    srsly.write_json(folder / _HEADER, header)
+    with replacing_together(folder) as unfinished:
+        (unfinished / _WEIGHTS).write_bytes(saved.weights)
+        if saved.kb is not None:
+            saved.kb.to_disk(unfinished / _KB)
+        srsly.write_json(unfinished / _HEADER, header)
 
 
 def read_folder(folder: Path, vocab: Vocab, *, with_kb: bool = True) -> Saved:
-    header = srsly.read_json(folder / _HEADER)
-    if header["format_version"] > FORMAT_VERSION:
-        raise He2eelError(
-            f"{folder} has format version {header['format_version']}, and this spacy_he2eel reads "
-            f"up to {FORMAT_VERSION}. Upgrade spacy_he2eel."
-        )
+    header = _read_header(latest(folder, _HEADER))
+    try:
+        tuning, kb_setting = Tuning.from_dict(header["tuning"]), header["kb_setting"]
+        n_bytes, checksum = int(header["weights"]["bytes"]), header["weights"]["crc32"]
+        its_kb = header["kb"] and (header["kb"]["class"], int(header["kb"]["entity_vector_length"]))
+    except (KeyError, TypeError, ValueError) as error:
+        raise _damaged(folder / _HEADER, f"corrupt ({error!r})") from error
+    weights = _read(path := latest(folder, _WEIGHTS))
+    if len(weights) < n_bytes:
+        raise _damaged(path, f"truncated: it has {len(weights):,} of {n_bytes:,} bytes")
+    if zlib.crc32(weights) != checksum:
+        raise _damaged(path, "corrupt: its checksum is wrong")
     kb = None
-    if with_kb and header["kb"]:
-        kb = _kb_class(header["kb"]["class"])(vocab, header["kb"]["entity_vector_length"])
-        kb.from_disk(folder / _KB)
-    weights = (folder / _WEIGHTS).read_bytes()
-    return Saved(weights, Tuning.from_dict(header["tuning"]), kb, header["kb_setting"])
+    if with_kb and its_kb:
+        kb = _kb_class(its_kb[0])(vocab, its_kb[1])
+        kb.from_disk(latest(folder, _KB))
+    return Saved(weights, tuning, kb, kb_setting)
 
 
 def write_bytes(saved: Saved) -> bytes:
@@ -73,9 +82,15 @@ def write_bytes(saved: Saved) -> bytes:
 
 
 def read_bytes(data: bytes, vocab: Vocab) -> Saved:
+    try:
+        files = dict(srsly.msgpack_loads(data))
+    except (ValueError, TypeError) as error:
+        raise He2eelError(
+            "These bytes are truncated or corrupt, or are no he2eel component."
+        ) from error
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
-        for relative, content in srsly.msgpack_loads(data).items():
+        for relative, content in files.items():
             path = (folder / relative).resolve()
             if not path.is_relative_to(folder):
                 raise He2eelError(f"These bytes are no saved he2eel component: {relative!r}.")
@@ -119,12 +134,39 @@ def _find_pretrained(name: str) -> Path:
     """The component's folder in a trained pipeline, given by path or by package name."""
     root = get_package_path(name) if is_package(name) else Path(name)
     headers = sorted([*root.glob(f"*/{_HEADER}"), *root.glob(f"*/*/{_HEADER}")])
+    headers = [path for path in headers if not path.parent.name.startswith(".")]
     if len(headers) != 1:
         raise He2eelError(
             f"`pretrained` must be the path or package name of a pipeline with one he2eel "
             f"component, but {name!r} holds {len(headers)}."
         )
     return headers[0].parent
+
+
+def _read_header(path: Path) -> dict[str, Any]:
+    content = _read(path)
+    try:
+        header = json.loads(content)
+        is_newer = header["format_version"] > FORMAT_VERSION
+    except (KeyError, TypeError, ValueError) as error:
+        is_cut = content[:1] in (b"", b"{") and content.count(b"}") < max(content.count(b"{"), 1)
+        raise _damaged(path, "truncated" if is_cut else "corrupt") from error
+    if is_newer:
+        raise He2eelError(
+            f"{path.parent} is from a newer release: it has format {header['format_version']}, "
+            f"and this one reads format {FORMAT_VERSION}. Upgrade spacy-he2eel."
+        )
+    return header
+
+
+def _read(path: Path) -> bytes:
+    if not path.is_file():
+        raise _damaged(path, "missing")
+    return path.read_bytes()
+
+
+def _damaged(path: Path, state: str) -> He2eelError:
+    return He2eelError(f"{path} is {state}. Copy or save the pipeline again.")
 
 
 def _describe(kb: KnowledgeBase) -> dict[str, Any]:

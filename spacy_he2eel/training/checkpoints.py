@@ -1,17 +1,18 @@
 """The output folder of a run: the best and last pipelines, the log, and how to resume."""
 
 import hashlib
+import json
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import srsly
 from spacy.language import Language
 from thinc.api import Config
 
 from spacy_he2eel.agent.serialization import pack, unpack
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.files import flush_to_disk, replace_text, writing
 from spacy_he2eel.training.stages import Stage
 
 Log = list[dict[str, Any]]
@@ -26,8 +27,8 @@ def recipe_digest(config: Config, corpora: Iterable[Path]) -> str:
     components = config.interpolate().get("components", {}).values()
     kbs = [Path(c["kb"]).expanduser() for c in components if isinstance(c.get("kb"), str)]
     digest = hashlib.sha256(config.to_str().encode())
-    for path in (*corpora, *kbs, *(file for kb in kbs for file in sorted(kb.glob("*")))):
-        if path.is_file():
+    for path in (*corpora, *kbs, *(file for kb in kbs for file in sorted(kb.glob("[!.]*")))):
+        if path.is_file() and path.suffix != ".index":  # The checkpoint has its own.
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
@@ -47,6 +48,10 @@ class RunFolder:
     def can_resume(self) -> bool:
         return (self.last / _STATE).exists()
 
+    def forget_earlier_run(self) -> None:
+        """Before its best pipeline is replaced, or a kill could mix two runs."""
+        (self.last / _STATE).unlink(missing_ok=True)
+
     def save_best(self, nlp: Language) -> None:
         _replace(self.best, nlp.to_disk)
 
@@ -65,7 +70,10 @@ class RunFolder:
             (folder / _STATE).write_bytes(pack(tensors, description))
 
         _replace(self.last, write)
-        srsly.write_jsonl(self._log, log)
+        self.write_log(log)
+
+    def write_log(self, log: Log) -> None:
+        replace_text(self._log, "".join(json.dumps(row) + "\n" for row in log))
 
     def read_log(self, recipe: str) -> Log:
         _, description = unpack((self.last / _STATE).read_bytes())
@@ -96,7 +104,13 @@ def _replace(folder: Path, write: Callable[[Path], None]) -> None:
     partial = folder.with_name(f".{folder.name}.partial")
     for stale in (partial, _previous(folder)):
         shutil.rmtree(stale, ignore_errors=True)
-    write(partial)
+    try:
+        with writing(folder):
+            write(partial)
+            flush_to_disk(partial)
+    except BaseException:
+        shutil.rmtree(partial, ignore_errors=True)  # On a full disk, the room is needed.
+        raise
     if folder.exists():
         folder.rename(_previous(folder))
     partial.rename(folder)

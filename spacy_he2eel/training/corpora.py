@@ -12,6 +12,8 @@ from thinc.api import Config
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.doc_bin import read_doc_bin
 
+_SPACYS_READER, _OUR_READER = "spacy.Corpus.v1", "spacy_he2eel.Corpus.v1"
+
 
 class Corpora:
     """Checks the files up front: spaCy's reader only warns of a wrong path, and names none."""
@@ -26,7 +28,8 @@ class Corpora:
         }
         self.files = [path for role in self._sections for path in self._files(role)]
         for path in self.files:
-            next(read_doc_bin(path, Vocab()), None)
+            if path.suffix == ".spacy":
+                next(read_doc_bin(path, Vocab()), None)
 
     def read(self, role: str, nlp: Language) -> list[Example]:
         (corpus,) = resolve_dot_names(nlp.config.interpolate(), [self._sections[role]])
@@ -39,13 +42,16 @@ class Corpora:
         section = self._config.get("corpora", {}).get(name.removeprefix("corpora."))
         if section is None:
             raise He2eelError(f"The config has no [{name}] section.")
-        if section.get("@readers") != "spacy.Corpus.v1":
+        if (reader := section.get("@readers")) not in (_SPACYS_READER, _OUR_READER):
             return
         if not section.get("path"):
-            raise He2eelError(f"[{name}] has no path. Pass --paths.{role} FILE.spacy.")
+            raise He2eelError(f"[{name}] has no path. Pass --paths.{role} FILE.")
         path = Path(section["path"])
         if not path.exists():
             raise He2eelError(f"{path}: no such file, for [{name}].")
-        if path.is_file() and path.suffix != ".spacy":
-            raise He2eelError(f"{path} is no .spacy file. Make one with `he2eel convert`.")
+        if reader == _SPACYS_READER and path.is_file() and path.suffix != ".spacy":
+            raise He2eelError(
+                f"{path} is no .spacy file. Make one with `he2eel convert`, or set "
+                f'@readers = "{_OUR_READER}" in [{name}].'
+            )
         yield from sorted(path.rglob("*.spacy")) if path.is_dir() else [path]

@@ -21,6 +21,7 @@ from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.loading import find_linker
 from spacy_he2eel.training.checkpoints import Log, RunFolder, recipe_digest
 from spacy_he2eel.training.corpora import Corpora
+from spacy_he2eel.training.data_check import check_data
 from spacy_he2eel.training.plan import Plan, StagePlan, read_plan
 from spacy_he2eel.training.stages import ReinforcementStage, Stage, SupervisedStage
 from spacy_he2eel.training.tuning import tune_rounds, tune_scores
@@ -41,12 +42,15 @@ def train(
     log: Log = []
     if resume and run.can_resume():
         log = run.read_log(recipe)
+        run.write_log(log)  # A kill may have come between the checkpoint and the log.
         nlp = spacy.load(run.last)
     else:
         nlp = init_nlp(config, use_gpu=-1)
     linker = find_linker(nlp, gpu_id=gpu_id)
     dev = corpora.read("dev", nlp)
     labelled = corpora.read("train", nlp)
+    if not log:
+        print(*check_data(linker, labelled, dev), sep="\n", file=sys.stderr, flush=True)
     seen = linked_ids(example.reference for example in labelled)
     seed = nlp.config.interpolate()["training"]["seed"] or 0
 
@@ -75,6 +79,8 @@ def train(
                 )
             scores = tune_scores(nlp, linker, dev, seen)
             nlp.meta["performance"] = scores
+            if not log:
+                run.forget_earlier_run()
             if scores["link_f"] >= max((row["link_f"] for row in log), default=0):
                 run.save_best(nlp)
             _log(log, name, epoch + 1, started, {**figures, **scores, **_chosen(linker)})

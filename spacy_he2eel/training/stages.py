@@ -104,6 +104,7 @@ class ReinforcementStage(Stage):
 
     def _train(self, epoch: int, rng: Random) -> None:
         plan, starts = self._plan, self._lessons(rng)
+        self._algorithm.start_afresh()  # As a resumed run must: a transition cannot be saved.
         with self._progress(epoch, plan.epochs, plan.steps_per_epoch) as bar:
             for step in range(plan.steps_per_epoch):
                 losses, figures = self._algorithm.step(starts, rng)

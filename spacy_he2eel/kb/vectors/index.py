@@ -1,6 +1,5 @@
 """The index of a KB's entity vectors, as it stood at one revision. It never changes."""
 
-import json
 import zlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +12,7 @@ from tqdm import tqdm
 from usearch.index import Index
 
 from spacy_he2eel.episode.vectors import VECTOR_WIDTH, Vectors, unit
-from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.kb.index_files import Bytes
+from spacy_he2eel.kb.index_files import Bytes, join_parts, read_header
 from spacy_he2eel.kb.spelling import commonest_letters
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.vectors.embedding import Embedder, Sample, mention_bag
@@ -22,12 +20,11 @@ from spacy_he2eel.kb.vectors.subwords import Subwords
 
 Numbers = NDArray[np.uint64]
 
-FORMAT_VERSION = 1
 _SAMPLE_SIZE = 10_000
 _PAGE = 2_000
 _EFFORT_TO_ADD, _EFFORT_TO_SEARCH = 48, 64
 _MAX_SHARING_A_WORD = 400
-_LENGTH_BYTES = _MATRIX_SHAPE_BYTES = 8
+_MATRIX_SHAPE_BYTES = 8
 _NUMBER_MASK = np.uint64(2**32 - 1)
 
 
@@ -35,24 +32,13 @@ class VectorIndex:
     """Reads the bytes that `build_index` made, in place. Entities go by their numbers."""
 
     def __init__(self, data: Bytes) -> None:
-        try:
-            postings_start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
-            header = json.loads(bytes(data[_LENGTH_BYTES:postings_start]))
-            if header["format_version"] > FORMAT_VERSION:
-                raise ValueError("a later release wrote it")
-            numbers_start = postings_start + header["postings_bytes"]
-            graph_start = numbers_start + header["numbers_bytes"]
-            if graph_start + header["graph_bytes"] != len(data):
-                raise ValueError("it is cut short")
-        except ValueError as error:
-            raise He2eelError(
-                f"The KB's vector index cannot be read ({error}). Delete the .index file in the "
-                "KB's folder, and it will be built again."
-            ) from error
+        header, data = read_header(data)
+        numbers_start = header["postings_bytes"]
+        graph_start = numbers_start + header["numbers_bytes"]
         self.sample = Sample(*header["sample"])
         self.alphabet: str = header["alphabet"]
         self.last_number: int = header["last_number"]
-        self._postings = data[postings_start:numbers_start].view("<u8")
+        self._postings = data[:numbers_start].view("<u8")
         self._numbers = data[numbers_start:graph_start].view("<u8")
         # USearch's file starts with its vectors as a matrix, in the order that they were added.
         matrix = data[graph_start + _MATRIX_SHAPE_BYTES :][: len(self._numbers) * VECTOR_WIDTH]
@@ -125,24 +111,17 @@ def build_index(store: Store, subwords: Subwords) -> Bytes:
             bar.update(len(records))
         if adding:
             adding.result()
-    parts = (
-        np.unique(np.concatenate(postings)).astype("<u8").tobytes(),
-        np.array(numbers, "<u8").tobytes(),
-        graph.save() or b"",
-    )
     description = {
-        "format_version": FORMAT_VERSION,
         "last_number": store.last_number,
         "sample": sample,
         "alphabet": commonest_letters(sample.mention_words),
-        "postings_bytes": len(parts[0]),
-        "numbers_bytes": len(parts[1]),
-        "graph_bytes": len(parts[2]),
     }
-    header = json.dumps(description).encode()
-    header += b" " * (-len(header) % 8)  # So that the postings are aligned.
-    length = len(header).to_bytes(_LENGTH_BYTES, "little")
-    return np.frombuffer(b"".join((length, header, *parts)), np.uint8)
+    parts = {
+        "postings": np.unique(np.concatenate(postings)).astype("<u8").tobytes(),
+        "numbers": np.array(numbers, "<u8").tobytes(),
+        "graph": graph.save() or b"",
+    }
+    return join_parts(description, parts)
 
 
 def quantise(vectors: Vectors) -> NDArray[np.int8]:

@@ -1,0 +1,18 @@
+"""Bounds on what is read, far above real use. docs/faults.md states them."""
+
+from spacy_he2eel.errors import He2eelError
+
+MAX_FIELD_CHARS = 131_072  # The csv module's own.
+# Room for a text of a million characters with its tokens, spans and candidates.
+MAX_LINE_CHARS = 32_000_000
+MAX_JSON_DEPTH = 100
+MAX_NIF_CHARS = 100_000_000
+MAX_WORKBOOK_BYTES = 1_000_000_000
+
+
+def check_field(value: str, field: str) -> str:
+    if len(value) > MAX_FIELD_CHARS:
+        raise He2eelError(
+            f"{field} has {len(value):,} characters, and the limit is {MAX_FIELD_CHARS:,}"
+        )
+    return value
