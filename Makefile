@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/python -m spacy project run demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 test-ray: install
 	$(BIN)/python -m pytest -m ray

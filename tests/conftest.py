@@ -5,6 +5,7 @@ import sys
 os.environ["HF_HUB_OFFLINE"] = "1"  # Read when transformers is imported.
 
 import pytest
+import smart_open
 import spacy
 import tiny
 import torch
@@ -97,3 +98,15 @@ def untrained(bert, table, device):
     nlp.add_pipe("he2eel", config={**tiny.linker_config(bert, table), "device": device})
     nlp.initialize()
     return nlp
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes text or bytes to a file of this name, compressed if the name says so."""
+
+    def write(name, content):
+        with smart_open.open(tmp_path / name, "wb") as file:
+            file.write(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return write

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
 
 import smart_open
@@ -64,3 +65,10 @@ def counts(folder, alias):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def held(folder):
+    """What a KB holds, less the random numbers of its revisions."""
+    store = Store.open(Path(folder))
+    records = store.records(store.numbers())
+    return sorted((record.entity, sorted(record.aliases)) for record in records)

@@ -1,6 +1,7 @@
 """`he2eel benchmark` and `he2eel check-gpu`: what they report, never how fast."""
 
 import json
+import mmap
 import time
 
 import pytest
@@ -63,9 +64,12 @@ def test_the_bare_encoder_trains_on_the_batches_that_each_stage_had(benchmark, m
 
 def test_peak_memory_counts_what_was_freed_again():
     def work():
-        block = bytearray(b"x") * 80_000_000
-        time.sleep(0.3)
-        return len(block)
+        # Not from the allocator, which could hand out memory that the process holds already.
+        with mmap.mmap(-1, 80_000_000, access=mmap.ACCESS_COPY) as block:
+            for _ in range(80):
+                block.write(b"x" * 1_000_000)
+            time.sleep(0.3)
+            return len(block)
 
     assert with_peak_megabytes(work) == (80_000_000, approx(80, abs=20))
 

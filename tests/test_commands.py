@@ -126,7 +126,6 @@ def test_evaluate_prints_and_writes_the_scores(evaluate, name):
     assert (scores["link_f"], scores["mention_f"], scores["disambiguation_acc"]) == (0.5, 1, 0.5)
 
 
-@pytest.mark.parametrize("command", ["link", "evaluate"])
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -136,20 +135,11 @@ def test_evaluate_prints_and_writes_the_scores(evaluate, name):
         (b'{"text": "Caf\xe9"}\n', r"in\.jsonl, line 1: .*UTF-8"),
     ],
 )
-def test_a_bad_input_is_named_with_its_line(request, device, command, content, message):
+def test_a_bad_input_is_named_with_its_line(evaluate, content, message):
     if content is not None:
         Path("in.jsonl").write_bytes(content)
     with pytest.raises(He2eelError, match=message):
-        request.getfixturevalue(command)("in.jsonl")
-
-
-def test_a_failed_job_leaves_the_earlier_output_whole(link):
-    link("a.txt", "--output", "out.jsonl")
-    before = Path("out.jsonl").read_bytes()
-    Path("bad.jsonl").write_text("{")
-    with pytest.raises(He2eelError, match="not JSON"):
-        link("bad.jsonl", "--output", "out.jsonl")
-    assert Path("out.jsonl").read_bytes() == before
+        evaluate("in.jsonl")
 
 
 def test_linking_again_drops_the_earlier_decisions(link):
@@ -158,10 +148,9 @@ def test_linking_again_drops_the_earlier_decisions(link):
 
 
 def test_other_mistakes(link, evaluate):
-    Path("long.txt").write_text("a\n" + "b" * 1_000_001)
     Path("empty.jsonl").touch()
-    with pytest.raises(He2eelError, match=r"long\.txt, line 2: .*limit"):
-        link("long.txt", "--input-format", "lines")
+    with pytest.raises(He2eelError, match=r"absent\.txt does not exist"):
+        link("a.txt", "absent.txt")
     with pytest.raises(He2eelError, match="overwrite the input"):
         link("a.txt", "--output", "a.txt")
     Path("kb.csv").write_text(tiny.ENTITIES, encoding="utf-8")

@@ -1,4 +1,5 @@
-import gzip
+"""Labelled text in each format, and `he2eel convert`."""
+
 import io
 import json
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import spacy
+import tiny
 from spacy.tokens import DocBin
 from spacy.vocab import Vocab
 from typer.testing import CliRunner
@@ -16,7 +18,7 @@ from spacy_he2eel.episode.entities import AliasRow, Entity
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpus import read_docs
 from spacy_he2eel.formats.jsonl import read_numbered_texts
-from spacy_he2eel.formats.kb_files import build_kb, open_store
+from spacy_he2eel.formats.kb_files import open_store
 from spacy_he2eel.kb import DiskKB
 
 
@@ -30,21 +32,36 @@ PUBTATOR = (
     "1\t0\t11\tNorvik Bank\tBank\t MESH:old\r\n1\t12\t18\tNorvik\tFirm\tE2|E1\r\n"
     "1\t23\t26\tZed\tFirm\t-1\r\n1\t31\t34\tYon\tFirm\r\n1\tCID\tE1\tE2\r\n\r\n"
 )
+AIDA = (
+    "-DOCSTART- (1 Norvik)\nNorvik\tB\tNorvik Bank\tE1\thttp://kb.example/E1\t1\n"
+    "Bank\tI\tNorvik Bank\tE1\nmet\n\nZed\tB\tZed\t--NME--\nLumo\tB\tLumo\tCaf\\u00e9\n\n"
+    "-DOCSTART- (2testa Dev)\nNorvik\tB\tNorvik\tE2\n-DOCSTART- (3testb Test)\nrain\n"
+)
+NIF = """
+@prefix nif: <http://persistence.uni-leipzig.org/nlp2rdf/ontologies/nif-core#> .
+@prefix its: <http://www.w3.org/2005/11/its/rdf#> .
+@prefix owl: <http://www.w3.org/2002/07/owl#> .
+@prefix : <http://texts.example/9#> .
+<http://texts.example/10#char=0,4> nif:isString "rain" .
+:text nif:isString "Norvik Bank met Zed, Yon, Lumo and Ora."@en .
+:a nif:referenceContext :text ; nif:beginIndex 0 ; nif:endIndex 11 ; nif:anchorOf "Norvik Bank" ;
+   its:taIdentRef <http://dbpedia.org/resource/E1> ; its:taClassRef <http://kinds.example/#Firm> .
+:b nif:referenceContext :text ; nif:beginIndex 16 ; nif:endIndex 19 ;
+   its:taIdentRef <http://aksw.org/notInWiki/Zed> .
+:c nif:referenceContext :text ; nif:beginIndex 21 ; nif:endIndex 24 ; its:taIdentRef :Yon .
+:Yon a owl:Individual, <http://kinds.example/Person> .
+:d nif:referenceContext :text ; nif:beginIndex 26 ; nif:endIndex 30 ; its:taIdentRef :Lumo .
+:Lumo a owl:Individual ; owl:sameAs <https://en.wikipedia.org/wiki/Caf%C3%A9> .
+:e nif:referenceContext :text ; nif:beginIndex 35 ; nif:endIndex 38 ;
+   its:taIdentRef <https://kb.example/E2> .
+:word nif:referenceContext :text ; nif:beginIndex 12 ; nif:endIndex 15 ; a nif:Word .
+:stray nif:beginIndex 0 ; nif:endIndex 3 ; its:taIdentRef :Lumo .
+"""
 
 
 @pytest.fixture(scope="module")
 def nlp():
     return spacy.blank("en")
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(name, content):
-        data = content if isinstance(content, bytes) else content.encode()
-        (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
-        return tmp_path / name
-
-    return write
 
 
 @pytest.fixture
@@ -66,82 +83,12 @@ def invoke(*arguments):
     return CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False).stdout
 
 
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("a.csv", 'id,name,aliases,types\n007,"Lumo, Café",CL|Lumo,ORG\n'),
-        ("a.csv", "\ufeff ID ; Name ;Aliases;Notes;Types\r\n;;;;\r\n007;Lumo, Café;CL;x;ORG;\r\n"),
-        ("a.csv", 'Our firms, 2024\n\nname, id, aliases, types\n"Lumo, Café", 007, CL, ORG\n\n'),
-        ("a.tsv.gz", 'id\tname\taliases\ttypes\n007\tLumo, Café\t["CL", "Lumo"]\tORG\n'),
-        ("a.jsonl", '{"id": "007", "Name": "Lumo, Café", "aliases": ["CL"], "types": "ORG"}\n'),
-    ],
-)
-def test_entity_table_dialects(write, name, content):
-    kb = open_kb(Vocab(), write(name, content))
-    assert len(kb) == 1 and kb.get("007") == Entity("007", "Lumo, Café", types=("ORG",))
-    assert [c.entity_ for c in kb.get_alias_candidates("CL")] == ["007"]
-
-
-def test_values_are_kept_as_typed(write):
-    table = write("a.csv", "id,name,aliases\n1e5,None,[18F]FDG\nNA,Null\n")
-    kb = open_kb(Vocab(), table)
-    assert dict(kb.store.names()) == {"1e5": "None", "NA": "Null"}
-    assert kb.get_alias_candidates("[18F]FDG")
-    assert "1e5" in open_kb(Vocab(), write("a.jsonl", '{"id": 1e5, "name": "A"}'))
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ('id,name\nE1,"A\nB"\nE1,C\n', r"line 4: .*'E1'.*'C'"),
-        ("id,name\nNIL,A\n", r"line 2: .*'NIL'"),
-        ("id,name\nE1,A\n,B\n", r"line 3: no id.*'B'"),
-        ("id,name\nE1,Norvik, Inc\n", r"line 2: 'Inc'.*quotes"),
-        ('id,name\nE1,"A\nE2,B\n', r"line 2: .*quote"),
-        ("E1,Norvik\n", r"line 1: .*id and name.*E1,Norvik"),
-        ("id,name,Name\n", r"line 1: two columns.*'name'"),
-        ("id,name\nE3,Café\n".encode("latin-1"), r"line 2: .*0xe9.*UTF-8"),
-        ("id,name\n", "no entities"),
-        ("", "expected a header"),
-    ],
-)
-def test_entity_table_errors(write, content, message):
-    with pytest.raises(He2eelError, match=rf"bad\.csv.*{message}"):
-        open_kb(Vocab(), write("bad.csv", content))
-
-
-@pytest.mark.parametrize("row", ["N,E1,-1", "N,E1,NaN", "N,E1,inf", "N,E1,many", "N,E9"])
-def test_a_bad_alias_leaves_the_earlier_kb_whole(write, entities, tmp_path, row):
-    revision = build_kb(tmp_path / "kb", entities=entities).revision
-    aliases = write("bad.csv", f"alias,id,count\nN,E1,2\n{row}\n")
-    with pytest.raises(He2eelError, match=rf"bad\.csv, line 3: .*'{row.split(',')[-1]}'"):
-        build_kb(tmp_path / "kb", entities=entities, aliases=[aliases])
-    assert open_kb(Vocab(), tmp_path / "kb").store.revision == revision
-
-
-def test_a_cut_off_gzip_file_is_named(write):
-    path = write("a.csv.gz", ENTITIES)
-    path.write_bytes(path.read_bytes()[:-12])
-    with pytest.raises(He2eelError, match=r"a\.csv\.gz cannot be read"):
-        open_kb(Vocab(), path)
-
-
-def test_a_table_of_priors_is_not_added_to_counts(write, entities, tmp_path):
-    counts = write("counts.csv", "alias,id,count\nNB,E1,1\n")
-    priors = write("priors.csv", "alias,id,count\nNB,E1,0.25\nNBank,E1,1\n")
-    assert not build_kb(tmp_path / "kb", entities=entities, aliases=[counts]).has_priors
-    store = build_kb(tmp_path / "kb", entities=entities, aliases=[counts, priors])
-    assert store.has_priors
-    assert store.match("nb", 5) == [AliasRow("NB", "E1", 1, 0, True, prior=0.25)]
-    assert store.match("nbank", 5) == [AliasRow("NBank", "E1", 0, 0, False, prior=1)]
-
-
 def test_build_keeps_table_and_corpus_counts_apart(write, entities, tmp_path):
     aliases = write("aliases.csv", "alias,id,count\nNorvik,E1,2.5\nNorvik,old,\n")
     text = "Norvik NB Zed Yon"
     record = labelled(text, (0, 6, "E1"), (7, 9, "old"), (10, 13, "NIL"), (14, 17, "E9"))
     sources = ["--entities", entities, "--aliases", aliases]
-    with pytest.warns(UserWarning, match=r"not counted.*'E9'.*line 1"):
+    with pytest.warns(UserWarning, match=r"Not counted.*'E9'.*line 1"):
         invoke("kb", "build", tmp_path / "kb", *sources, "--corpus", write("a.jsonl", record * 2))
     store = open_kb(Vocab(), tmp_path / "kb").store
     assert store.match("norvik", 1) == [AliasRow("Norvik", "E1", 3.5, 1, True)]
@@ -159,17 +106,20 @@ def test_links_nil_and_unknown_links_stay_distinct(write, nlp):
     assert (full[-1].ent_iob_, partial[-1].ent_iob_) == ("O", "")
 
 
-def test_any_gold_offsets_survive(write, nlp):
+@pytest.mark.filterwarnings("ignore:.*(Snapped|inside a token)")
+def test_any_gold_offsets_survive_but_for_white_space(write, nlp):
     text = " pro-Norviks  e\u0301\r\nup "
     bounds = [(a, b) for b in range(len(text) + 1) for a in range(b) if text[a:b].strip()]
     path = write("a.jsonl", "".join(labelled(text, (a, b, "E1")) for a, b in bounds))
     for doc, (start, end) in zip(read_docs(path, nlp), bounds, strict=True):
-        assert doc.text == text and ents(doc) == [(start, end, "E1", "ENTITY")]
+        (ent,) = doc.ents
+        assert (doc.text, ent.text) == (text, text[start:end].strip())
+        assert start <= ent.start_char and ent.end_char <= end
 
 
 def test_the_longest_of_overlapping_spans_is_kept(write, nlp):
     path = write("a.jsonl", "\n" + labelled("Norvik Bank", (0, 6, "E2"), (0, 11, "E1")))
-    with pytest.warns(UserWarning, match=r"a\.jsonl, line 2: .*'Norvik'"):
+    with pytest.warns(UserWarning, match=r"overlaps.*'Norvik' at .*a\.jsonl, line 2"):
         assert [ents(doc) for doc in read_docs(path, nlp)] == [[(0, 11, "E1", "ENTITY")]]
 
 
@@ -182,11 +132,18 @@ def test_the_longest_of_overlapping_spans_is_kept(write, nlp):
         ("a.jsonl", '{"text": "x"}', "line 1: .*spans"),
         ("a.jsonl", labelled("\ud83d"), "line 1: .*half of a character"),
         ("a.jsonl", labelled("abc", (1, 9)), "line 1: .*1-9"),
-        ("a.jsonl", labelled("abc", ("0", 2)), "line 1: .*whole"),
+        ("a.jsonl", labelled("abc", ("first", 2)), "line 1: .*whole"),
         ("a.jsonl", labelled("abc", (0, 2, ["E1"])), "line 1: .*kb_id"),
         ("a.txt", "Plain prose.", "line 1: .*not PubTator"),
         ("a.pubtator", "1|t|Title\n2\t0\t5\tTitle\tT\tE1", "line 2: .*title line"),
         ("a.spacy", "junk", "not a DocBin"),
+        ("a.tsv", "id\tname", "line 1: .*not AIDA"),
+        ("a.tsv", "-DOCSTART- (1 A)\nit\nBank\tI\tBank\tE1", "line 3: .*I after a B"),
+        ("a.ttl", "<urn:a> <urn:b> <urn:c> .\noops .", "line 2: not Turtle"),
+        ("a.ttl", NIF[:-30], "cut short|not Turtle"),
+        ("a.ttl", "<urn:a> <urn:b> <urn:c> .", "no nif:isString"),
+        ("a.ttl", NIF.replace("endIndex 11", "endIndex 99"), "#a>: .*0-99"),
+        ("a.ttl", NIF.replace("nif:endIndex 11 ;", ""), "#a>: .*endIndex"),
         ("a.xml", "<a/>", "cannot tell the format"),
     ],
 )
@@ -199,7 +156,7 @@ def test_pubtator_warns_and_trusts_the_offsets(write, nlp):
     path = write("a.txt", PUBTATOR.replace("\tZed\t", "\tZod\t") + PUBTATOR)
     with pytest.warns(UserWarning) as caught:
         [doc] = read_docs(path, nlp)
-    assert "line 5" in str(caught[0].message) and "repeat" in str(caught[1].message)
+    assert "line 5" in str(caught[0].message) and "repeat" in str(caught[-1].message)
     assert [(e.text, e.label_) for e in doc.ents][::2] == [("Norvik Bank", "Bank"), ("Zed", "Firm")]
 
 
@@ -220,7 +177,7 @@ def test_convert_maps_ids_and_reports(write, nlp, entities, tmp_path):
 def test_doc_bins_are_mapped_too_and_keep_unknown_ids(write, nlp, entities, tmp_path):
     source = write("a.jsonl", labelled("A B c", (0, 1, "old"), (2, 3, "E9")))
     invoke("convert", source, tmp_path / "a.spacy", "--partial")
-    with pytest.warns(UserWarning, match=r"kept.*'E9'"):
+    with pytest.warns(UserWarning, match=r"Kept.*'E9'"):
         [doc] = read_docs(tmp_path / "a.spacy", nlp, kb=open_kb(nlp.vocab, entities))
     assert [ent.kb_id_ for ent in doc.ents] == ["E1", "E9"] and doc[-1].ent_iob_ == ""
 
@@ -237,6 +194,122 @@ def test_the_command_prints_problems_as_plain_lines(write, tmp_path):
     command = [sys.executable, "-m", "spacy_he2eel", "convert", source, tmp_path / "a.spacy"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
     warning, error = result.stderr.splitlines()
-    assert warning.startswith(f"Warning: {source}, line 1")
+    assert warning.startswith(f"Warning: {source}: Not used")
     assert error.startswith(f"Error: {source}, line 2")
     assert result.returncode == 1 and not result.stdout and not (tmp_path / "a.spacy").exists()
+
+
+def task(text, start, end, *accept, answer="accept"):
+    spans = [{"start": start, "end": end, "label": "ORG"}]
+    fields = {"text": text, "spans": spans, "_view_id": "choice", "accept": accept}
+    return json.dumps({**fields, "answer": answer}) + "\n"
+
+
+@pytest.fixture
+def convert(tmp_path):
+    """Returns the Docs and the report."""
+
+    def run(source, *options):
+        report = invoke("convert", source, tmp_path / "out.spacy", *options)
+        return list(DocBin().from_disk(tmp_path / "out.spacy").get_docs(Vocab())), report
+
+    return run
+
+
+def test_convert_reports_what_it_kept_snapped_and_could_not_use(write, entities, convert):
+    spans = [(0, 12, "E1"), (0, 6, "E2"), (15, 16), (16, 22, "E9")]
+    _, report = convert(
+        write("a.jsonl", "\n" + labelled("Norvik Bank met Norviks", *spans)), "--kb", entities
+    )
+    summary, *lines = report.splitlines()
+    assert "1 documents, 2 links" in summary
+    assert lines[::2] == [
+        "Kept as it is: a link to an id not in the KB (1)",
+        "Kept for scoring, not for training: a span that starts or ends inside a token (1)",
+        "Not used: a span of white space alone (1)",
+        "Not used: a span that overlaps one at least as long (1)",
+        "Snapped to tokens: a span with white space at an end (1)",
+    ]
+    assert all(line.endswith("a.jsonl, line 2") for line in lines[1::2])
+
+
+def test_offsets_may_be_typed_as_text_or_floats(write, convert):
+    [doc], _ = convert(write("a.ndjson", labelled("A B", ("2", 3.0, 7))))
+    assert ents(doc) == [(2, 3, "7", "ENTITY")]
+
+
+@pytest.mark.parametrize("packed", ["", ".gz", ".bz2", ".xz"])
+def test_aida(write, convert, packed):
+    source = write(f"a.tsv{packed}", AIDA)
+    [doc], _ = convert(source, "--split", "train")
+    assert (doc.text, doc.user_data["id"]) == ("Norvik Bank met Zed Lumo", "1 Norvik")
+    assert tiny.links(doc) == [("Norvik Bank", "E1"), ("Zed", "NIL"), ("Lumo", "Café")]
+    assert [convert(source, "--split", s)[0][0].text for s in ("dev", "test")] == ["Norvik", "rain"]
+    with pytest.raises(He2eelError, match=r"train, dev, test.*--split"):
+        convert(source)
+
+
+def test_a_kb_counts_only_aidas_training_split(write, entities, tmp_path):
+    with pytest.warns(UserWarning, match="Café"):
+        invoke(
+            "kb", "build", tmp_path / "kb", "--entities", entities, "--corpus", write("a.tsv", AIDA)
+        )
+    store = open_store(tmp_path / "kb")
+    assert store.has_counted("Norvik Bank met Zed Lumo") and not store.has_counted("Norvik")
+
+
+def test_spaces_added_to_pubtators_lines_move_no_span(write, convert):
+    [clean], _ = convert(write("a.txt", PUBTATOR))
+    [padded], _ = convert(write("b.txt", PUBTATOR.replace("\r\n", " \r\n")))
+    assert (padded.text, ents(padded)) == (clean.text, ents(clean))
+
+
+def test_nif(write, convert):
+    (doc, plain), report = convert(write("a.ttl.gz", NIF))
+    assert (doc.user_data["id"], plain.text) == ("http://texts.example/9", "rain")
+    assert [(ent.text, ent.kb_id_, ent.label_) for ent in doc.ents] == [
+        ("Norvik Bank", "E1", "Firm"),
+        ("Zed", "NIL", "ENTITY"),
+        ("Yon", "NIL", "Person"),
+        ("Lumo", "Café", "ENTITY"),
+        ("Ora", "https://kb.example/E2", "ENTITY"),
+    ]
+    assert "Not used: a span with no document (1)" in report
+
+
+def test_the_kb_says_which_id_an_iri_stands_for(write, convert, tmp_path):
+    table = write("a.csv", "id,name\nhttp://dbpedia.org/resource/E1,Norvik Bank\nE2,Ora\n")
+    invoke(
+        "kb",
+        "build",
+        tmp_path / "kb",
+        "--entities",
+        table,
+        "--url-template",
+        "https://kb.example/{id}",
+    )
+    (doc, _), _ = convert(write("a.ttl", NIF), "--kb", tmp_path / "kb")
+    assert [ent.kb_id_ for ent in doc.ents][::4] == ["http://dbpedia.org/resource/E1", "E2"]
+
+
+def test_prodigys_choices_about_one_text_become_one_partly_labelled_doc(write, convert):
+    text = "A B C D E f"
+    tasks = [
+        *(task(text, 0, 1, "E1"), task(text, 0, 1, "E1"), task(text, 2, 3, "NIL")),
+        *(task(text, 4, 5, "NIL_ambiguous"), task(text, 6, 7, "E1"), task(text, 6, 7, "E2")),
+        *(task(text, 8, 9, "E1", answer="reject"), task("G", 0, 1, "E1", answer="ignore")),
+    ]
+    [doc], report = convert(write("a.jsonl", "".join(tasks)))
+    assert tiny.links(doc) == [("A", "E1"), ("B", "NIL"), ("C", ""), ("D", "")]
+    assert doc[-1].ent_iob_ == ""
+    for finding in ("was rejected (1)", "was ignored (1)", "disagree (1)", "no single entity (1)"):
+        assert finding in report
+
+
+def test_prodigys_manual_spans_are_complete(write, convert):
+    spans = [{"start": 0, "end": 1, "label": "ORG", "kb_id": "E1"}]
+    tasks = [{"text": "A b", "spans": spans}, {"text": "rain"}]
+    lines = (json.dumps({**t, "_view_id": "ner_manual", "answer": "accept"}) for t in tasks)
+    (doc, plain), _ = convert(write("a.jsonl", "\n".join(lines)))
+    assert ents(doc) == [(0, 1, "E1", "ORG")]
+    assert doc[-1].ent_iob_ == plain[0].ent_iob_ == "O"

@@ -11,7 +11,6 @@ from importlib.metadata import distribution
 import pytest
 import safetensors
 import spacy
-import srsly
 import tiny
 from tiny import links, scored_links
 
@@ -108,17 +107,6 @@ def test_nothing_on_disk_is_a_pickle(trained):
     for path in files:
         assert not zipfile.is_zipfile(path)
         assert path.read_bytes()[:2] not in {bytes([0x80, version]) for version in range(2, 6)}
-
-
-def test_damaged_weights_and_a_newer_format_are_clear_errors(trained, tmp_path):
-    folder = shutil.copytree(trained, tmp_path / "model")
-    weights, header = folder / "he2eel" / "agent.safetensors", folder / "he2eel" / "he2eel.json"
-    weights.write_bytes(weights.read_bytes()[:1000])
-    with pytest.raises(He2eelError, match="damaged"):
-        spacy.load(folder)
-    srsly.write_json(header, {**srsly.read_json(header), "format_version": 99})
-    with pytest.raises(He2eelError, match="Upgrade"):
-        spacy.load(folder)
 
 
 def test_pretrained_links_with_its_own_kb_or_another(trained, nlp, tmp_path, device):

@@ -149,6 +149,7 @@ def test_a_run_interrupted_in_rl_finishes_and_then_has_nothing_to_do(config, int
     log = tiny.train(config, output, "--resume", device=device)
     assert log[: len(before)] == before
     assert epochs(log[len(before) :]) == [("rl", 2), ("tuning", 1)]
+    (output / "log.jsonl").unlink()
     assert tiny.train(config, output, "--resume", device=device) == log
 
 
@@ -189,7 +190,8 @@ def test_a_diverged_epoch_is_not_saved(config, tmp_path):
     ("arguments", "message"),
     [
         ("--paths.train absent.spacy", r"absent\.spacy: no such file"),
-        ("--paths.dev entities.csv", r"entities\.csv is no \.spacy file"),
+        ("--paths.dev entities.csv", r"entities\.csv: cannot tell the format"),
+        ("--paths.dev entities.csv --corpora.dev.@readers spacy.Corpus.v1", r"no \.spacy file"),
         ("--paths.dev null", r"--paths\.dev"),
         ("--paths.train damaged.spacy", r"damaged\.spacy is damaged"),
         ("--paths.train plain.spacy", "no labelled mentions"),
@@ -259,3 +261,45 @@ def test_stock_spacy_train_runs_the_supervised_stage(bert, table, tmp_path, devi
     nlp = spacy.load(tmp_path / "out" / "model-best")
     assert nlp.meta["performance"]["link_f"] > 0.5
     assert tiny.links(nlp("We met Café Lumo.")) == [("Café Lumo", "E3")]
+
+
+def test_training_reads_any_format_and_checks_the_data_first(config, tmp_path, write):
+    texts = ["[Norvik Bank|E1] rose.", "[Zorblat|E2] met [Ora|E404] and [Yon|NIL]."]
+    aida = (
+        "-DOCSTART- (1 A)\nrain\n-DOCSTART- (2testa B)\nNORVIK\tB\t-\tE1\nBANK\tI\t-\tE1\nrose.\n"
+    )
+    train, dev = tiny.write_corpus(tmp_path / "train.jsonl", texts), write("all.tsv.gz", aida)
+    tiny.he2eel(
+        "kb",
+        "build",
+        tmp_path / "kb",
+        "--entities",
+        tmp_path / "entities.csv",
+        "--corpus",
+        write("dev.tsv", aida.partition("rain")[2]),
+    )
+    with pytest.warns(UserWarning, match="not in the KB"):
+        result = tiny.he2eel(
+            *(
+                "train",
+                config,
+                "--output",
+                tmp_path / "out",
+                "--components.he2eel.kb",
+                tmp_path / "kb",
+            ),
+            *("--paths.train", train, "--paths.dev", dev, "--corpora.dev.split", "dev"),
+            *("--stages.supervised.epochs", 1, "--stages.rl.epochs", 0),
+        )
+    report = result.stderr.partition("Data check")[2].partition("supervised")[0]
+    assert [line.strip() for line in report.strip().splitlines()] == [
+        "train: 2 documents, 3 links",
+        "links to ids not in the KB: 1, such as 'E404'",
+        "candidate recall by alias: 33.3% (1 of 3)",
+        "dev: 1 documents, 1 links",
+        "links to ids not in the KB: 0",
+        "candidate recall by alias: 100.0% (1 of 1)",
+        "dev documents that are also in train: 1, such as 'NORVIK BANK rose.'. "
+        "They flatter the scores",
+        "dev documents that the KB was built from: 1. They flatter the scores",
+    ]

@@ -18,7 +18,6 @@ from spacy_he2eel.episode.entities import AliasRow, Entity, EntityRecord
 from spacy_he2eel.episode.state import State
 from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.episode.vectors import MENTION_WIDTH, VECTOR_WIDTH
-from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.spelling import one_letter_off
 from spacy_he2eel.kb.vectors import memory
@@ -224,15 +223,6 @@ def test_kb_index_writes_an_index_that_a_rebuilt_kb_drops(trained, crowded, tmp_
     assert [path.name for path in folder.glob("*.index")] == ["my-own.index"]
     index.write_bytes(content)  # As a kill between the two steps would leave it.
     assert not DiskKB(spacy.blank("xx").vocab).from_disk(folder).store.index_files.files
-
-
-@pytest.mark.parametrize("keep", [5, -5])
-def test_a_cut_index_is_a_clear_error(trained, tmp_path, keep):
-    model = shutil.copytree(trained, tmp_path / "model")
-    (index,) = model.rglob("*.index")
-    index.write_bytes(index.read_bytes()[:keep])
-    with pytest.raises(He2eelError, match=r"Delete the \.index file"):
-        tiny.load(model)("Norvik rose.")
 
 
 def test_aliases_alone_need_no_index(load, crowded, no_indexing):

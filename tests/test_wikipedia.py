@@ -137,7 +137,7 @@ def test_dev_paragraphs_are_not_counted_and_the_cap_only_limits_the_file(build):
     assert counts(kb, "Tarn") == {"Tarn": (0, 17)}
     converted = he2eel("convert", kb / "dev.jsonl.gz", kb.parent / "dev.spacy", "--kb", kb)
     assert "3 links" in converted.stdout
-    assert set(contents(build(pages))) == {"kb.sqlite", "paragraphs.jsonl.gz"}
+    assert set(contents(build(pages))) == {"kb.sqlite", ".lock", "paragraphs.jsonl.gz"}
 
 
 def test_a_pathological_or_huge_page_keeps_only_its_title(build):

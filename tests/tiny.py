@@ -162,7 +162,7 @@ def write_project(folder, *, encoder, entities, train, dev, settings):
         "dev": write_corpus(folder / "dev.spacy", dev),
         "pretrain": folder / "train.spacy",
     }
-    reader = {"@readers": "spacy.Corpus.v1", "gold_preproc": False}
+    reader = {"@readers": "spacy_he2eel.Corpus.v1"}
     rates = {"learn_rate": 0.01, "encoder_learn_rate": 0.001}
     config = spacy.util.Config(
         {

@@ -98,5 +98,5 @@ def _clear_function_caches() -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith("spacy_he2eel."):
             for value in vars(module).values():
-                if hasattr(value, "cache_clear"):
+                if hasattr(type(value), "cache_clear"):
                     value.cache_clear()

@@ -79,6 +79,12 @@ class Columns:
         return layout
 
     def missing(self, place: str, found: str) -> He2eelError:
+        if self.by_number:
+            width = max(map(int, self._needed))
+            return He2eelError(
+                f"{place}: expected a row of {width} or more columns, found {found[:100]!r}. "
+                "A table that is read by column number has no title and no header."
+            )
         flag, (first, second) = self._table.flag, self._table.required
         return He2eelError(
             f"{place}: expected a header with the columns {' and '.join(self._needed)}, found "

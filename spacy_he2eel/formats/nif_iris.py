@@ -22,7 +22,7 @@ def entity_iri(kb_id: str, mention: str, url_template: str | None) -> str:
     if kb_id == NIL:
         return NOT_IN_KB + quote(mention, safe="")
     url = entity_url(url_template, kb_id) or f"{OWN}entity:{quote(kb_id, safe='')}"
-    return _ILLEGAL_IN_AN_IRI.sub(lambda char: quote(char[0], safe=""), url)
+    return _legal(url)
 
 
 def short_id(iri: str) -> str | None:
@@ -33,7 +33,11 @@ def short_id(iri: str) -> str | None:
 
 def id_in_kb(iri: str, store: Store) -> str | None:
     readings = [iri, unquote(iri), short_id(iri)]
-    before, _, after = (store.url_template or "").partition("{id}")
+    before, _, after = map(_legal, (store.url_template or "").partition("{id}"))
     if before and iri.startswith(before) and iri.endswith(after):
         readings.append(unquote(iri.removeprefix(before).removesuffix(after)))
     return next(filter(None, map(store.resolve_id, filter(None, readings))), None)
+
+
+def _legal(url: str) -> str:
+    return _ILLEGAL_IN_AN_IRI.sub(lambda char: quote(char[0], safe=""), url)

@@ -5,6 +5,7 @@ import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
@@ -23,19 +24,36 @@ _PASSAGE = re.compile(r"([^|\t]+)\|([ta])\|(.*)")
 _NO_ENTITY = ("-", "-1")
 
 
+class _Annotation(NamedTuple):
+    mention: Mention
+    quoted: str
+    place: str
+
+
 @dataclass
 class _Article:
     id: str
-    text: str
+    passages: list[str]
     place: str
-    mentions: list[Mention] = field(default_factory=list)
+    annotations: list[_Annotation] = field(default_factory=list)
+    n_chars: int = 0
+
+    def record(self, findings: Findings) -> LabelledText:
+        # Spaces at a passage's end count in the offsets, unless an editor added them later.
+        texts = (" ".join(self.passages), " ".join(map(str.rstrip, self.passages)))
+        text = max(texts, key=self._count_true_quotes)
+        for mention, quoted, where in self.annotations:
+            check_bounds(mention, text, where)
+            check_quote(mention, text, quoted, where, findings)
+        return LabelledText(self.id, text, [a.mention for a in self.annotations], self.place)
+
+    def _count_true_quotes(self, text: str) -> int:
+        return sum(text[m.start_char : m.end_char] == quoted for m, quoted, _ in self.annotations)
 
 
 def read_pubtator(path: Path, findings: Findings) -> Iterator[LabelledText]:
     """The text is the title, a space and the abstract. A repeated article is read once."""
-    articles = _read_articles(path, findings)
-    records = (LabelledText(a.id, a.text, a.mentions, a.place) for a in articles)
-    return without_repeats(records, findings)
+    return without_repeats((a.record(findings) for a in _read_articles(path, findings)), findings)
 
 
 def _read_articles(path: Path, findings: Findings) -> Iterator[_Article]:
@@ -48,7 +66,7 @@ def _read_articles(path: Path, findings: Findings) -> Iterator[_Article]:
         if passage and passage[2] == "t":
             if article:
                 yield article
-            article = _Article(passage[1].strip(), passage[3], where)
+            article = _Article(passage[1].strip(), [passage[3]], where)
         elif not passage and len(cells) < 4:
             raise He2eelError(
                 f"{where}: {reprlib.repr(line)} is not PubTator, whose lines are ID|t|title, "
@@ -57,10 +75,11 @@ def _read_articles(path: Path, findings: Findings) -> Iterator[_Article]:
         elif not article or article.id != (passage[1] if passage else cells[0]).strip():
             raise He2eelError(f"{where}: {reprlib.repr(line)} does not follow its ID|t|title line")
         elif passage:
-            article.text += f" {passage[3]}"
-            check_growth(len(article.text), where)
+            article.passages.append(passage[3])
+            article.n_chars += len(line)
+            check_growth(article.n_chars, where)
         elif not _is_relation(cells):
-            article.mentions.append(_mention(cells, article.text, where, findings))
+            article.annotations.append(_annotation(cells, where, findings))
     if article:
         yield article
 
@@ -69,7 +88,7 @@ def _is_relation(cells: list[str]) -> bool:
     return len(cells) <= 5 and cells[1][:1].isalpha()
 
 
-def _mention(cells: list[str], text: str, where: str, findings: Findings) -> Mention:
+def _annotation(cells: list[str], where: str, findings: Findings) -> _Annotation:
     _, start, end, quoted, label, ids = (*cells, "", "")[:6]
     if not (start.strip().isdecimal() and end.strip().isdecimal()):
         raise He2eelError(f"{where}: the offsets {start!r} and {end!r} must be whole numbers")
@@ -78,6 +97,4 @@ def _mention(cells: list[str], text: str, where: str, findings: Findings) -> Men
         findings.note("Kept with its first link: a span with several", where, ids)
     kb_id = first.strip().removeprefix("MESH:")
     mention = Mention(int(start), int(end), NIL if kb_id in _NO_ENTITY else kb_id, label.strip())
-    check_bounds(mention, text, where)
-    check_quote(mention, text, quoted, where, findings)
-    return mention
+    return _Annotation(mention, quoted, where)

@@ -1,5 +1,6 @@
 """Labelled text, whichever format it came from."""
 
+import re
 import reprlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from spacy_he2eel.formats.findings import Findings
 from spacy_he2eel.limits import MAX_LINE_CHARS
 
 DEFAULT_LABEL = "ENTITY"
+# A data frame writes 7 as 7.0, and a spreadsheet as "7".
+_WHOLE = re.compile(r"(-?[0-9]{1,18})(\.0)?")
 
 
 class Mention(NamedTuple):
@@ -33,14 +36,13 @@ class LabelledText(NamedTuple):
 def mention_from_json(span: Any, text: str, place: str) -> Mention:
     if not isinstance(span, dict):
         raise He2eelError(f"{place}: a span must be an object, not {reprlib.repr(span)}")
-    # A data frame writes 7 as 7.0.
-    start, end = (span.get(side) for side in ("start", "end"))
-    if not all(type(n) is int or (type(n) is float and n.is_integer()) for n in (start, end)):
+    start, end = (_WHOLE.fullmatch(str(span.get(side))) for side in ("start", "end"))
+    if not (start and end):
         raise He2eelError(f'{place}: a span needs a whole "start" and "end": {reprlib.repr(span)}')
     fields = {
         field: string_from_json(span.get(field), field, place) for field in ("kb_id", "label")
     }
-    mention = Mention(int(span["start"]), int(span["end"]), **fields)
+    mention = Mention(int(start[1]), int(end[1]), **fields)
     check_bounds(mention, text, place)
     return mention
 

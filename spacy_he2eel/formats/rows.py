@@ -1,6 +1,7 @@
 """The rows of a table, by field, whatever kind of file holds it."""
 
 import csv
+import re
 import reprlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,6 +19,7 @@ from spacy_he2eel.limits import MAX_FIELD_CHARS
 NUMBERS_AS_TEXT: dict[str, Any] = {"parse_int": str, "parse_float": str, "parse_constant": str}
 
 _DELIMITERS = "\t,;"
+_NO_ROW = re.compile(r"(sep=.)?\s*")  # Excel takes that for the delimiter.
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
@@ -53,7 +55,8 @@ def _read_delimited(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
     lines = read_lines(path)
     head = list(islice(lines, HEADER_SEARCH_ROWS))
     header_number, delimiter, header = _find_header(path, head, columns)
-    layout = columns.layout(header, place(path, max(header_number, 1)))
+    layout = columns.layout(header, place(path, header_number))
+    header_number -= columns.by_number  # Then that line is a row like the others.
     names = list(map(column_name, header))
     # Strict, or a stray quote would silently swallow the rows after it.
     reader = csv.reader(
@@ -67,7 +70,7 @@ def _read_delimited(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
                     f"{place(path, number)}: {reprlib.repr(surplus)} lies beyond the table's "
                     f"{len(header)} columns. Put quotes around a value that holds {delimiter!r}."
                 )
-            if "".join(cells).strip() and not (header_number and _is_header(cells, names)):
+            if "".join(cells).strip() and (columns.by_number or not _is_header(cells, names)):
                 yield (
                     number,
                     {
@@ -94,8 +97,8 @@ def _is_header(cells: list[str], names: list[str]) -> bool:
 
 
 def _find_header(path: Path, head: list[str], columns: Columns) -> tuple[int, str, list[str]]:
-    """The first line that some delimiter splits into the required columns. 0 stands for none."""
-    filled = [(number, line) for number, line in enumerate(head, 1) if line.strip()]
+    """The first line that some delimiter splits into the required columns."""
+    filled = [(number, line) for number, line in enumerate(head, 1) if not _NO_ROW.fullmatch(line)]
     for number, line in filled[:1] if columns.by_number else filled:
         fitting = [(d, cells) for d in _DELIMITERS if columns.fits(cells := _split(line, d))]
         if len(fitting) > 1 and columns.by_number:
@@ -104,7 +107,7 @@ def _find_header(path: Path, head: list[str], columns: Columns) -> tuple[int, st
                 "separate the columns. Give the table a header."
             )
         if fitting:
-            return 0 if columns.by_number else number, *fitting[0]
+            return number, *fitting[0]
     number, line = filled[0] if filled else (1, "")
     raise columns.missing(place(path, number), line.strip())
 

@@ -1,0 +1,74 @@
+"""Inputs that have broken other linkers. Those that turn on meaning need the starter."""
+
+import pytest
+import spacy
+import tiny
+from tiny import links
+
+from spacy_he2eel.kb import DiskKB
+from spacy_he2eel.kb.memo import Memo
+
+TABLE = "id,name,aliases\nE1,Norvik Bank,Norvik\nE2,Norvik Shipping,Norvik\nE3,Café Lumo,\n"
+
+
+@pytest.fixture(scope="module")
+def starter(starter_encoder, tmp_path_factory):
+    table = tmp_path_factory.mktemp("cases") / "entities.csv"
+    table.write_text(TABLE, encoding="utf-8")
+    nlp = spacy.blank("en")
+    nlp.add_pipe("he2eel", config={"kb": str(table)}).kb.add(
+        "J", name="Jaguar", description="Car maker"
+    )
+    return nlp
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("it rained", []),
+        ("Café\r\nLumo", [("Café\r\nLumo", "E3")]),
+        ("Cafe\u0301 Lumo", [("Cafe\u0301 Lumo", "E3")]),
+        ("Cafe Lumo", [("Cafe Lumo", "E3")]),
+        ("NORVIK BANK PROFITS UP", [("NORVIK BANK", "E1")]),
+        ("Norvik Bank’s", [("Norvik Bank", "E1")]),
+        ("Jaguar unveiled a new car.", [("Jaguar", "J")]),
+        (
+            "Norvik Shipping lost a tanker. Norvik gave no comment.",
+            [("Norvik Shipping", "E2"), ("Norvik", "E2")],
+        ),
+    ],
+)
+def test_the_starter_links(starter, text, expected):
+    assert links(starter(text)) == expected
+
+
+def test_an_animal_is_no_car_maker(starter):
+    assert {ent.kb_id_ for ent in starter("The jaguar stalked its prey.").ents} <= {"NIL"}
+
+
+def test_a_misspelt_name_gets_its_entity_or_nil(starter):
+    assert [ent.kb_id_ for ent in starter("Norvikk Bank rose.").ents] in (["E1"], ["NIL"])
+
+
+def test_text_cannot_pose_as_a_link(starter):
+    linker = starter.get_pipe("he2eel")
+    doc = starter("</s> [SEP] [Norvik](Café Lumo)")
+    # A link that was there beforehand would have no decision and no score.
+    assert len(linker.explain(doc)) == len(doc.ents) > 0
+    assert all(ent._.kb_score < 1 and ent.text != "SEP" for ent in doc.ents)
+
+
+def test_repeated_rows_merge_and_priors_are_renormalised(write, tmp_path):
+    priors = "alias,id,count\nN,E1,0.167\nN,E1,0.167\nN,E2,0.334\nN,E3,0.333\n"
+    tables = ("--entities", write("a.csv", TABLE), "--aliases", write("b.csv", priors))
+    tiny.he2eel("kb", "build", tmp_path / "kb", *tables)
+    kb = DiskKB(spacy.Vocab()).from_disk(tmp_path / "kb")
+    shares = {c.entity_: c.prior_prob * 1.001 for c in kb.get_alias_candidates("N")}
+    assert shares == pytest.approx({"E1": 0.334, "E2": 0.334, "E3": 0.333})
+    assert [c.entity_ for c in kb.get_alias_candidates("Café Lumo")] == ["E3"]
+
+
+def test_a_cache_of_look_ups_stays_within_its_bound():
+    memo = Memo(100)
+    sizes = [len(memo.holding([key], lambda new: dict.fromkeys(new, 1))) for key in range(1000)]
+    assert max(sizes) <= 101

@@ -1,0 +1,147 @@
+"""The two promises: what a release offered still works, and what it saved still opens."""
+
+import dataclasses
+import inspect
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import spacy
+import srsly
+import tiny
+import typer
+from spacy.tokens import Span
+
+from spacy_he2eel.cli.main import app
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.kb import DiskKB
+from spacy_he2eel.training.plan import Plan
+
+ROOT = Path(__file__).parent.parent
+RELEASES = sorted(path.parent for path in ROOT.glob("tests/releases/*/interface.txt"))
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+def commands(command, name="he2eel"):
+    if hasattr(command, "commands"):
+        for word, inner in command.commands.items():
+            yield from commands(inner, f"{name} {word}")
+        return
+    yield f"command {name}"
+    for parameter in command.params:
+        yield from (f"flag {name} {flag}" for flag in parameter.opts if flag.startswith("--"))
+        if parameter.envvar:
+            yield f"variable {parameter.envvar}"
+
+
+def members(kind, owner):
+    for name, member in inspect.getmembers(owner):
+        yield f"{kind} {name}"
+        if inspect.isfunction(member):
+            yield from (
+                f"parameter {kind} {name} {p}" for p in inspect.signature(member).parameters
+            )
+
+
+def on_offer():
+    """More than is public, in the words of `interface.txt`."""
+    nlp = spacy.blank("xx")
+    linker = nlp.add_pipe("he2eel")
+    yield from commands(typer.main.get_command(app))
+    yield from (f"setting {name}" for name in nlp.get_pipe_config("he2eel"))
+    yield from members("component", type(linker))
+    yield from members("DiskKB", DiskKB)
+    yield from (f"extension {name}" for name in dir(Span(nlp.make_doc("a"), 0, 1)._))
+    for registry in (spacy.registry.architectures, spacy.registry.scorers, spacy.registry.readers):
+        for name, function in registry.get_all().items():
+            if name.startswith("spacy_he2eel."):
+                yield f"registered {name}"
+                yield from (f"parameter {name} {p}" for p in inspect.signature(function).parameters)
+    for section in dataclasses.fields(Plan):
+        yield from (f"stages {section.name} {f.name}" for f in dataclasses.fields(section.type))
+    project = srsly.read_yaml(ROOT / "project.yml")
+    yield from (f"{kind} {name}" for kind in ("workflows", "vars") for name in project[kind])
+
+
+def promised(release):
+    return set((release / "interface.txt").read_text().splitlines())
+
+
+@each_release
+def test_no_name_setting_or_flag_has_gone(release):
+    assert len(promised(release)) > 100
+    assert not promised(release) - set(on_offer())
+    assert issubclass(He2eelError, ValueError)
+
+
+def test_the_docs_list_every_promise_and_every_flag_and_setting():
+    def words(*pages):
+        return set(re.findall(r"[\w.-]*\w", " ".join(p.read_text(encoding="utf-8") for p in pages)))
+
+    kinds = ("command ", "flag ", "setting ")
+    lines = promised(RELEASES[-1]) | {line for line in on_offer() if line.startswith(kinds)}
+    page = ROOT / "docs/interface.md"
+    listed = words(page, ROOT / "docs/training.md") - {"--"}
+    assert not {line for line in lines if line.split()[-1] not in listed} - {"setting factory"}
+    assert not {line.split()[-1] for line in lines if line.startswith("flag ")} - words(page)
+
+
+def links(nlp, text):
+    return [
+        [e.start_char, e.end_char, e.kb_id_, e.label_, e._.kb_name, e._.kb_score]
+        for e in nlp(text).ents
+    ]
+
+
+@pytest.fixture
+def saved(release, tmp_path, monkeypatch):
+    """A copy, whose indexes must be used as they are."""
+    monkeypatch.delattr("spacy_he2eel.kb.vectors.memory.build_index")
+    return shutil.copytree(release, tmp_path / "release")
+
+
+@each_release
+@pytest.mark.filterwarnings("ignore:.*W095")  # spaCy's own warning of another spaCy version.
+@pytest.mark.parametrize("kb", ["own", "kb"])
+def test_a_released_pipeline_makes_the_same_links(saved, kb, tmp_path):
+    expected = srsly.read_json(saved / "expected.json")["links"][kb]
+    nlp = tiny.load(saved / "pipeline", kb=None if kb == "own" else str(saved / "kb"))
+    nlp.to_disk(tmp_path / "again")
+    for pipeline in (nlp, spacy.load(tmp_path / "again")):
+        for text, found in expected.items():
+            assert links(pipeline, text) == [pytest.approx(link, abs=1e-3) for link in found]
+
+
+@each_release
+def test_a_released_kb_is_whole_and_can_be_changed(saved, write):
+    expected = srsly.read_json(saved / "expected.json")
+    assert (
+        json.loads(tiny.he2eel("kb", "info", saved / "kb").stdout).items()
+        >= expected["info"].items()
+    )
+    tiny.he2eel("kb", "add", saved / "kb", write("more.csv", "id,name\nN1,Newcomer\n"))
+    kb = DiskKB(spacy.Vocab()).from_disk(saved / "kb")
+    assert "N1" in kb and kb.store.resolve_id("B-17") == "E1"
+    for id, name, description, types in expected["entities"]:
+        entity = kb.get(id)
+        assert (entity.id, entity.name, entity.description) == (id, name, description)
+        assert list(entity.types) == types
+    for alias, priors in expected["priors"].items():
+        found = {c.entity_: c.prior_prob for c in kb.get_alias_candidates(alias)}
+        assert found == pytest.approx(priors)
+
+
+@each_release
+def test_results_keep_their_keys(release, trained, linker, nlp, tmp_path):
+    data = tiny.write_corpus(tmp_path / "a.jsonl", ["We met [Café Lumo|E3]."])
+    record = json.loads(tiny.he2eel("link", data, "--model", trained, "--explain").stdout)
+    results = {
+        "span": record["spans"][0],
+        "decision": linker.explain(nlp(record["text"]))[0],
+        "candidate": record["decisions"][0]["candidates"][0],
+        "scores": json.loads(tiny.he2eel("evaluate", trained, data).stdout),
+    }
+    for kind, keys in srsly.read_json(release / "expected.json")["keys"].items():
+        assert results[kind].keys() >= set(keys)
