@@ -16,14 +16,20 @@ _STAGING, _FINISHED = ".unfinished", ".finished"
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a path to write, which takes the place of `path` when the block ends well."""
-    unfinished = path.with_name(UNFINISHED + path.name)
+    if path.exists() and not path.is_file():  # Such as /dev/stdout.
+        yield path
+        return
+    target = path.resolve()
+    unfinished = target.with_name(UNFINISHED + path.name)
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         unfinished.unlink(missing_ok=True)  # Left by a kill.
         try:
             yield unfinished
             flush_to_disk(unfinished)
-            unfinished.replace(path)
+            if target.exists():
+                shutil.copymode(target, unfinished)
+            unfinished.replace(target)
         finally:
             unfinished.unlink(missing_ok=True)
 

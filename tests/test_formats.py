@@ -55,6 +55,7 @@ NIF = """
 :e nif:referenceContext :text ; nif:beginIndex 35 ; nif:endIndex 38 ;
    its:taIdentRef <https://kb.example/E2> .
 :word nif:referenceContext :text ; nif:beginIndex 12 ; nif:endIndex 15 ; a nif:Word .
+:sentence nif:referenceContext :text ; nif:isString "Norvik Bank met" .
 :stray nif:beginIndex 0 ; nif:endIndex 3 ; its:taIdentRef :Lumo .
 """
 
@@ -139,6 +140,8 @@ def test_the_longest_of_overlapping_spans_is_kept(write, nlp):
         ("a.spacy", "junk", "not a DocBin"),
         ("a.tsv", "id\tname", "line 1: .*not AIDA"),
         ("a.tsv", "-DOCSTART- (1 A)\nit\nBank\tI\tBank\tE1", "line 3: .*I after a B"),
+        ("a.conll", "-DOCSTART- -X- -X- O\nEU NNP B-NP B-ORG", "line 2: .*tab"),
+        ("a.ttl", "?x <urn:b> <urn:c> .", "not Turtle"),
         ("a.ttl", "<urn:a> <urn:b> <urn:c> .\noops .", "line 2: not Turtle"),
         ("a.ttl", NIF[:-30], "cut short|not Turtle"),
         ("a.ttl", "<urn:a> <urn:b> <urn:c> .", "no nif:isString"),
@@ -247,6 +250,24 @@ def test_aida(write, convert, packed):
     assert [convert(source, "--split", s)[0][0].text for s in ("dev", "test")] == ["Norvik", "rain"]
     with pytest.raises(He2eelError, match=r"train, dev, test.*--split"):
         convert(source)
+
+
+def test_aidas_test_split_cannot_pass_for_another(write, convert):
+    with pytest.raises(He2eelError, match="test split, where train is wanted"):
+        convert(write("a.tsv", "-DOCSTART- (3testb A)\nrain"), "--split", "train")
+
+
+def test_a_task_about_something_else_does_not_say_that_there_are_no_mentions(write, convert):
+    other = json.dumps({"text": "Norvik", "_view_id": "classification", "answer": "accept"})
+    docs, report = convert(write("a.jsonl", task("A", 0, 1, "E1") + other))
+    assert len(docs) == 1 and "not about spans (1)" in report
+
+
+def test_an_output_keeps_its_permissions_and_its_link(write, convert, tmp_path):
+    (target := write("private", "")).chmod(0o600)
+    (tmp_path / "out.spacy").symlink_to(target)
+    convert(write("a.jsonl", labelled("A")))
+    assert target.stat().st_size and target.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_kb_counts_only_aidas_training_split(write, entities, tmp_path):

@@ -1,5 +1,10 @@
 """Inputs that have broken other linkers. Those that turn on meaning need the starter."""
 
+import gc
+import sys
+from random import Random
+from string import ascii_lowercase
+
 import pytest
 import spacy
 import tiny
@@ -68,7 +73,23 @@ def test_repeated_rows_merge_and_priors_are_renormalised(write, tmp_path):
     assert [c.entity_ for c in kb.get_alias_candidates("Café Lumo")] == ["E3"]
 
 
-def test_a_cache_of_look_ups_stays_within_its_bound():
-    memo = Memo(100)
-    sizes = [len(memo.holding([key], lambda new: dict.fromkeys(new, 1))) for key in range(1000)]
-    assert max(sizes) <= 101
+def test_memory_levels_off_over_fresh_words(load, monkeypatch):
+    """With small caches, so that a few texts show what benchmarks/fresh_words.py does with many."""
+    for module in ("kb.vectors.subwords", "kb.vectors.memory", "agent.tokenizer"):
+        monkeypatch.setattr(f"spacy_he2eel.{module}._CACHE_SIZE", 20)
+    monkeypatch.setattr(Memo, "_limit", property(lambda _: 20, lambda *_: None), raising=False)
+    modules = [module for name, module in sys.modules.items() if name.startswith("spacy_he2eel.")]
+    functions = [f for m in modules for f in vars(m).values() if hasattr(type(f), "cache_info")]
+    assert functions and all(function.cache_info().maxsize for function in functions)
+    nlp, rng, blocks = load(), Random(0), []
+    for _ in range(4):
+        words = ("".join(rng.choices(ascii_lowercase, k=7)) for _ in range(250))
+        with nlp.memory_zone():
+            assert all(
+                doc.ents for doc in nlp.pipe(f"Norvik Bank met {w.title()} {w}s." for w in words)
+            )
+        for function in functions:
+            function.cache_clear()
+        gc.collect()
+        blocks.append(sys.getallocatedblocks())
+    assert blocks[-1] - blocks[1] < 500  # Less than one object for each text in between.

@@ -80,13 +80,15 @@ def test_a_bad_file_does_not_stop_the_others(link, write):
     write("in/c.txt", "Norvik Bank rose.")
     result = link("in", "--output", "out.jsonl")
     assert result.exit_code == 3 and "2 bad record(s)" in result.stderr
+    assert "b.txt.gz cannot be read from line 1" in result.stderr
     assert json.loads(Path("out.jsonl").read_bytes())["id"] == "in/c.txt"
 
 
-def test_a_job_that_can_read_nothing_leaves_the_earlier_output(link, write):
+@pytest.mark.parametrize("content", ["{", "a\r\nb\r\n".encode("utf-16")])
+def test_a_job_that_can_read_nothing_leaves_the_earlier_output(link, write, content):
     write("out.jsonl", GOOD)
     with pytest.raises(He2eelError, match="No record could be read"):
-        link(write("in.jsonl", "{"), "--output", "out.jsonl")
+        link(write("in.jsonl", content), "--output", "out.jsonl")
     assert Path("out.jsonl").read_bytes() == GOOD
     assert sorted(path.name for path in Path().iterdir()) == ["in.jsonl", "out.jsonl"]
 

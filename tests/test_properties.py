@@ -109,7 +109,6 @@ def written(path, id, name, text, url=None):
 def test_nif_gives_back_any_strings(tmp_path, nlp, url, id, name, text):
     kb = DiskKB(nlp.vocab)
     kb.add(id)
-    kb.url_template = url
     (doc,) = read_docs(written(tmp_path / "a.ttl", id, name, text, url), nlp, kb=kb)
     assert (doc.user_data["id"], doc.text) == (name, text)
     assert [(ent.text, ent.kb_id_, ent.label_) for ent in doc.ents] == [(text, id, name)]

@@ -225,6 +225,7 @@ def test_one_workbook_may_hold_both_tables():
         ({"a": [*ROWS, ["G1", datetime.date(2024, 9, 2)]]}, r"row 4: the name in cell B4 .*date"),
         ({"a": [*ROWS, [1.23456789012345e17, "A"]]}, r"row 4: the id .*lost digits"),
         ({"a": [*ROWS, ["#N/A", "A"]]}, r"row 4: .*#N/A"),
+        ({"a": [*ROWS, ["E1", "A", "=B4"]]}, r"row 4: .*formula with no result"),
         ({"a": ROWS, "b": ROWS}, r"'a' and 'b'"),
         ({"a": ROWS[1:]}, r"expected a header.*007"),
     ],
@@ -240,3 +241,25 @@ def test_what_a_spreadsheet_has_spoilt_is_named(sheets, message):
 def test_a_file_that_is_no_workbook(write, name, message):
     with pytest.raises(He2eelError, match=message):
         built(write(name, CLEAN))
+
+
+def test_a_mapped_list_keeps_its_own_column_and_repeated_rows_keep_their_types(write):
+    table = write("a.csv", "id,name,aliases,ticker,type\nE1,A,B,C,ORG\nE1,A,,,BANK\n")
+    [(entity, aliases)] = built(table, "--column", "aliases=ticker")
+    assert (entity.types, [row.alias for row in aliases]) == (("ORG", "BANK"), ["A", "B", "C"])
+    with pytest.raises(He2eelError, match="no record has the key 'syns'"):
+        built(write("a.jsonl", '{"id": "E1", "name": "A"}'), "--column", "aliases=syns")
+
+
+def test_stray_quotes_that_swallow_rows_give_a_warning(write):
+    with pytest.warns(UserWarning, match="line 2: a quoted value runs on"):
+        built(write("a.tsv", 'id\tname\tdescription\nE1\tA\t"Big\nE2\tB\tShip\nE3\tC\t27"\n'))
+    assert len(built(write("a.csv", 'id,name,description\nE1,A,"Big\nold, grey, dull"\n'))) == 1
+
+
+def test_a_number_format_neither_rounds_an_id_nor_hides_a_part_of_it():
+    rows = [["id", "name"], [250.13, "A"], [8, "B"]]
+    found = built(workbook(a=rows, formats=[("A2", "0.0"), ("A3", "000;@")]))
+    assert [entity.id for entity, _ in found] == ["008", "250.13"]
+    with pytest.raises(He2eelError, match=r"cell A3 is 8, but its format"):
+        built(workbook(a=rows, formats=[("A3", '"E"000')]))

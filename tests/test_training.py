@@ -276,7 +276,7 @@ def test_training_reads_any_format_and_checks_the_data_first(config, tmp_path, w
         "--entities",
         tmp_path / "entities.csv",
         "--corpus",
-        write("dev.tsv", aida.partition("rain")[2]),
+        write("dev.tsv", aida.partition("rain")[2].replace("testa", "")),
     )
     with pytest.warns(UserWarning, match="not in the KB"):
         result = tiny.he2eel(

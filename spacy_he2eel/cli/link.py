@@ -77,5 +77,8 @@ def link(
     }
     job.run(files, input_format, write, options, resume=resume)
     if job.n_skipped:
-        print(f"{job.n_skipped} bad record(s) were skipped, and the rest linked.", file=sys.stderr)
+        print(
+            f"{job.n_skipped} bad record(s) or file(s) were skipped, and the rest linked.",
+            file=sys.stderr,
+        )
         raise typer.Exit(_SOME_WERE_SKIPPED)

@@ -39,9 +39,9 @@ class _Story:
             self.mentions.append(Mention(start, end, NIL if kb_id == _NO_ENTITY else kb_id))
         elif token and tag == "I" and self.mentions and self.mentions[-1].end_char == start - 1:
             self.mentions[-1] = self.mentions[-1]._replace(end_char=end)
-        elif not token or tag not in ("", "O"):
+        elif not token or " " in token or tag not in ("", "O"):
             raise He2eelError(
-                f"{where}: expected a token alone, or followed by B, or by I after a B, "
+                f"{where}: expected a token alone, or with a tab and B, or I after a B, "
                 f"but found {reprlib.repr(cells)}"
             )
         self.tokens.append(token)
@@ -56,6 +56,9 @@ def read_aida(path: Path, split: str | None) -> Iterator[LabelledText]:
             f"{path} holds several of AIDA's splits: {', '.join(s for s in SPLITS if s in held)}. "
             "Choose one of these with --split, or with `split` in a config."
         )
+    # Plain ids say nothing of a split: a user's own dev file has them too.
+    if split and held in ({"dev"}, {"test"}) and split not in held:
+        raise He2eelError(f"{path} holds AIDA's {min(held)} split, where {split} is wanted.")
     for story in _read_stories(path):
         if len(held) == 1 or story.split == split:
             yield LabelledText(story.id, " ".join(story.tokens), story.mentions, story.place)

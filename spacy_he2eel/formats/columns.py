@@ -56,6 +56,11 @@ class Columns:
     def fits(self, header: Sequence[str]) -> bool:
         return set(self._needed) <= set(self._names(header))
 
+    def absent_from(self, names: set[str]) -> list[str]:
+        return [
+            column for columns in self._chosen.values() for column in columns if column not in names
+        ]
+
     def layout(
         self, header: Sequence[str], place: str, *, is_object: bool = False
     ) -> dict[str, list[int]]:
@@ -65,7 +70,9 @@ class Columns:
         layout = {}
         for field in self._fields:
             own = [name for name in (field, _SINGULARS.get(field)) if name and name not in taken]
-            wanted = [name for name in self._chosen.get(field, own) if name in names]
+            chosen = self._chosen.get(field, [])
+            wanted = [*own, *chosen] if field in _SINGULARS else chosen or own
+            wanted = [name for name in wanted if name in names]
             for name in wanted:
                 if names.count(name) > 1:
                     raise He2eelError(f"{place}: two columns are named {name!r}")

@@ -16,8 +16,9 @@ def add_entities(folder: Path, table: Path, columns: Sequence[str] = ()) -> tupl
     with Store.changing(folder) as store, store.edit() as writer:
         for row in read_entity_table(table, columns):
             try:
-                check_one_name(row, names.setdefault(row.id, row.name))
-                put_entity(writer, row)
+                check_one_name(row, names.get(row.id))
+                put_entity(writer, row, keep_types=row.id in names)
+                names[row.id] = row.name
             except He2eelError as error:
                 raise He2eelError(f"{place(table, row.line_number)}: {error}") from None
         if not names:

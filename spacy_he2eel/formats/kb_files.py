@@ -44,7 +44,7 @@ def open_store(path: str | Path) -> Store:
     return _build_store(Sources(path)) if path.is_file() else Store.open(path)
 
 
-def put_entity(writer: Writer, row: EntityLine) -> str | None:
+def put_entity(writer: Writer, row: EntityLine, *, keep_types: bool = True) -> str | None:
     """Returns the name that the entity had. An empty cell leaves its field as it was."""
     return writer.put_entity(
         row.id,
@@ -53,6 +53,7 @@ def put_entity(writer: Writer, row: EntityLine) -> str | None:
         description=row.description or None,
         types=row.types or None,
         alt_ids=row.alt_ids,
+        keep_types=keep_types,
     )
 
 

@@ -19,7 +19,9 @@ from spacy_he2eel.limits import MAX_LINE_CHARS
 STDIN = "-"
 SURROGATE = re.compile("[\ud800-\udfff]")
 JSONL_SUFFIXES = (".jsonl", ".ndjson")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _COMPRESSED = (".gz", ".bz2", ".xz")
+_UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
 # Given the error of one record. If it returns, reading goes on with the next.
 OnBad = Callable[[He2eelError], None]
@@ -50,7 +52,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
     try:
         with smart_open.open(path.absolute(), "rb") as file:
             yield file
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except _UNREADABLE as error:
         raise He2eelError(f"{path} cannot be read: {error}") from error
 
 
@@ -65,14 +67,21 @@ def decode_lines(file: BinaryIO, path: Path, on_bad: OnBad = refuse) -> Iterator
     # Bad bytes are let through as surrogates, so that the error can name their line.
     lines = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape", newline="")
     read_line = partial(lines.readline, MAX_LINE_CHARS + len("\r\n"))
+    number = 0
     try:
         for number, line in enumerate(iter(read_line, ""), 1):
+            if number == 1 and "\0" in line[:4]:  # No later line would be any better.
+                raise He2eelError(
+                    f"{place(path, 1)}: this is UTF-16, or no text at all. Save it as UTF-8 text."
+                )
             if problem := _problem(line):
                 on_bad(He2eelError(f"{place(path, number)}: {problem}"))
                 while line and not line.endswith(("\n", "\r")):
                     line = read_line()
                 line = "\n"
             yield line
+    except _UNREADABLE as error:
+        raise He2eelError(f"{path} cannot be read from line {number + 1} on: {error}") from error
     finally:
         if not lines.closed:
             lines.detach()  # Or the wrapper would close standard input.
@@ -84,8 +93,6 @@ def _problem(line: str) -> str | None:
     if not line.isascii() and (bad := SURROGATE.search(line)):
         byte = bad[0].encode("utf-8", "surrogateescape")
         return f"the byte 0x{byte.hex()} is not UTF-8. Save the file as UTF-8 text."
-    if line[:4].count("\0") > 1:
-        return "this is UTF-16, or no text at all. Save the file as UTF-8 text."
     return None
 
 
@@ -103,5 +110,5 @@ def read_text(path: Path, max_chars: int, remedy: str) -> str:
 
 def place(path: Path, line_number: int) -> str:
     """How a message names a line."""
-    unit = "row" if path.suffix.lower() == ".xlsx" else "line"
+    unit = "row" if path.suffix.lower() in WORKBOOK_SUFFIXES else "line"
     return f"{'standard input' if str(path) == STDIN else path}, {unit} {line_number}"

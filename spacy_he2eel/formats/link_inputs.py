@@ -1,5 +1,6 @@
 """What `he2eel link` reads."""
 
+import os
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -54,7 +55,7 @@ def read_inputs(
     try:
         if input_format == "text":
             remedy = "Split it, or pass --input-format lines."
-            yield {"id": str(path), "text": read_text(path, max_chars, remedy)}
+            yield {"id": _name(path), "text": read_text(path, max_chars, remedy)}
             return
         read = read_numbered_texts if input_format == "jsonl" else _read_lines_as_texts
         for number, record in read(path, on_bad):
@@ -70,7 +71,12 @@ def read_inputs(
 def _read_lines_as_texts(path: Path, on_bad: OnBad) -> Numbered:
     for number, line in enumerate(read_lines(path, on_bad), 1):
         if line.strip():
-            yield number, {"id": f"{path}:{number}", "text": line.rstrip("\r\n")}
+            yield number, {"id": f"{_name(path)}:{number}", "text": line.rstrip("\r\n")}
+
+
+def _name(path: Path) -> str:
+    """A file's name need not be UTF-8, but the output must."""
+    return os.fsencode(path).decode(errors="replace")
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

@@ -25,7 +25,7 @@ NIF = Namespace("http://persistence.uni-leipzig.org/nlp2rdf/ontologies/nif-core#
 ITS = Namespace("http://www.w3.org/2005/11/its/rdf#")
 
 _INDIVIDUAL = URIRef(f"{OWL}Individual")  # Not in OWL itself, but in OKE's files.
-_PREFIXES = {"nif": NIF, "itsrdf": ITS, "dct": DCTERMS, "rdfs": RDFS, "xsd": XSD}
+_PREFIXES = {"nif": NIF, "itsrdf": ITS, "dct": DCTERMS, "owl": OWL, "rdfs": RDFS, "xsd": XSD}
 
 
 def read_nif(path: Path, findings: Findings, store: Store | None) -> Iterator[LabelledText]:
@@ -36,6 +36,7 @@ def read_nif(path: Path, findings: Findings, store: Store | None) -> Iterator[La
         raise He2eelError(f"{path} holds no nif:isString, so it has no documents")
     phrases = defaultdict(list)
     marked = {*graph.subjects(ITS.taIdentRef), *graph.subjects(ITS.taClassRef)}
+    marked.update(graph.subjects(RDF.type, NIF.Phrase))
     for phrase in sorted(marked, key=_in_order):
         if (context := graph.value(phrase, NIF.referenceContext)) in texts:
             phrases[context].append(phrase)
@@ -43,6 +44,11 @@ def read_nif(path: Path, findings: Findings, store: Store | None) -> Iterator[La
             findings.note("Not used: a span with no document", f"{path}, <{phrase}>", "")
     for context in sorted(texts, key=_in_order):
         text, where = texts[context], f"{path}, <{context}>"
+        if not phrases[context] and graph.value(context, NIF.referenceContext) not in (
+            None,
+            context,
+        ):
+            continue  # A sentence that repeats a part of its document.
         if half := SURROGATE.search(text):
             raise He2eelError(f"{where}: {half[0]!r} is half of a character")
         reader = _Phrases(graph, text, path, findings, store)
@@ -69,8 +75,14 @@ def nif_lines(documents: Iterable[tuple[str, dict[str, Any]]], url: str | None) 
             if span["score"] is not None:
                 facts["itsrdf:taConfidence"] = f'"{span["score"]}"^^xsd:double'
             yield _string(base, span["start"], span["end"], "nif:Phrase", facts)
+            entity, own = facts.get("itsrdf:taIdentRef"), entity_iri(span["kb_id"], words, None)
             if span["name"]:
-                yield f"{facts['itsrdf:taIdentRef']} rdfs:label {_literal(span['name'])} .\n"
+                yield f"{entity} rdfs:label {_literal(span['name'])} .\n"
+            if entity not in (
+                None,
+                f"<{own}>",
+            ):  # So that the id can be read back with no template.
+                yield f"{entity} owl:sameAs <{own}> .\n"
 
 
 class _Phrases:
@@ -107,7 +119,9 @@ class _Phrases:
             for iri in iris:
                 if known := id_in_kb(iri, self._store):
                     return known
-        if short := next(filter(None, map(short_id, iris)), None):
+        if short := next(
+            filter(None, map(short_id, sorted(iris, key=lambda iri: OWN not in iri))), None
+        ):
             return short
         # The OKE challenges make up an individual for each entity, and equate it to a KB's.
         is_made_up = (entity, RDF.type, _INDIVIDUAL) in self._graph
@@ -132,7 +146,7 @@ def _parse(path: Path) -> Graph:
         raise He2eelError(f"{path}: the Turtle is nested past what the parser can hold") from None
     except BadSyntax as error:
         raise He2eelError(f"{place(path, error.lines + 1)}: not Turtle ({error._why})") from error
-    except (AssertionError, IndexError, ValueError) as error:  # As at an end in mid-statement.
+    except Exception as error:  # The parser raises all kinds, Exception itself among them.
         raise He2eelError(f"{path} is cut short, or is not Turtle") from error
 
 

@@ -17,7 +17,7 @@ from spacy_he2eel.formats.records import (
 
 # The options of Explosion's recipe. Neither says that the KB lacks the entity.
 _UNDECIDED = ("NIL_otherLink", "NIL_ambiguous")
-_VIEWS_OF_ONE_SPAN = ("choice", "ner")
+_VIEWS_OF_EVERY_SPAN = (None, "ner_manual", "spans_manual", "blocks", "review")
 
 
 def is_task(record: dict[str, Any]) -> bool:
@@ -40,10 +40,14 @@ class Tasks:
             self._findings.note(f"Not used: a task that {answer or 'has no answer'}", place, text)
             return
         mentions = list(self._mentions(task, place))
-        is_choice = "accept" in task
+        is_choice = "accept" in task and not any(mention.kb_id for mention in mentions)
+        is_choice |= bool(task.get("accept")) and len(mentions) == 1
         if is_choice and not (mentions := self._chosen(task, mentions, place)):
             return
-        is_partial = is_choice or task.get("_view_id") in _VIEWS_OF_ONE_SPAN
+        is_partial = is_choice or task.get("_view_id") not in _VIEWS_OF_EVERY_SPAN
+        if is_partial and not mentions:
+            self._findings.note("Not used: a task that is not about spans", place, text)
+            return
         known = self._texts.setdefault(text, LabelledText(id, text, [], place, is_partial))
         known.mentions.extend(mentions)
         self._texts[text] = known._replace(is_partial=known.is_partial and is_partial)

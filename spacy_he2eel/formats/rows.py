@@ -3,6 +3,7 @@
 import csv
 import re
 import reprlib
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -12,7 +13,13 @@ from typing import Any
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.columns import HEADER_SEARCH_ROWS, Columns, Row, column_name
 from spacy_he2eel.formats.jsonl import read_objects
-from spacy_he2eel.formats.lines import JSONL_SUFFIXES, format_suffix, place, read_lines
+from spacy_he2eel.formats.lines import (
+    JSONL_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+    format_suffix,
+    place,
+    read_lines,
+)
 from spacy_he2eel.limits import MAX_FIELD_CHARS
 
 # Numbers stay as typed: the id 1e5 is not 100000.0.
@@ -28,7 +35,7 @@ def read_rows(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
     suffix = format_suffix(path)
     if suffix in _OTHER_WORKBOOKS:
         raise He2eelError(f'{path}: {suffix} cannot be read. Save it as .xlsx or "CSV UTF-8".')
-    if suffix == ".xlsx":
+    if suffix in WORKBOOK_SUFFIXES:
         from spacy_he2eel.formats.workbook import read_sheet  # openpyxl is slow to import.
 
         return read_sheet(path, columns)
@@ -49,6 +56,8 @@ def _read_objects(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
             layouts[keys] = columns.layout(keys, place(path, number), is_object=True)
         values = list(record.values())
         yield number, {field: [values[i] for i in at] for field, at in layouts[keys].items()}
+    if absent := columns.absent_from({column_name(key) for keys in layouts for key in keys}):
+        raise He2eelError(f"{path}: no record has the key {absent[0]!r}")
 
 
 def _read_delimited(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
@@ -70,6 +79,12 @@ def _read_delimited(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
                     f"{place(path, number)}: {reprlib.repr(surplus)} lies beyond the table's "
                     f"{len(header)} columns. Put quotes around a value that holds {delimiter!r}."
                 )
+            if header_number + reader.line_num > number and _holds_a_row(cells, delimiter, header):
+                warnings.warn(
+                    f"{place(path, number)}: a quoted value runs on over what looks like other "
+                    "rows. If its quote is a stray one, those rows are lost.",
+                    stacklevel=2,
+                )
             if "".join(cells).strip() and (columns.by_number or not _is_header(cells, names)):
                 yield (
                     number,
@@ -87,6 +102,14 @@ def _read_delimited(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
             f"{place(path, number)}: {problem}. A value that starts with a quote must end with "
             'one, and have its own quotes doubled: """Weird Al"" Yankovic".'
         ) from error
+
+
+def _holds_a_row(cells: list[str], delimiter: str, header: list[str]) -> bool:
+    """In prose, a space follows a comma."""
+    lines = (line for cell in cells for line in cell.splitlines()[1:])
+    return any(
+        line.count(delimiter) - line.count(f"{delimiter} ") >= len(header) - 1 for line in lines
+    )
 
 
 def _is_header(cells: list[str], names: list[str]) -> bool:

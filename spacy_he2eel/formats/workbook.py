@@ -21,6 +21,7 @@ from spacy_he2eel.limits import MAX_WORKBOOK_BYTES
 
 _DIGITS_KEPT = 15  # Excel turns any further ones into zeros.
 _PADDED = re.compile(r"0+(\.0+)?")
+_ADDS_TEXT = re.compile(r'["-]|\\\S')
 _RETYPE = "Format the column as text, and enter the value again."
 
 
@@ -28,12 +29,18 @@ def read_sheet(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
     """The rows of the one visible sheet that has the table's header."""
     require_file(path)
     try:
-        with closing(_open(path)) as workbook:
+        # openpyxl gives a cell's result or its formula, and never both.
+        with (
+            closing(_open(path, results=True)) as workbook,
+            closing(_open(path, results=False)) as twin,
+        ):
             sheet, header_number, header = _find_table(path, workbook, columns)
             layout = columns.layout(header, place(path, max(header_number, 1)))
-            for number, cells in islice(enumerate(sheet.rows, 1), header_number, None):
+            twin[sheet.title].reset_dimensions()
+            rows = enumerate(zip(sheet.rows, twin[sheet.title].rows, strict=True), 1)
+            for number, (cells, sources) in islice(rows, header_number, None):
                 row = {
-                    field: [_shown(cells[i], field, path) for i in at if i < len(cells)]
+                    field: [_shown(cells[i], sources[i], field, path) for i in at if i < len(cells)]
                     for field, at in layout.items()
                 }
                 is_header = header_number and _plain(cells) == header
@@ -55,7 +62,7 @@ def read_sheet(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
         ) from error
 
 
-def _open(path: Path) -> Any:
+def _open(path: Path, *, results: bool) -> Any:
     with ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
             raise He2eelError(
@@ -63,7 +70,7 @@ def _open(path: Path) -> Any:
                 'Save the table as "CSV UTF-8".'
             )
     with warnings.catch_warnings(action="ignore"):  # Of styles and features that it drops.
-        return openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
+        return openpyxl.load_workbook(path, read_only=True, data_only=results, keep_links=False)
 
 
 def _find_table(path: Path, workbook: Any, columns: Columns) -> tuple[Any, int, list[str]]:
@@ -87,11 +94,13 @@ def _plain(cells: Sequence[Any]) -> list[str]:
     return ["" if cell.value is None else str(cell.value) for cell in cells]
 
 
-def _shown(cell: Any, field: str, path: Path) -> str:
+def _shown(cell: Any, source: Any, field: str, path: Path) -> str:
     value = cell.value
-    if value is None:
+    if value is None and (source.data_type, cell.data_type) == ("f", "n"):
+        problem = "is a formula with no result. Open the workbook in a spreadsheet, and save it."
+    elif value is None:
         return ""
-    if cell.data_type == "e":
+    elif cell.data_type == "e":
         problem = f"is the error {value}. Mend its formula."
     elif isinstance(value, str):
         return unescape(value)
@@ -103,8 +112,17 @@ def _shown(cell: Any, field: str, path: Path) -> str:
         return f"{value:.17e}"  # A form that no separator of thousands can be read into.
     elif abs(value) >= 10**_DIGITS_KEPT:
         problem = f"has become the number {value}, which has lost digits. {_RETYPE}"
-    elif padded := _PADDED.fullmatch(cell.number_format):
-        return f"{value:0{len(padded[0])}.{len(padded[1] or '.') - 1}f}"
+    elif field in ("id", "alt_ids") and _ADDS_TEXT.search(cell.number_format.partition(";")[0]):
+        problem = f"is {value}, but its format {cell.number_format} shows more. {_RETYPE}"
     else:
-        return f"{value:.{_DIGITS_KEPT}g}"
+        return _padded(value, cell.number_format.partition(";")[0])
     raise He2eelError(f"{place(path, cell.row)}: the {field} in cell {cell.coordinate} {problem}")
+
+
+def _padded(number: float, number_format: str) -> str:
+    """With the zeros that its format adds, and with every digit that it has."""
+    whole, _, fraction = f"{number:.{_DIGITS_KEPT}g}".partition(".")
+    if _PADDED.fullmatch(number_format) and "e" not in whole + fraction:
+        before, _, after = number_format.partition(".")
+        whole, fraction = whole.zfill(len(before)), fraction.ljust(len(after), "0")
+    return f"{whole}.{fraction}" if fraction else whole

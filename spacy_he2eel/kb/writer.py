@@ -53,6 +53,7 @@ class Writer:
         description: str | None = None,
         types: Iterable[str] | None = None,
         alt_ids: Iterable[str] = (),
+        keep_types: bool = False,
     ) -> str | None:
         """Add the entity, or merge into it. Returns the name it had, if it was there."""
         if not isinstance(id, str) or not id.strip():
@@ -62,8 +63,10 @@ class Writer:
         if "\0" in id:  # SQLite's JSON would end the id there.
             raise He2eelError(f"the id {id!r} holds a NUL character")
         name = name or None
+        known = self._execute("SELECT name, types FROM entities WHERE id = ?", (id,)).fetchone()
+        if known and keep_types:
+            types = dict.fromkeys([*json.loads(known[1]), *(types or ())])
         types_json = None if types is None else json.dumps(list(types))
-        known = self._execute("SELECT name FROM entities WHERE id = ?", (id,)).fetchone()
         if known:
             self._execute(_REPLACE_GIVEN_FIELDS, (name, description, types_json, id))
             self._renumber(id)

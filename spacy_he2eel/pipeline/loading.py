@@ -24,7 +24,7 @@ def load_pipeline(
             nlp = spacy.load(model)
         except He2eelError:
             raise
-        except (ValueError, OSError, KeyError) as error:
+        except Exception as error:  # Each of its readers fails in its own way.
             raise He2eelError(
                 f"spaCy cannot load {model}. One of its own files there may be missing, truncated "
                 f"or corrupt: {type(error).__name__}: {error}"
