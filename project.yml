@@ -22,6 +22,8 @@ vars:
   dev_paragraphs: 40
   epochs: 2
   sentences: "corpus/wikipedia-sentence.txt"
+  # The reproduce workflow: how long each run goes on from its checkpoint, on one core.
+  minutes: 6
 
 directories: ["assets", "data", "training", "metrics", "packages"]
 
@@ -46,6 +48,17 @@ workflows:
   ncbi: [ncbi-kb, ncbi-convert, ncbi-train, ncbi-evaluate, ncbi-package]
   custom: [custom-convert, custom-kb, custom-train, custom-evaluate, custom-package]
   starter: [starter-corpus, starter-train, starter-export]
+  reproduce:
+    - reproduce-corpus
+    - reproduce-train
+    - reproduce-rl
+    - reproduce-diagnose
+    - reproduce-retry
+    - reproduce-critics
+    - reproduce-pretrain
+    - reproduce-pretrained-rl
+    - reproduce-out-of-domain
+    - reproduce-report
   wikipedia:
     - wikipedia-kb
     - wikipedia-convert
@@ -461,3 +474,151 @@ commands:
       - "training/wikipedia/model-best"
       - "${vars.sentences}"
     no_skip: true
+
+  - name: reproduce-corpus
+    help: "Build the open KB, and convert AIDA"
+    script:
+      - >-
+        python -m spacy_he2eel kb build data/reproduce/kb
+        --entities '${vars.data}/wikipedia/entities.tsv.gz'
+        --aliases '${vars.data}/wikipedia/aliases.tsv.gz'
+        --corpus '${vars.data}/aida/train.jsonl'
+      - >-
+        python -m spacy_he2eel convert '${vars.data}/aida/train.jsonl'
+        data/reproduce/train.spacy --kb data/reproduce/kb
+      - >-
+        python -m spacy_he2eel convert '${vars.data}/aida/dev.jsonl'
+        data/reproduce/dev.spacy --kb data/reproduce/kb
+    deps:
+      - "${vars.data}/wikipedia/entities.tsv.gz"
+      - "${vars.data}/wikipedia/aliases.tsv.gz"
+      - "${vars.data}/aida/train.jsonl"
+      - "${vars.data}/aida/dev.jsonl"
+    outputs:
+      - "data/reproduce/kb"
+      - "data/reproduce/train.spacy"
+      - "data/reproduce/dev.spacy"
+
+  - name: reproduce-train
+    help: "Train the supervised checkpoint that the comparisons share"
+    script:
+      - >-
+        python -m spacy_he2eel train ${vars.scratch_config} --output training/reproduce
+        --paths.kb data/reproduce/kb
+        --paths.train data/reproduce/train.spacy --paths.dev data/reproduce/dev.spacy
+        --stages.supervised.epochs ${vars.epochs} --stages.rl.epochs 0
+    deps:
+      - "${vars.scratch_config}"
+      - "data/reproduce/train.spacy"
+      - "data/reproduce/dev.spacy"
+    outputs: ["training/reproduce/model-best"]
+
+  - name: reproduce-rl
+    help: "Go on by reinforcement learning, and by supervision for as long"
+    script:
+      - >-
+        python scripts/reproduce/carry_on.py training/reproduce/model-best data/reproduce
+        metrics/reproduce/plain control rl checkpoint --minutes ${vars.minutes}
+    deps: ["training/reproduce/model-best"]
+    outputs:
+      - "metrics/reproduce/plain/rl-0.json"
+      - "training/reproduce/model-rl"
+
+  - name: reproduce-diagnose
+    help: "Measure the advantages, the entropy and what order can gain"
+    script:
+      - >-
+        python scripts/reproduce/diagnose.py training/reproduce/model-best data/reproduce
+        metrics/reproduce/diagnosis
+    deps: ["training/reproduce/model-best"]
+    outputs: ["metrics/reproduce/diagnosis"]
+
+  - name: reproduce-retry
+    help: "Go on by other forms of reinforcement learning"
+    script:
+      - >-
+        python scripts/reproduce/carry_on.py training/reproduce/model-best data/reproduce
+        metrics/reproduce/plain expected-reward on-policy --minutes ${vars.minutes}
+    deps: ["training/reproduce/model-best"]
+    outputs: ["metrics/reproduce/plain/on-policy-0.json"]
+
+  - name: reproduce-critics
+    help: "Compare the paper's value function with a value network"
+    script:
+      - >-
+        python scripts/reproduce/critics.py training/reproduce/model-best data/reproduce
+        metrics/reproduce/critics
+    deps: ["training/reproduce/model-best"]
+    outputs: ["metrics/reproduce/critics"]
+
+  # Two runs, so that the first need not score all of AIDA dev. Both use the KB that has its index.
+  - name: reproduce-pretrain
+    help: "Train another checkpoint, on Wikipedia paragraphs first"
+    script:
+      - >-
+        python scripts/reproduce/sample_paragraphs.py '${vars.data}/wikipedia/paragraphs.jsonl.gz'
+        data/reproduce
+      - >-
+        python -m spacy_he2eel train ${vars.scratch_config} --output training/reproduce-wikipedia
+        --paths.kb training/reproduce/model-best/he2eel/kb --paths.train data/reproduce/train.spacy
+        --paths.pretrain data/reproduce/pretrain.jsonl --paths.dev data/reproduce/pretrain-dev.jsonl
+        --stages.pretrain.epochs 1 --stages.pretrain.batch_pieces 768
+        --stages.supervised.epochs 0 --stages.rl.epochs 0
+      - >-
+        python -m spacy_he2eel train ${vars.scratch_config} --output training/reproduce-pretrained
+        --components.he2eel.pretrained training/reproduce-wikipedia/model-last
+        --paths.kb training/reproduce/model-best/he2eel/kb
+        --paths.train data/reproduce/train.spacy --paths.dev data/reproduce/dev.spacy
+        --stages.supervised.epochs ${vars.epochs} --stages.rl.epochs 0
+    deps:
+      - "${vars.data}/wikipedia/paragraphs.jsonl.gz"
+      - "training/reproduce/model-best"
+    outputs: ["training/reproduce-pretrained/model-best"]
+
+  - name: reproduce-pretrained-rl
+    help: "Go on from that one too"
+    script:
+      - >-
+        python scripts/reproduce/carry_on.py training/reproduce-pretrained/model-best data/reproduce
+        metrics/reproduce/pretrained control rl checkpoint --minutes ${vars.minutes}
+    deps: ["training/reproduce-pretrained/model-best"]
+    outputs:
+      - "metrics/reproduce/pretrained/rl-0.json"
+      - "training/reproduce-pretrained/model-rl"
+
+  - name: reproduce-out-of-domain
+    help: "Score both models, the dictionary baseline and the candidates on four other sets"
+    script:
+      - >-
+        python scripts/reproduce/out_of_domain.py training/reproduce/model-rl data/reproduce
+        metrics/reproduce/plain
+        '${vars.data}/out-of-domain/rss500.jsonl' '${vars.data}/out-of-domain/oke15.jsonl'
+        '${vars.data}/out-of-domain/oke16.jsonl' '${vars.data}/out-of-domain/derczynski.jsonl'
+      - >-
+        python scripts/reproduce/out_of_domain.py training/reproduce-pretrained/model-rl data/reproduce
+        metrics/reproduce/pretrained
+        '${vars.data}/out-of-domain/rss500.jsonl' '${vars.data}/out-of-domain/oke15.jsonl'
+        '${vars.data}/out-of-domain/oke16.jsonl' '${vars.data}/out-of-domain/derczynski.jsonl'
+      - >-
+        python benchmarks/recall.py training/reproduce/model-rl --output metrics/reproduce/recall.json
+        '${vars.data}/out-of-domain/rss500.jsonl' '${vars.data}/out-of-domain/oke15.jsonl'
+        '${vars.data}/out-of-domain/oke16.jsonl' '${vars.data}/out-of-domain/derczynski.jsonl'
+    deps:
+      - "training/reproduce/model-rl"
+      - "training/reproduce-pretrained/model-rl"
+      - "${vars.data}/out-of-domain/rss500.jsonl"
+      - "${vars.data}/out-of-domain/oke15.jsonl"
+      - "${vars.data}/out-of-domain/oke16.jsonl"
+      - "${vars.data}/out-of-domain/derczynski.jsonl"
+    outputs:
+      - "metrics/reproduce/plain/out-of-domain.json"
+      - "metrics/reproduce/pretrained/out-of-domain.json"
+      - "metrics/reproduce/recall.json"
+
+  - name: reproduce-report
+    help: "Write the tables and the plot"
+    script: ["python scripts/reproduce/report.py metrics/reproduce"]
+    no_skip: true
+    outputs:
+      - "metrics/reproduce/tables.md"
+      - "metrics/reproduce/critics.png"

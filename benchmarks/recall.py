@@ -6,6 +6,7 @@ from pathlib import Path
 import typer
 from spacy.tokens import Doc
 
+from spacy_he2eel.files import replace_text
 from spacy_he2eel.formats.corpus import read_docs
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.pipeline.loading import load_pipeline
@@ -14,10 +15,17 @@ from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
 DEPTHS = (1, 5, 50)
 
 
-def main(model: str, data: list[Path], kb: Path | None = None, candidates: str = "all") -> None:
+def main(
+    model: str,
+    data: list[Path],
+    kb: Path | None = None,
+    candidates: str = "all",
+    output: Path | None = None,
+) -> None:
     nlp, linker = load_pipeline(model, kb=kb, inference=None, gpu_id=-1)
     linker.configure(mentions="given", top_k=max(DEPTHS), candidates=candidates)
     assert isinstance(linker.kb, DiskKB)
+    rows = []
     for path in data:
         references = list(read_docs(path, nlp, kb=linker.kb))
         ranks = []
@@ -28,7 +36,10 @@ def main(model: str, data: list[Path], kb: Path | None = None, candidates: str =
                 ranks.append(ids.index(gold_id) if gold_id in ids else max(DEPTHS))
         recall = {f"at_{k}": round(100 * sum(r < k for r in ranks) / len(ranks), 1) for k in DEPTHS}
         by_alias = alias_recall(linker.kb, references)
-        print(json.dumps({"data": path.name, "links": len(ranks), "by_alias": by_alias, **recall}))
+        rows.append({"data": path.stem, "links": len(ranks), "by_alias": by_alias, **recall})
+        print(json.dumps(rows[-1]))
+    if output:
+        replace_text(output, json.dumps(rows) + "\n")
 
 
 def alias_recall(kb: DiskKB, references: list[Doc]) -> float:

@@ -64,19 +64,18 @@ def run_baseline(
     store: Store, nlp: Language, *, dev: Iterable[Doc], data: Iterable[Doc]
 ) -> dict[str, Any]:
     """Choose the settings with the best InKB micro-F1 on `dev`, then score `data` with them."""
-    dev_set = _MatchedCorpus(store, nlp, dev)
+    dev_set = MatchedCorpus(store, nlp, dev)
     if not any(dev_set.gold):
         raise He2eelError("The dev data has no links to tune on: its spans need a kb_id.")
-    grid = product(_MATCHING, _CORPUS_WEIGHTS, (False, True), _MIN_COUNTS)
-    best = max((Settings(*values) for values in grid), key=lambda s: dev_set.score(s)["f1"])
+    best = dev_set.best_settings()
     return {
         "settings": best._asdict(),
         "dev": dev_set.score(best),
-        "data": _MatchedCorpus(store, nlp, data).score(best),
+        "data": MatchedCorpus(store, nlp, data).score(best),
     }
 
 
-class _MatchedCorpus:
+class MatchedCorpus:
     """Looks every span up once, so that trying a setting costs no query."""
 
     def __init__(self, store: Store, nlp: Language, docs: Iterable[Doc]) -> None:
@@ -100,7 +99,17 @@ class _MatchedCorpus:
                 if span.text not in self._rows:
                     self._rows[span.text] = store.match(keys[span], -1)
 
+    def best_settings(self) -> Settings:
+        grid = product(_MATCHING, _CORPUS_WEIGHTS, (False, True), _MIN_COUNTS)
+        return max((Settings(*values) for values in grid), key=lambda s: self.score(s)["f1"])
+
     def score(self, settings: Settings) -> dict[str, float]:
+        score = PRFScore()
+        for links, gold in zip(self.links(settings), self.gold, strict=True):
+            score.score_set(links, gold)
+        return {"precision": score.precision, "recall": score.recall, "f1": score.fscore}
+
+    def links(self, settings: Settings) -> list[set[tuple[int, int, str]]]:
         top_entities = self._top_entities(settings.matching, settings.corpus_weight)
         dictionary = {
             text: entity_id
@@ -108,10 +117,7 @@ class _MatchedCorpus:
             if count >= settings.min_count
             and (text != text.lower() or not settings.capitalised_only)
         }
-        score = PRFScore()
-        for matches, gold in zip(self._matches, self.gold, strict=True):
-            score.score_set(set(_longest_links(matches, dictionary)), gold)
-        return {"precision": score.precision, "recall": score.recall, "f1": score.fscore}
+        return [set(_longest_links(matches, dictionary)) for matches in self._matches]
 
     def _find_top_entities(self, matching: str, corpus_weight: int) -> dict[str, tuple[str, float]]:
         top_entities = {}

@@ -123,27 +123,27 @@ class PolicyOptimisation:
         ]
         return transitions
 
+    def values(self, lessons: Sequence[Lesson], reading: Reading) -> Tensor:
+        wrong_reward = self._algorithm.wrong_link_reward
+        return state_values(
+            self._agent, lessons, reading, wrong_reward=wrong_reward, glance=self._glance
+        )
+
+    def advantages(self, rewards: Tensor, values: Tensor, next_values: Tensor) -> Tensor:
+        return advantage(rewards, values, next_values, discount=self._algorithm.discount)
+
     def _actor_loss(self, batch: Sequence[Transition], reading: Reading) -> tuple[Tensor, Figures]:
         """Line 11. It moves the mention head alone: its noise would unsettle the encoder."""
-        agent, wrong_reward = self._agent, self._algorithm.wrong_link_reward
-        lessons = [transition.lesson for transition in batch]
-        values = state_values(
-            agent, lessons, reading, wrong_reward=wrong_reward, glance=self._glance
-        )
+        agent, lessons = self._agent, [transition.lesson for transition in batch]
+        values = self.values(lessons, reading)
         next_values = torch.zeros_like(values)
         following = {row: lesson for row, t in enumerate(batch) if (lesson := t.next_lesson())}
         if following:
             with torch.no_grad():
                 next_reading = agent.read([lesson.view for lesson in following.values()])
-            next_values[list(following)] = state_values(
-                agent,
-                list(following.values()),
-                next_reading,
-                wrong_reward=wrong_reward,
-                glance=self._glance,
-            )
+                next_values[list(following)] = self.values(list(following.values()), next_reading)
         rewards = values.new_tensor([transition.reward for transition in batch])
-        advantages = advantage(rewards, values, next_values, discount=self._algorithm.discount)
+        advantages = self.advantages(rewards, values, next_values)
 
         encoding = Encoding(*(tensor.detach() for tensor in reading.encoding))
         span_logits = agent.mention_policy(encoding, reading.evidence, reading.legal)

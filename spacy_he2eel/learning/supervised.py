@@ -30,6 +30,7 @@ _RIVAL_PIECES = 512
 class Practice(NamedTuple):
     """The subtasks of a batch of lessons, weighed, with their answers."""
 
+    places: list[tuple[int, Bounds]]  # Each one's lesson and words.
     spans: Tensor  # [subtasks, span width]
     weighing: Weighing
     answers: list[GoldMention]
@@ -125,6 +126,7 @@ def practise(
     ]
     targets = [flags.index(True) if any(flags) else len(flags) - 1 for flags in right]
     return Practice(
+        places,
         spans,
         weighing,
         answers,

@@ -26,6 +26,10 @@ def tune_scores(
     nlp: Language, linker: Linker, dev: Sequence[Example], seen: Seen
 ) -> dict[str, Any]:
     """Set the calibration and the best threshold, and return the dev scores with them."""
+    return all_scores(tune_and_predict(nlp, linker, dev), seen)
+
+
+def tune_and_predict(nlp: Language, linker: Linker, dev: Sequence[Example]) -> list[Example]:
     linker.tuning = Tuning(max_rounds=linker.tuning.max_rounds)
     references = [example.reference for example in dev]
     predictions = predict_with_links(nlp, linker, references)
@@ -52,10 +56,10 @@ def tune_scores(
     threshold = max(_THRESHOLDS, key=f1)
     linker.tuning = replace(linker.tuning, threshold=threshold, calibration=calibration)
     if not linker.settings.keep_nil:  # Which mentions are shown has changed too.
-        return all_scores(predict(nlp, linker, references), seen)
+        return predict(nlp, linker, references)
     for example, made in predictions:
         relink(example.predicted, made, linker.settings, linker.tuning)
-    return all_scores([example for example, _ in predictions], seen)
+    return [example for example, _ in predictions]
 
 
 def tune_rounds(

@@ -1,0 +1,65 @@
+"""Whole episodes under the current policy, with what the critic said along the way."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import NamedTuple
+
+import torch
+
+from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.learning.equations import entropy
+from spacy_he2eel.learning.lessons import Lesson
+from spacy_he2eel.learning.reinforcement import PolicyOptimisation
+from spacy_he2eel.learning.rollout import Transition, act, judged_log_probs
+
+# A policy that has gone wrong may pick every word.
+_MAX_STEPS = 60
+_AT_ONCE = 8
+
+
+class Step(NamedTuple):
+    """`value` and `entropy` are of the state before it, and None where they were not asked for."""
+
+    transition: Transition
+    value: float | None
+    entropy: float | None
+
+
+@torch.no_grad()
+def play(
+    agent: Agent, critic: PolicyOptimisation, starts: Sequence[Lesson], *, value_every: int = 1
+) -> list[list[Step]]:
+    """Sampled with the same random numbers each time, and without using up the caller's."""
+    episodes: list[list[Step]] = [[] for _ in starts]
+    agent.eval()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        for first in range(0, len(starts), _AT_ONCE):
+            running = dict(enumerate(starts[first : first + _AT_ONCE], first))
+            for number in range(_MAX_STEPS):
+                steps = _step(agent, critic, list(running.values()), number % value_every == 0)
+                for row, step in zip(running, steps, strict=True):
+                    episodes[row].append(step)
+                following = {row: episodes[row][-1].transition.next_lesson() for row in running}
+                if not (running := {row: lesson for row, lesson in following.items() if lesson}):
+                    break
+    return episodes
+
+
+def returns(episode: Sequence[Step], discount: float) -> list[float]:
+    """What was earned from each step on."""
+    earned, from_the_end = 0.0, []
+    for step in reversed(episode):
+        from_the_end.append(earned := step.transition.reward + discount * earned)
+    return from_the_end[::-1]
+
+
+def _step(
+    agent: Agent, critic: PolicyOptimisation, lessons: list[Lesson], judged: bool
+) -> list[Step]:
+    transitions = act(agent, lessons, Random(0), wrong_reward=-1, follow_gold=0)
+    if not judged:
+        return [Step(transition, None, None) for transition in transitions]
+    reading = agent.read([lesson.view for lesson in lessons])
+    entropies = entropy(judged_log_probs(agent, lessons, reading.span_logits)).tolist()
+    return list(map(Step, transitions, critic.values(lessons, reading).tolist(), entropies))

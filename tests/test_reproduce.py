@@ -1,0 +1,112 @@
+"""The scripts of the `reproduce` workflow, on the tiny world."""
+
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import srsly
+import tiny
+
+ROOT = Path(__file__).parent.parent
+SETS = ("rss500", "oke15", "oke16", "derczynski")
+
+
+def script(name, *arguments):
+    command = [sys.executable, ROOT / f"{name}.py", *map(str, arguments)]
+    env = {**os.environ, "OMP_NUM_THREADS": "1"}
+    subprocess.run(command, check=True, env=env)
+
+
+def carry_on(folder, *methods):
+    places = (folder / "model-best", folder, folder / "results/plain")
+    script("scripts/reproduce/carry_on", *places, *methods, "--minutes", 0.005, "--seeds", 1)
+
+
+@pytest.fixture(scope="module")
+def folder(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reproduce")
+    checkpoint, results = (
+        shutil.copytree(run / "model-best", folder / "model-best"),
+        folder / "results",
+    )
+    for role in ("train", "dev"):
+        shutil.copy(run.parent / f"{role}.spacy", folder)
+    sets = [folder / f"{name}.jsonl" for name in SETS]
+    for seed, path in enumerate(sets, 2):
+        srsly.write_jsonl(path, map(tiny.record, tiny.sentences(8, seed=seed)))
+
+    carry_on(folder, "checkpoint", "control", "rl", "on-policy", "expected-reward")
+    script("scripts/reproduce/diagnose", checkpoint, folder, results / "diagnosis", "--windows", 4)
+    sizes = ("--steps", 4, "--windows", 4)
+    script("scripts/reproduce/critics", checkpoint, folder, results / "critics", *sizes)
+    script("scripts/reproduce/out_of_domain", folder / "model-rl", folder, results / "plain", *sets)
+    script("benchmarks/recall", folder / "model-rl", *sets, "--output", results / "recall.json")
+    shutil.copytree(results / "plain", results / "pretrained")
+    script("scripts/reproduce/report", results)
+    return folder
+
+
+def cells(folder, start):
+    lines = (folder / "results/tables.md").read_text(encoding="utf-8").splitlines()
+    return next(line for line in lines if line.startswith(start)).strip("| ").split(" | ")
+
+
+def test_the_tables_agree_with_the_commands(folder):
+    def evaluate(data):
+        return json.loads(tiny.he2eel("evaluate", folder / "model-rl", folder / data).stdout)
+
+    scores = evaluate("dev.spacy")
+    expected = [f"{100 * scores[key]:.2f}" for key in ("link_f", "mention_f", "disambiguation_acc")]
+    assert cells(folder, "| No | After RL |")[4] == " / ".join(expected)
+    assert cells(folder, "| he2eel |")[2] == f"{100 * evaluate('oke15.jsonl')['link_f']:.1f}"
+    kb, data, dev = (folder / name for name in ("model-rl/he2eel/kb", "oke15.jsonl", "dev.spacy"))
+    baseline = json.loads(tiny.he2eel("baseline", kb, data, "--dev", dev).stdout)
+    assert cells(folder, "| Dictionary")[2] == f"{100 * baseline['data']['f1']:.1f}"
+    assert (folder / "results/critics.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_eq_8_starts_nearer_to_the_return_than_a_new_network(folder):
+    paper, network = (
+        srsly.read_json(folder / f"results/critics/{critic}-with.json")["curve"]
+        for critic in ("paper", "network")
+    )
+    assert [point["step"] for point in paper] == [0, 1, 2, 3, 4]
+    assert paper[0]["reward"] == network[0]["reward"]
+    assert sum(paper[0]["value_error"]) < sum(network[0]["value_error"])
+
+
+def test_a_result_is_made_again_only_for_another_checkpoint(folder):
+    results = [folder / f"results/plain/{name}-0.json" for name in ("checkpoint", "control")]
+    stale = srsly.read_json(results[0])
+    stale["recipe"][0] = "another"
+    srsly.write_json(results[0], stale)
+    before = [path.read_bytes() for path in results]
+    carry_on(folder, "checkpoint", "control")
+    assert [path.read_bytes() == old for path, old in zip(results, before, strict=True)] == [
+        False,
+        True,
+    ]
+
+
+@pytest.fixture
+def significance(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts/reproduce")
+    return importlib.import_module("significance")
+
+
+def test_the_bootstrap_pairs_documents(significance):
+    right = np.random.default_rng(0).integers(0, 90, 200)
+    theirs = np.stack([right, np.full(200, 100)], axis=1)[None, :, None]
+    steady, lucky = theirs.copy(), theirs.copy()
+    steady[..., 0] += 1
+    lucky[0, right.argmin(), 0, 0] += 100
+    assert significance.paired_difference(steady, theirs) == pytest.approx((1, 1, 1))
+    difference, low, high = significance.paired_difference(lucky, theirs)
+    assert (difference, low) == pytest.approx((0.5, 0))
+    assert high > 1
