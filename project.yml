@@ -576,11 +576,11 @@ commands:
     outputs: ["training/reproduce-pretrained/model-best"]
 
   - name: reproduce-pretrained-rl
-    help: "Go on from that one too"
+    help: "Go on from that one too, with one seed"
     script:
       - >-
         python scripts/reproduce/carry_on.py training/reproduce-pretrained/model-best data/reproduce
-        metrics/reproduce/pretrained control rl checkpoint --minutes ${vars.minutes}
+        metrics/reproduce/pretrained control rl checkpoint --minutes ${vars.minutes} --seeds 1
     deps: ["training/reproduce-pretrained/model-best"]
     outputs:
       - "metrics/reproduce/pretrained/rl-0.json"
