@@ -538,7 +538,7 @@ commands:
     script:
       - >-
         python scripts/reproduce/carry_on.py training/reproduce/model-best data/reproduce
-        metrics/reproduce/plain expected-reward on-policy --minutes ${vars.minutes}
+        metrics/reproduce/plain expected-reward on-policy mixed --minutes ${vars.minutes}
     deps: ["training/reproduce/model-best"]
     outputs: ["metrics/reproduce/plain/on-policy-0.json"]
 

@@ -41,7 +41,7 @@ def folder(run, tmp_path_factory):
     for seed, path in enumerate(sets, 2):
         srsly.write_jsonl(path, map(tiny.record, tiny.sentences(8, seed=seed)))
 
-    carry_on(folder, "checkpoint", "control", "rl", "on-policy", "expected-reward")
+    carry_on(folder, "checkpoint", "control", "rl", "on-policy", "expected-reward", "mixed")
     script("scripts/reproduce/diagnose", checkpoint, folder, results / "diagnosis", "--windows", 4)
     sizes = ("--steps", 4, "--windows", 4)
     script("scripts/reproduce/critics", checkpoint, folder, results / "critics", *sizes)

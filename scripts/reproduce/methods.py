@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,7 +16,13 @@ from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.learning.gradients import add_gradients, learn_from
 from spacy_he2eel.learning.lessons import Lesson
 from spacy_he2eel.learning.reinforcement import Figures, PolicyOptimisation
-from spacy_he2eel.learning.supervised import Losses, Practice, mention_losses, practise
+from spacy_he2eel.learning.supervised import (
+    Losses,
+    Practice,
+    discriminator_loss,
+    mention_losses,
+    practise,
+)
 from spacy_he2eel.training.plan import Rates
 
 _POOL = 64
@@ -65,21 +72,26 @@ def on_policy(subject: Subject) -> Method:
     return method._replace(rates=_RATES)
 
 
-def expected_reward(subject: Subject) -> Method:
+def expected_reward(subject: Subject, *, mixed: bool = False) -> Method:
     """The policy gradient of both levels, summed over a round's actions in place of sampling one.
 
     It needs no critic, has no sampling noise, and reaches the encoder. The reward follows F1.
+    `mixed` adds the supervised losses of mentions, D and the vectors in full.
     """
     agent, batches = subject.agent, _batches(subject)
+    weight = 1 if mixed else _MENTION_LOSS_WEIGHT
 
     def losses_of(lessons: Sequence[Lesson]) -> Losses:
         reading = agent.read([lesson.view for lesson in lessons])
         supervised = mention_losses(agent, lessons, reading)
-        losses = {name: _MENTION_LOSS_WEIGHT * loss for name, loss in supervised.items()}
+        losses = {name: weight * loss for name, loss in supervised.items()}
         if practice := practise(agent, lessons, reading, subject.plan.noise, subject.rng):
             chances = agent.outcome_log_probs(practice.weighing).exp()[practice.weighing.present]
             taken = _chances_of_mentions(lessons, reading, practice)[practice.weighing.owners]
             losses["reward"] = -(taken * chances * _rewards(practice)).sum() / len(practice.places)
+            if mixed:
+                losses["discriminator"] = discriminator_loss(practice)
+                losses["vector"] = practice.vector_loss
         return losses
 
     def step() -> Figures:
@@ -93,6 +105,7 @@ METHODS = {
     "rl": algorithm_1,
     "on-policy": on_policy,
     "expected-reward": expected_reward,
+    "mixed": partial(expected_reward, mixed=True),
 }
 
 

@@ -21,6 +21,7 @@ _METHODS = {
     "rl": "After RL",
     "on-policy": "On-policy RL",
     "expected-reward": "Expected reward",
+    "mixed": "Mixed",
 }
 _SETS = {"rss500": "RSS-500", "oke15": "OKE15", "oke16": "OKE16", "derczynski": "Derczynski"}
 # From Table 2 of Chen et al. 2023, in the order of the sets above.
