@@ -20,8 +20,9 @@ vars:
   lang: "en"
   paragraphs: 400
   dev_paragraphs: 40
-  epochs: 2
   sentences: "corpus/wikipedia-sentence.txt"
+  # The supervised epochs of the wikipedia and reproduce workflows.
+  epochs: 2
   # The reproduce workflow: how long each run goes on from its checkpoint, on one core.
   minutes: 6
 
@@ -518,7 +519,7 @@ commands:
     script:
       - >-
         python scripts/reproduce/carry_on.py training/reproduce/model-best data/reproduce
-        metrics/reproduce/plain control rl checkpoint --minutes ${vars.minutes}
+        metrics/reproduce/plain control rl checkpoint --minutes ${vars.minutes} --exact
     deps: ["training/reproduce/model-best"]
     outputs:
       - "metrics/reproduce/plain/rl-0.json"
@@ -538,7 +539,8 @@ commands:
     script:
       - >-
         python scripts/reproduce/carry_on.py training/reproduce/model-best data/reproduce
-        metrics/reproduce/plain expected-reward on-policy mixed --minutes ${vars.minutes}
+        metrics/reproduce/plain no-actor expected-reward on-policy mixed
+        --minutes ${vars.minutes}
     deps: ["training/reproduce/model-best"]
     outputs: ["metrics/reproduce/plain/on-policy-0.json"]
 
@@ -551,16 +553,21 @@ commands:
     deps: ["training/reproduce/model-best"]
     outputs: ["metrics/reproduce/critics"]
 
-  # Two runs, so that the first need not score all of AIDA dev. Both use the KB that has its index.
+  # Two runs, since the first has a KB without the paragraphs' own anchors.
   - name: reproduce-pretrain
     help: "Train another checkpoint, on Wikipedia paragraphs first"
     script:
       - >-
         python scripts/reproduce/sample_paragraphs.py '${vars.data}/wikipedia/paragraphs.jsonl.gz'
-        data/reproduce
+        '${vars.data}/wikipedia/aliases.tsv.gz' data/reproduce
+      - >-
+        python -m spacy_he2eel kb build data/reproduce/pretrain-kb
+        --entities '${vars.data}/wikipedia/entities.tsv.gz'
+        --aliases data/reproduce/pretrain-aliases.tsv
+        --corpus '${vars.data}/aida/train.jsonl'
       - >-
         python -m spacy_he2eel train ${vars.scratch_config} --output training/reproduce-wikipedia
-        --paths.kb training/reproduce/model-best/he2eel/kb --paths.train data/reproduce/train.spacy
+        --paths.kb data/reproduce/pretrain-kb --paths.train data/reproduce/train.spacy
         --paths.pretrain data/reproduce/pretrain.jsonl --paths.dev data/reproduce/pretrain-dev.jsonl
         --stages.pretrain.epochs 1 --stages.pretrain.batch_pieces 768
         --stages.supervised.epochs 0 --stages.rl.epochs 0

@@ -1,5 +1,6 @@
 """The scripts of the `reproduce` workflow, on the tiny world."""
 
+import gzip
 import importlib
 import json
 import os
@@ -25,7 +26,8 @@ def script(name, *arguments):
 
 def carry_on(folder, *methods):
     places = (folder / "model-best", folder, folder / "results/plain")
-    script("scripts/reproduce/carry_on", *places, *methods, "--minutes", 0.005, "--seeds", 1)
+    options = ("--minutes", 0.005, "--seeds", 1, "--exact")
+    script("scripts/reproduce/carry_on", *places, *methods, *options)
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +43,8 @@ def folder(run, tmp_path_factory):
     for seed, path in enumerate(sets, 2):
         srsly.write_jsonl(path, map(tiny.record, tiny.sentences(8, seed=seed)))
 
-    carry_on(folder, "checkpoint", "control", "rl", "on-policy", "expected-reward", "mixed")
+    retries = ("no-actor", "on-policy", "expected-reward", "mixed")
+    carry_on(folder, "checkpoint", "control", "rl", *retries)
     script("scripts/reproduce/diagnose", checkpoint, folder, results / "diagnosis", "--windows", 4)
     sizes = ("--steps", 4, "--windows", 4)
     script("scripts/reproduce/critics", checkpoint, folder, results / "critics", *sizes)
@@ -92,6 +95,17 @@ def test_a_result_is_made_again_only_for_another_checkpoint(folder):
         False,
         True,
     ]
+
+
+def test_pretraining_does_not_find_its_own_anchors_in_the_kb(tmp_path):
+    spans = [{"start": at, "end": at + 1, "kb_id": id} for at, id in ((0, "A"), (2, "B"), (4, "B"))]
+    srsly.write_gzip_jsonl(tmp_path / "texts.gz", [{"text": "a b b", "spans": spans}])
+    table = "alias\tid\tcount\na\tA\t1\nb\tB\t5\na\tB\t1\n"
+    (tmp_path / "aliases.gz").write_bytes(gzip.compress(table.encode()))
+    sources = (tmp_path / "texts.gz", tmp_path / "aliases.gz")
+    script("scripts/reproduce/sample_paragraphs", *sources, tmp_path)
+    rows = (tmp_path / "pretrain-aliases.tsv").read_text(encoding="utf-8").splitlines()
+    assert rows[1:] == ["b\tB\t3", "a\tB\t1"]
 
 
 @pytest.fixture

@@ -62,10 +62,7 @@ def _describe(episodes: Sequence[list[Step]], discount: float) -> dict[str, floa
 
 
 def _beside(corpus: Path, others: str, checkpoint: Path) -> Result:
-    """Half of the names in dev, linked with the other half blank or linked by gold.
-
-    No order of decisions can give a mention better links to go by.
-    """
+    """Half of the names in dev, linked with the other half blank or linked by gold."""
     subject = Subject(checkpoint, corpus)
     references = [example.reference for example in subject.dev]
     docs = [_as_input(reference, with_links=others == "gold") for reference in references]

@@ -100,9 +100,10 @@ def expected_reward(subject: Subject, *, mixed: bool = False) -> Method:
     return Method(step, nn.Module())
 
 
-METHODS = {
+METHODS: dict[str, Callable[[Subject], Method]] = {
     "control": control,
     "rl": algorithm_1,
+    "no-actor": partial(algorithm_1, actor_rate=0),
     "on-policy": on_policy,
     "expected-reward": expected_reward,
     "mixed": partial(expected_reward, mixed=True),

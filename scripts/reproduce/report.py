@@ -10,7 +10,7 @@ from results import CRITICS, Results
 
 from spacy_he2eel.files import replace_text
 
-_PANELS = {"value_error": "Value error (root mean square)", "reward": "Mean reward of an episode"}
+_PANELS = {"value_error": "Value error (an episode's RMS)", "reward": "Mean reward of an episode"}
 
 
 def main(folder: Path) -> None:

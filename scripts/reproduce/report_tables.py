@@ -19,6 +19,7 @@ _METHODS = {
     "checkpoint": "Before RL",
     "control": "Control",
     "rl": "After RL",
+    "no-actor": "RL without Eq. 7",
     "on-policy": "On-policy RL",
     "expected-reward": "Expected reward",
     "mixed": "Mixed",
@@ -50,6 +51,7 @@ def all_tables(results: Results) -> dict[str, str]:
         ),
         "Diagnosis": _diagnosis(results),
         "Order": _order(results),
+        "One mention at a time": _exact(results),
         "Figure 3": _critics(results),
     }
 
@@ -99,8 +101,11 @@ def _ablations(results: Results) -> str:
                     for mode in ("pipeline", "hierarchical")
                 ]
                 by_seed = ", ".join(f"{score_of(c[None]):.2f}" for c in results.counts(arm, method))
-                rows.append([is_pretrained, label, str(steps), *cells, by_seed])
-    return _table(["Pre-trained", "Training", "Steps", "Pipeline", "Hierarchical", "By seed"], rows)
+                thresholds = ", ".join(f"{run['threshold']:.2f}" for run in runs)
+                rows.append([is_pretrained, label, str(steps), *cells, by_seed, thresholds])
+    scores = "F1 / mentions / disambiguation"
+    header = [f"Pipeline: {scores}", "Hierarchical: the same", "Its F1, by seed", "Its thresholds"]
+    return _table(["Pre-trained", "Training", "Steps", *header], rows)
 
 
 def _differences(results: Results) -> Iterator[list[str]]:
@@ -113,12 +118,13 @@ def _differences(results: Results) -> Iterator[list[str]]:
             if len(counts := results.counts(arm, method)):
                 yield [is_pretrained, f"{label} less control", *cells(counts, control)]
         before = results.counts(arm, "checkpoint")
+        yield [is_pretrained, "Control less before", *cells(control, before)]
         yield [is_pretrained, "After RL less before", *cells(rl, before)]
         pipeline = results.counts(arm, "rl", "pipeline")
         yield [is_pretrained, "Hierarchical less pipeline, after RL", *cells(rl, pipeline)]
-    for method in ("checkpoint", "rl"):
-        pair = (results.counts(arm, method) for arm in ("pretrained", "plain"))
-        yield ["Yes less no", _METHODS[method], *cells(*pair)]
+    for method in ("checkpoint", "control", "rl"):
+        pair = (results.counts(arm, method)[:1] for arm in ("pretrained", "plain"))
+        yield ["Yes less no", f"{_METHODS[method]}, seed 0", *cells(*pair)]
 
 
 def _diagnosis(results: Results) -> str:
@@ -134,7 +140,17 @@ def _order(results: Results) -> str:
         f"{score_of(gold):.2f}",
         _shown(paired_difference(gold, blank)),
     ]
-    return _table(["The others unlinked", "The others linked by gold", "Difference"], [cells])
+    return _table(["The other half unlinked", "Linked by gold", "Difference"], [cells])
+
+
+def _exact(results: Results) -> str:
+    rows = []
+    for method in ("checkpoint", "rl"):
+        run = results.runs("plain", method)[0]
+        exact, rounds = (np.array([run[inference]]) for inference in ("exact", "hierarchical"))
+        gap = _shown(paired_difference(exact, rounds))
+        rows.append([_METHODS[method], f"{score_of(exact):.2f}", gap])
+    return _table(["Seed 0", "F1, one mention at a time", "Less two rounds"], rows)
 
 
 def _critics(results: Results) -> str:
