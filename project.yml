@@ -55,6 +55,7 @@ workflows:
     - reproduce-rl
     - reproduce-diagnose
     - reproduce-retry
+    - reproduce-confirm
     - reproduce-critics
     - reproduce-pretrain
     - reproduce-pretrained-rl
@@ -543,6 +544,15 @@ commands:
         --minutes ${vars.minutes}
     deps: ["training/reproduce/model-best"]
     outputs: ["metrics/reproduce/plain/on-policy-0.json"]
+
+  - name: reproduce-confirm
+    help: "Run the best of those and the control again, with new seeds"
+    script:
+      - >-
+        python scripts/reproduce/carry_on.py training/reproduce/model-best data/reproduce
+        metrics/reproduce/new-seeds control mixed --minutes ${vars.minutes} --first-seed 2
+    deps: ["training/reproduce/model-best"]
+    outputs: ["metrics/reproduce/new-seeds"]
 
   - name: reproduce-critics
     help: "Compare the paper's value function with a value network"

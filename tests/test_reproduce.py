@@ -50,7 +50,8 @@ def folder(run, tmp_path_factory):
     script("scripts/reproduce/critics", checkpoint, folder, results / "critics", *sizes)
     script("scripts/reproduce/out_of_domain", folder / "model-rl", folder, results / "plain", *sets)
     script("benchmarks/recall", folder / "model-rl", *sets, "--output", results / "recall.json")
-    shutil.copytree(results / "plain", results / "pretrained")
+    for arm in ("pretrained", "new-seeds"):
+        shutil.copytree(results / "plain", results / arm)
     script("scripts/reproduce/report", results)
     return folder
 

@@ -32,9 +32,10 @@ def main(
     methods: list[str],
     minutes: float = 6,
     seeds: int = 2,
+    first_seed: int = 0,
     exact: bool = False,
 ) -> None:
-    """Writes OUTPUT/METHOD-SEED.json, and the first seed of `rl` as model-rl beside CHECKPOINT.
+    """Writes OUTPUT/METHOD-SEED.json, and seed 0 of `rl` as model-rl beside CHECKPOINT.
 
     With --exact, that model and the checkpoint also link one mention at a time, which is slow.
     """
@@ -44,7 +45,7 @@ def main(
     jobs = {
         f"{name}-{seed}": partial(_carry_on, corpus, name, seed, minutes, (name, seed) in slow)
         for name in methods
-        for seed in range(1 if name == _UNCHANGED else seeds)
+        for seed in ([0] if name == _UNCHANGED else range(first_seed, first_seed + seeds))
     }
     run_jobs(jobs, checkpoint, output)
 

@@ -122,6 +122,8 @@ def _differences(results: Results) -> Iterator[list[str]]:
         yield [is_pretrained, "After RL less before", *cells(rl, before)]
         pipeline = results.counts(arm, "rl", "pipeline")
         yield [is_pretrained, "Hierarchical less pipeline, after RL", *cells(rl, pipeline)]
+    again = (results.counts("new-seeds", method) for method in ("mixed", "control"))
+    yield [_ARMS["plain"], "Mixed less control, with new seeds", *cells(*again)]
     for method in ("checkpoint", "control", "rl"):
         pair = (results.counts(arm, method)[:1] for arm in ("pretrained", "plain"))
         yield ["Yes less no", f"{_METHODS[method]}, seed 0", *cells(*pair)]
@@ -129,7 +131,7 @@ def _differences(results: Results) -> Iterator[list[str]]:
 
 def _diagnosis(results: Results) -> str:
     roles = [results.read(f"diagnosis/{role}") for role in ("train", "dev")]
-    rows = [[label, *(f"{role[key]:.2f}" for role in roles)] for key, label in _DIAGNOSIS.items()]
+    rows = [[label, *(f"{role[key]:z.2f}" for role in roles)] for key, label in _DIAGNOSIS.items()]
     return _table(["", "Train", "Dev"], [["Steps", *(str(r["steps"]) for r in roles)], *rows])
 
 
