@@ -593,11 +593,11 @@ commands:
     outputs: ["training/reproduce-pretrained/model-best"]
 
   - name: reproduce-pretrained-rl
-    help: "Go on from that one too, with one seed"
+    help: "Go on from that one too"
     script:
       - >-
         python scripts/reproduce/carry_on.py training/reproduce-pretrained/model-best data/reproduce
-        metrics/reproduce/pretrained control rl checkpoint --minutes ${vars.minutes} --seeds 1
+        metrics/reproduce/pretrained control rl checkpoint --minutes ${vars.minutes}
     deps: ["training/reproduce-pretrained/model-best"]
     outputs:
       - "metrics/reproduce/pretrained/rl-0.json"
