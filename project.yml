@@ -546,11 +546,12 @@ commands:
     outputs: ["metrics/reproduce/plain/on-policy-0.json"]
 
   - name: reproduce-confirm
-    help: "Run the best of those and the control again, with new seeds"
+    help: "With new seeds, run the control again, and the best of those with and without its reward"
     script:
       - >-
         python scripts/reproduce/carry_on.py training/reproduce/model-best data/reproduce
-        metrics/reproduce/new-seeds control mixed --minutes ${vars.minutes} --first-seed 2
+        metrics/reproduce/new-seeds control mixed no-reward
+        --minutes ${vars.minutes} --first-seed 2
     deps: ["training/reproduce/model-best"]
     outputs: ["metrics/reproduce/new-seeds"]
 

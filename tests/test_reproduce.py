@@ -43,7 +43,7 @@ def folder(run, tmp_path_factory):
     for seed, path in enumerate(sets, 2):
         srsly.write_jsonl(path, map(tiny.record, tiny.sentences(8, seed=seed)))
 
-    retries = ("no-actor", "on-policy", "expected-reward", "mixed")
+    retries = ("no-actor", "on-policy", "expected-reward", "mixed", "no-reward")
     carry_on(folder, "checkpoint", "control", "rl", *retries)
     script("scripts/reproduce/diagnose", checkpoint, folder, results / "diagnosis", "--windows", 4)
     sizes = ("--steps", 4, "--windows", 4)

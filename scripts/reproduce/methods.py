@@ -72,7 +72,7 @@ def on_policy(subject: Subject) -> Method:
     return method._replace(rates=_RATES)
 
 
-def expected_reward(subject: Subject, *, mixed: bool = False) -> Method:
+def expected_reward(subject: Subject, *, mixed: bool = False, reward_weight: float = 1) -> Method:
     """The policy gradient of both levels, summed over a round's actions in place of sampling one.
 
     It needs no critic, has no sampling noise, and reaches the encoder. The reward follows F1.
@@ -88,7 +88,8 @@ def expected_reward(subject: Subject, *, mixed: bool = False) -> Method:
         if practice := practise(agent, lessons, reading, subject.plan.noise, subject.rng):
             chances = agent.outcome_log_probs(practice.weighing).exp()[practice.weighing.present]
             taken = _chances_of_mentions(lessons, reading, practice)[practice.weighing.owners]
-            losses["reward"] = -(taken * chances * _rewards(practice)).sum() / len(practice.places)
+            reward = (taken * chances * _rewards(practice)).sum() / len(practice.places)
+            losses["reward"] = -reward_weight * reward
             if mixed:
                 losses["discriminator"] = discriminator_loss(practice)
                 losses["vector"] = practice.vector_loss
@@ -107,6 +108,7 @@ METHODS: dict[str, Callable[[Subject], Method]] = {
     "on-policy": on_policy,
     "expected-reward": expected_reward,
     "mixed": partial(expected_reward, mixed=True),
+    "no-reward": partial(expected_reward, mixed=True, reward_weight=0),
 }
 
 

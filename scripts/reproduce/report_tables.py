@@ -49,6 +49,7 @@ def all_tables(results: Results) -> dict[str, str]:
         "Differences": _table(
             ["Pre-trained", "Difference", "F1", "Mentions", "Disambiguation"], _differences(results)
         ),
+        "New seeds": _new_seeds(results),
         "Diagnosis": _diagnosis(results),
         "Order": _order(results),
         "One mention at a time": _exact(results),
@@ -100,7 +101,7 @@ def _ablations(results: Results) -> str:
                     )
                     for mode in ("pipeline", "hierarchical")
                 ]
-                by_seed = ", ".join(f"{score_of(c[None]):.2f}" for c in results.counts(arm, method))
+                by_seed = _by_seed(results.counts(arm, method))
                 thresholds = ", ".join(f"{run['threshold']:.2f}" for run in runs)
                 rows.append([is_pretrained, label, str(steps), *cells, by_seed, thresholds])
     scores = "F1 / mentions / disambiguation"
@@ -122,11 +123,26 @@ def _differences(results: Results) -> Iterator[list[str]]:
         yield [is_pretrained, "After RL less before", *cells(rl, before)]
         pipeline = results.counts(arm, "rl", "pipeline")
         yield [is_pretrained, "Hierarchical less pipeline, after RL", *cells(rl, pipeline)]
-    again = (results.counts("new-seeds", method) for method in ("mixed", "control"))
-    yield [_ARMS["plain"], "Mixed less control, with new seeds", *cells(*again)]
     for method in ("checkpoint", "control", "rl"):
         pair = (results.counts(arm, method)[:1] for arm in ("pretrained", "plain"))
         yield ["Yes less no", f"{_METHODS[method]}, seed 0", *cells(*pair)]
+
+
+def _new_seeds(results: Results) -> str:
+    labels = {"control": "Control", "mixed": "Mixed", "no-reward": "Mixed, without the reward"}
+    counts = {method: results.counts("new-seeds", method) for method in labels}
+    rows = []
+    for method, label in labels.items():
+        gaps = (
+            _shown(paired_difference(counts[method], counts[other])) * (method != other)
+            for other in ("control", "no-reward")
+        )
+        rows.append([label, f"{score_of(counts[method]):.2f}", _by_seed(counts[method]), *gaps])
+    return _table(["Seeds 2 and 3", "F1", "By seed", "Less control", "Less the last row"], rows)
+
+
+def _by_seed(runs: Counts) -> str:
+    return ", ".join(f"{score_of(counts[None]):.2f}" for counts in runs)
 
 
 def _diagnosis(results: Results) -> str:
