@@ -186,6 +186,16 @@ def test_the_least_recently_used_goes_first(write, cache, built, monkeypatch):
     assert 500_000 < json.loads(tiny.he2eel("cache").stdout)["bytes"] <= 1_000_000
 
 
+def test_an_index_does_not_push_out_its_own_table(start, table, cache, built, monkeypatch):
+    expected = results(start(table))
+    sizes = [path.stat().st_size for path in cache.iterdir()]
+    tiny.he2eel("cache", "--clear")
+    monkeypatch.setattr("spacy_he2eel.kb.cache.max_bytes", lambda: max(sizes) + min(sizes) // 2)
+    results(start(table))
+    built.clear()
+    assert results(start(table)) == expected and built == ["index"]
+
+
 def test_clearing_leaves_other_files_and_a_wrong_size_is_refused(table, cache, monkeypatch):
     tiny.he2eel("kb", "info", table)
     (cache / "mine.txt").touch()

@@ -57,7 +57,15 @@ def test_add_merges_aliases_and_replaces_the_fields_given(kb):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"id": "NIL"}, {"id": ""}, {"id": 7}, {"name": 7}, {"aliases": ["a", None]}]
+    "fields",
+    [
+        {"id": "NIL"},
+        {"id": ""},
+        {"id": 7},
+        {"name": 7},
+        {"aliases": ["a", None]},
+        {"name": "\ud83d"},
+    ],
 )
 def test_a_refused_add_changes_nothing(kb, fields):
     revision = kb.store.revision

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from importlib.metadata import PackageNotFoundError, version
@@ -63,13 +63,16 @@ def fetch(key: str, read: Callable[[ZipFile], _Found]) -> _Found | None:
     return None
 
 
-def keep(key: str, parts: Mapping[str, Path | bytes | memoryview]) -> None:
-    """If the folder takes it."""
+def keep(
+    key: str, parts: Mapping[str, Path | bytes | memoryview], *, beside: Iterable[str] = ()
+) -> None:
+    """If the folder takes it, and it would not push out the entries that it is used `beside`."""
     if (path := _path(key)) is None:
         return
     with suppress(OSError):
         size = sum(p.stat().st_size if isinstance(p, Path) else len(p) for p in parts.values())
-        if size > max_bytes():
+        sizes = files()
+        if size + sum(sizes.get(_path(other) or path, 0) for other in beside) > max_bytes():
             return
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         handle, name = tempfile.mkstemp(prefix=f"{path.name}.", dir=path.parent)

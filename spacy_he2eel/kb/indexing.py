@@ -45,7 +45,8 @@ def require_indexes(store: Store, subwords: Subwords, digests: Collection[str]) 
         for digest, built in build_index(store, subwords, missing).items():
             files.put(digest, store.revision, built)
             if key:
-                cache.keep(f"{key} {digest}", {"index": built.data})
+                others = [key, *(f"{key} {other}" for other in digests if other != digest)]
+                cache.keep(f"{key} {digest}", {"index": built.data}, beside=others)
 
 
 @collection_paused()

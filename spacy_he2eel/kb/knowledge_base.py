@@ -46,16 +46,19 @@ class DiskKB(KnowledgeBase):
             check_field(value or "", field)
         if count is not None and not (isinstance(count, Real) and 0 <= float(count) < inf):
             raise He2eelError(f"the count of {id!r} must be a number, zero or more, not {count!r}")
-        with self.store.edit() as writer:
-            writer.put_entity(
-                id,
-                name=name,
-                aliases=_strings(aliases, "aliases"),
-                description=description,
-                types=None if types is None else _strings(types, "types"),
-                alt_ids=_strings(alt_ids, "alt_ids"),
-                count=None if count is None else float(count),
-            )
+        try:
+            with self.store.edit() as writer:
+                writer.put_entity(
+                    id,
+                    name=name,
+                    aliases=_strings(aliases, "aliases"),
+                    description=description,
+                    types=None if types is None else _strings(types, "types"),
+                    alt_ids=_strings(alt_ids, "alt_ids"),
+                    count=None if count is None else float(count),
+                )
+        except UnicodeEncodeError as error:
+            raise He2eelError(f"{error.object!r} holds half of a surrogate pair") from error
 
     def remove(self, id: str) -> None:
         with self.store.edit() as writer:
