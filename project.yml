@@ -58,6 +58,7 @@ workflows:
     - starter-tables
     - starter-extract
     - starter-fit
+    - starter-distil
     - starter-export
   domains: [domains-evaluate]
   reproduce:
@@ -451,13 +452,22 @@ commands:
     deps: ["data/selector/inputs"]
     outputs: ["training/starter/model-best"]
 
+  - name: starter-distil
+    help: "Teach three of the encoder's layers to give what all six gave"
+    script:
+      - >-
+        python experiments/starter/distil.py training/starter/model-best
+        data/selector/train.spacy training/starter/distilled
+    deps: ["training/starter/model-best", "data/selector/train.spacy"]
+    outputs: ["training/starter/distilled"]
+
   - name: starter-export
     help: "Calibrate, and write the file that replaces spacy_he2eel/starter's"
     script:
       - >-
-        python experiments/starter/export.py training/starter/model-best
+        python experiments/starter/export.py training/starter/distilled
         '${vars.data}/domains/benchmark' data/domains training/starter/starter.safetensors
-    deps: ["training/starter/model-best"]
+    deps: ["training/starter/distilled"]
     outputs: ["training/starter/starter.safetensors"]
 
   - name: domains-evaluate

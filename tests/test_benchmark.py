@@ -3,6 +3,7 @@
 import json
 import mmap
 import time
+from itertools import groupby
 
 import pytest
 import tiny
@@ -50,6 +51,20 @@ def test_each_contender_has_its_speed_and_the_f1_that_evaluate_gives(
     assert figures["time_over_bare_encoder"] == approx(ours["seconds"] / bare, rel=0.01)
     lost = figures["exact"]["f1"] - figures["hierarchical"]["f1"]
     assert figures["f1_lost_to_rounds"] == approx(lost, abs=0.02)
+
+
+def test_the_bare_pass_and_stock_spacy_can_have_another_encoder(benchmark, longformer, tmp_path):
+    deep, depths = tiny.save_encoder(tmp_path / "deep", kind="bert", n_layers=2), []
+
+    def note(module, *_):
+        if type(module).__name__ == "BertEncoder":
+            depths.append(len(module.layer))
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        benchmark("--encoder", deep)
+    assert [depth for depth, _ in groupby(depths)] == [1, 2, 1, 2]
+    with pytest.raises(He2eelError, match="another vocabulary"):
+        benchmark("--encoder", longformer)
 
 
 def test_the_bare_encoder_trains_on_the_batches_that_each_stage_had(benchmark, monkeypatch):

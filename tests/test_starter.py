@@ -11,6 +11,7 @@ import spacy
 import tiny
 import torch
 
+from spacy_he2eel.agent.adapter import keep_layers
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.pipeline.starter import WEIGHTS, read_starter, write_starter
 
@@ -86,6 +87,20 @@ def test_an_adapter_restores_the_agent_as_far_as_its_rank_allows(load, bert, tmp
         )
         errors.append(max((weights[k] - v).abs().max() for k, v in agent.state_dict().items()))
     assert errors[1] < 0.02 < errors[0]
+
+
+def test_an_adapter_may_keep_some_of_the_layers(table, tmp_path, monkeypatch):
+    monkeypatch.delenv("HE2EEL_STARTER_ENCODER", raising=False)
+    deep, nlp = tiny.save_encoder(tmp_path / "deep", kind="bert", n_layers=3), spacy.blank("xx")
+    linker = nlp.add_pipe("he2eel", config=tiny.linker_config(deep, table))
+    nlp.initialize()
+    keep_layers(linker.agent.encoder.transformer, [0, 2])
+    path = tmp_path / "adapter"
+    write_starter(linker.agent, linker.tuning, path, encoder=str(deep), rank=1, layers=[0, 2])
+    restored = read_starter(path)[0].encoder.transformer
+    torch.testing.assert_close(
+        restored.state_dict(), linker.agent.encoder.transformer.state_dict(), atol=0, rtol=0
+    )
 
 
 def test_the_wheel_holds_the_starter_and_the_templates(tmp_path):

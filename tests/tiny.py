@@ -67,7 +67,7 @@ MODEL = {
 }
 
 
-def save_encoder(folder, *, kind):
+def save_encoder(folder, *, kind, n_layers=1):
     """A random BERT with WordPiece, or Longformer with byte-level BPE, that knows `WORDS`."""
     special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
     if kind == "bert":
@@ -89,7 +89,7 @@ def save_encoder(folder, *, kind):
         kind,
         vocab_size=len(pieces),
         hidden_size=32,
-        num_hidden_layers=1,
+        num_hidden_layers=n_layers,
         num_attention_heads=2,
         intermediate_size=32,
         max_position_embeddings=66,

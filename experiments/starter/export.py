@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from distil import LAYERS
 
 from spacy_he2eel.evaluation.prediction import predict_with_links
 from spacy_he2eel.formats.corpora.corpus import read_docs
@@ -19,7 +20,8 @@ def main(
     benchmark: Annotated[Path, typer.Argument(help="Holds a folder for each table.")],
     kbs: Annotated[Path, typer.Argument(help="Holds each table's KB.")],
     output: Path,
-    rank: int = 112,
+    rank: Annotated[int, typer.Option(help="Distilling changes a matrix at full rank.")] = 384,
+    layer: Annotated[list[int], typer.Option(help="One that `distil.py` kept.")] = LAYERS,
 ) -> None:
     nlp, linker = load_pipeline(model, kb=None, inference=None, gpu_id=-1)
     linker.configure(precision="fp32")
@@ -31,7 +33,7 @@ def main(
     threshold, calibration = fit_scores(*corpora)
     tuning = replace(tuning, threshold=threshold, calibration=calibration)
     encoder = linker.agent.architecture.origin["name"]
-    write_starter(linker.agent, tuning, output, encoder=encoder, rank=rank)
+    write_starter(linker.agent, tuning, output, encoder=encoder, rank=rank, layers=layer)
     print(f"Wrote {output}: {output.stat().st_size / 1e6:.1f} MB, with {tuning}")
 
 

@@ -1,7 +1,7 @@
 """An agent as its heads and a low-rank change to the public encoder that it was trained from."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -17,11 +17,24 @@ _ENCODER, _FROZEN = "encoder.transformer.", "sentence_encoder."
 _LEFT, _RIGHT = ":left", ":right"
 
 
-def to_adapter(agent: Agent, base: Any, *, rank: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors, and their description. A sentence encoder must be `base` itself."""
+def keep_layers(transformer: Any, layers: Sequence[int]) -> None:
+    """Drop the other layers of an encoder that is laid out as BERT is."""
+    transformer.encoder.layer = torch.nn.ModuleList(transformer.encoder.layer[n] for n in layers)
+    transformer.config.num_hidden_layers = len(layers)
+
+
+def to_adapter(
+    agent: Agent, base: Any, *, rank: int, layers: Sequence[int] = ()
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors, and their description. A sentence encoder must be `base` itself.
+
+    `layers` are those of `base` that the agent has, if it has not all. They alone stay in `base`.
+    """
     digest, frozen = encoder_digest(base), agent.sentence_encoder
     if frozen and encoder_digest(frozen.transformer) != digest:
         raise ValueError("An adapter has one base, and this agent's sentence encoder is another.")
+    if layers:
+        keep_layers(base, layers)
     original, parameters, tensors = base.state_dict(), dict(agent.named_parameters()), {}
     for name, tensor in agent.state_dict().items():
         before = original.get(name.removeprefix(_ENCODER)) if name.startswith(_ENCODER) else None
@@ -40,6 +53,7 @@ def to_adapter(agent: Agent, base: Any, *, rank: int) -> tuple[dict[str, Tensor]
         "labels": agent.labels,
         "has_sentence_encoder": frozen is not None,
         "encoder_digest": digest,
+        "layers": list(layers),
     }
 
 
@@ -53,6 +67,8 @@ def from_adapter(
     frozen = None
     if description["has_sentence_encoder"]:
         frozen = SentenceEncoder(copy.deepcopy(base), tokenizer)
+    if layers := description.get("layers"):
+        keep_layers(base, layers)
     architecture = Architecture.from_dict(
         description["architecture"], has_sentence_encoder=bool(frozen)
     )

@@ -11,6 +11,7 @@ from spacy_he2eel.benchmark.stock import StockPipeline
 from spacy_he2eel.benchmark.subject import (
     Figures,
     Subject,
+    bare_encoder,
     bare_pass,
     f1,
     link_timed,
@@ -24,10 +25,13 @@ from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.store import Store
 
 
-def measure_inference(subject: Subject, train: Path | None, *, in_full: bool) -> Figures:
+def measure_inference(
+    subject: Subject, train: Path | None, encoder: str | None, *, in_full: bool
+) -> Figures:
     """`in_full` adds the slow contenders: the other precision, no glance, and exact rounds."""
     nlp, linker = subject.load(inference="pipeline")
     references = read_references(subject.data, nlp, linker)
+    transformer = bare_encoder(linker, encoder)
     precision, other = ("bf16", "fp32") if linker.agent.encoder.use_bf16 else ("fp32", "bf16")
 
     def ours(**settings: Any) -> Figures:
@@ -39,11 +43,11 @@ def measure_inference(subject: Subject, train: Path | None, *, in_full: bool) ->
 
     link_timed(nlp, references)  # The first pass also pays for reading the KB from disk.
     rows = {"pipeline": ours(inference="pipeline")}
-    rows["bare_encoder"] = _row(None, bare_pass(linker, references), references)
+    rows["bare_encoder"] = _row(None, bare_pass(linker, transformer, references), references)
     rows["hierarchical"] = ours()
     if isinstance(linker.kb, DiskKB):
         rows["dictionary"] = _dictionary(linker.kb.store, nlp, references)
-    stock = StockPipeline(nlp, linker)
+    stock = StockPipeline(nlp, linker, transformer)
     stock.fit(read_references(train, nlp, linker) if train else references)
     docs, seconds = stock.link_timed(references)
     rows["stock_spacy"] = _row(docs if train else None, seconds, references)

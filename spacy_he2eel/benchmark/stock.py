@@ -37,15 +37,15 @@ _NER_MODEL = {
 
 
 class StockPipeline:
-    """It has the linker's own encoder, and its candidates by alias in an `InMemoryLookupKB`."""
+    """It has the linker's candidates by alias, in an `InMemoryLookupKB`."""
 
-    def __init__(self, ours: Language, linker: Linker) -> None:
-        self._linker = linker
+    def __init__(self, ours: Language, linker: Linker, encoder: Any) -> None:
+        self._linker, self._width = linker, encoder.config.hidden_size
         self.device = "cuda" if get_current_ops().name == "cupy" else "cpu"
         self._nlp = nlp = spacy.blank(ours.lang or "xx")
         nlp.add_pipe("sentencizer")
         with tempfile.TemporaryDirectory() as folder:
-            _save_encoder(linker.agent, folder)
+            _save_encoder(linker.agent, encoder, folder)
             transformer: Any = nlp.add_pipe("transformer", config={"model": {"name": folder}})
             transformer.model.initialize()
         self._ner: Any = nlp.add_pipe("ner", config={"model": _NER_MODEL})
@@ -62,9 +62,7 @@ class StockPipeline:
         for example in examples:
             example.reference.ents = _learnable(example)
         self._offer_candidates(references)
-        self._ner.model.get_ref("tok2vec").layers[0].set_dim(
-            "nO", self._linker.agent.encoder.width, force=True
-        )
+        self._ner.model.get_ref("tok2vec").layers[0].set_dim("nO", self._width, force=True)
         for component, epochs in ((self._ner, _NER_EPOCHS), (self._entity_linker, 1)):
             component.initialize(lambda: examples, nlp=nlp)
             optimizer, rng = nlp.create_optimizer(), Random(0)
@@ -106,9 +104,8 @@ def _learnable(example: Example) -> list[Span]:
     ]
 
 
-def _save_encoder(agent: Agent, folder: str) -> None:
-    transformer, description = agent.encoder.transformer, agent.tokenizer.to_dict()
-    backend = Tokenizer.from_str(description["definition"])
+def _save_encoder(agent: Agent, transformer: Any, folder: str) -> None:
+    backend = Tokenizer.from_str(agent.tokenizer.to_dict()["definition"])
     PreTrainedTokenizerFast(
         tokenizer_object=backend,
         pad_token=backend.id_to_token(transformer.config.pad_token_id or 0),

@@ -16,6 +16,7 @@ from spacy.tokens import Doc
 from spacy.training import Example
 
 from spacy_he2eel.agent.encoder import BATCH_PIECES, pad_ids
+from spacy_he2eel.agent.hugging_face import load_encoder
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.corpus import read_docs
 from spacy_he2eel.inference.loop import batch_by_length
@@ -95,8 +96,19 @@ def timing_the_encoder(linker: Linker) -> Iterator[list[float]]:
         yield seconds
 
 
-def bare_pass(linker: Linker, references: Sequence[Doc]) -> float:
-    """The seconds that the Hugging Face encoder alone takes to read each text once, in fp32."""
+def bare_encoder(linker: Linker, name: str | None) -> Any:
+    """The linker's own Hugging Face model, or another with the same pieces."""
+    agent = linker.agent
+    if name is None:
+        return agent.encoder.transformer
+    transformer, _ = load_encoder(name, {}, setting="--encoder")
+    if len(transformer.get_input_embeddings().weight) != len(agent.encoder.piece_table):
+        raise He2eelError(f"--encoder {name} has another vocabulary than the pipeline's encoder.")
+    return transformer.to(agent.device)
+
+
+def bare_pass(linker: Linker, transformer: Any, references: Sequence[Doc]) -> float:
+    """The seconds that a Hugging Face encoder alone takes to read each text once, in fp32."""
     agent, rows = linker.agent, list[list[int]]()
     size = min(_BARE_PIECES, agent.frame.capacity) - len(agent.frame.opening + agent.frame.closing)
     for text in (reference.text for reference in references):
@@ -111,7 +123,7 @@ def bare_pass(linker: Linker, references: Sequence[Doc]) -> float:
         {"input_ids": ids.clamp(min=0), "attention_mask": (ids >= 0).long()} for ids in batches
     ]
     with torch.no_grad():
-        return timed(lambda: [len(agent.encoder.transformer(**batch)) for batch in inputs])[1]
+        return timed(lambda: [len(transformer(**batch)) for batch in inputs])[1]
 
 
 @contextmanager

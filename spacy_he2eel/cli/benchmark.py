@@ -35,6 +35,10 @@ def benchmark(
     train: Annotated[
         Path | None, typer.Option(help="Labelled text to time training on, and to fit stock spaCy.")
     ] = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(help="For the bare pass and stock spaCy, in place of the pipeline's own."),
+    ] = None,
     output: Annotated[Path | None, typer.Option(help="Also write the figures here.")] = None,
     gpu_id: GpuOption = -1,
 ) -> None:
@@ -61,8 +65,8 @@ def benchmark(
         spacy.prefer_gpu(gpu_id)  # Stock spaCy reaches the GPU through cupy alone.
     subject, figures = Subject(model, data, kb, gpu_id), {"machine": _machine(gpu_id)}
     measures = {
-        Part.INFERENCE: lambda: measure_inference(subject, train, in_full=False),
-        Part.FULL_INFERENCE: lambda: measure_inference(subject, train, in_full=True),
+        Part.INFERENCE: lambda: measure_inference(subject, train, encoder, in_full=False),
+        Part.FULL_INFERENCE: lambda: measure_inference(subject, train, encoder, in_full=True),
         Part.TRAINING: lambda: measure_training(subject, train),
         Part.LENGTH: lambda: measure_length(subject),
         Part.KB_SIZE: lambda: measure_kb_size(subject, *folders),

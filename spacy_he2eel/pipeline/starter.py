@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from spacy_he2eel.files import replacing
 from spacy_he2eel.pipeline.settings import Tuning
 
 STARTER = "starter"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FOLDER = Path(__file__).parent.parent / "starter"
 WEIGHTS, DEMO_KB = _FOLDER / "starter.safetensors", _FOLDER / "entities.csv"
 _ENCODER_VARIABLE = "HE2EEL_STARTER_ENCODER"
@@ -44,9 +45,11 @@ def read_starter(path: Path = WEIGHTS) -> tuple[Agent, Tuning]:
     return agent, Tuning.from_dict(description["tuning"])
 
 
-def write_starter(agent: Agent, tuning: Tuning, path: Path, *, encoder: str, rank: int) -> None:
+def write_starter(
+    agent: Agent, tuning: Tuning, path: Path, *, encoder: str, rank: int, layers: Sequence[int] = ()
+) -> None:
     """`encoder` is the name of the one that the agent was trained from."""
-    tensors, description = to_adapter(agent, load_encoder(encoder, {})[0], rank=rank)
+    tensors, description = to_adapter(agent, load_encoder(encoder, {})[0], rank=rank, layers=layers)
     description |= {"format_version": FORMAT_VERSION, "encoder": encoder, "tuning": asdict(tuning)}
     with replacing(path) as unfinished:
         unfinished.write_bytes(pack(tensors, description))
