@@ -95,11 +95,12 @@ def rules_out(mention: str, entry: Entry) -> bool:
 
 def names_another(mention: str, alias: str) -> bool:
     """Like as they look, they differ in what tells a series apart: BRCA1 and BRCA2, A and B."""
-    for ours, theirs in zip(_marks(mention), _marks(alias), strict=True):
+    marks = _marks(mention)
+    for ours, theirs in zip(marks, _marks(alias), strict=True) if any(marks) else ():
         remaining = iter(theirs)
         if theirs and not all(mark in remaining for mark in ours):
             return True
-    if _swaps_lone(mention, alias):
+    if _lone(mention).characters and _swaps_lone(mention, alias):
         return True
     return not can_name(mention, alias) and alias_key(mention) == alias_key(alias)
 

@@ -164,7 +164,8 @@ def _search(lexicon: Lexicon, segment: Segment) -> Iterable[tuple[int, float, in
     # The best come first, and for a lone word no other term can change their order.
     sizes = np.where(phrases.sizes[phrases.owners[words]] > 1, sizes, sizes.clip(max=_MAX_HITS))
     which, places = spread(starts, sizes)
-    pairs = np.unique(paired(phrases.owners[words[which]], segment.postings[places]))
+    pairs = np.sort(paired(phrases.owners[words[which]], segment.postings[places]))
+    pairs = pairs[pairs != np.append(pairs[1:], pairs[-1:] + 1)]  # `np.unique` is far slower.
     owners, rows = np.divmod(pairs.astype(np.int64), 1 << 32)
     alias_terms = segment.alias_terms[rows].ravel()
     cells = np.flatnonzero(_may_hold(terms, alias_terms))
@@ -268,6 +269,7 @@ class _Runs:
         is_asked = self._has_capital[self._owners] | holds_terms(index)
         self._hashes, self._similarities = lexicon.with_synonyms(rows * is_asked)
         self._hashes[:, 0], self._similarities[:, 0] = lexicon.terms[rows], rows > 0
+        self._synonyms = np.asfortranarray(self._hashes), np.asfortranarray(self._similarities)
         self._clauses = np.where(rows > 0, is_break.cumsum()[self._owners], -1)
         self._says_something = is_alpha & (
             is_upper[self._owners] | is_long & (self._lengths > _LEAST_LENGTH)
@@ -361,13 +363,15 @@ class _Runs:
         self, around: Array, segment: Segment, rows: Array
     ) -> tuple[Array, Array, Array]:
         terms, shares = segment.alias_terms[rows], segment.shares[rows].astype(np.float32)
-        hashes, similarities = self._hashes.T[:, around], self._similarities.T[:, around]
+        hashes, similarities = (a.T.take(around, 1) for a in self._synonyms)
         clauses = self._clauses[around]
         similarities = similarities * (clauses == clauses[:, [_REACH]])
         similar, gains = np.zeros((2, *around.shape), np.float32)
         for column in range(terms.shape[1]):
             some = np.flatnonzero(terms[:, column])
-            hits = ((hashes[:, some] == terms[some, column, None]) * similarities[:, some]).max(0)
+            # `take` keeps the rows together, which indexing along this axis would not.
+            is_same = hashes.take(some, 1) == terms[some, column, None]
+            hits = (is_same * similarities.take(some, 1)).max(0)
             similar[some] = np.maximum(similar[some], hits)
             # An alias's term counts once, where it is nearest.
             nearest = (hits * (1 - np.abs(_OFFSETS) / 100)).argmax(1)
