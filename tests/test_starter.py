@@ -96,6 +96,8 @@ def test_an_adapter_may_keep_some_of_the_layers(table, tmp_path, monkeypatch):
     nlp.initialize()
     keep_layers(linker.agent.encoder.transformer, [0, 2])
     path = tmp_path / "adapter"
+    with pytest.raises(ValueError, match="has 2 layers"):
+        write_starter(linker.agent, linker.tuning, path, encoder=str(deep), rank=1, layers=[0])
     write_starter(linker.agent, linker.tuning, path, encoder=str(deep), rank=1, layers=[0, 2])
     restored = read_starter(path)[0].encoder.transformer
     torch.testing.assert_close(

@@ -35,6 +35,10 @@ def to_adapter(
         raise ValueError("An adapter has one base, and this agent's sentence encoder is another.")
     if layers:
         keep_layers(base, layers)
+    if base.config.num_hidden_layers != (
+        depth := agent.encoder.transformer.config.num_hidden_layers
+    ):
+        raise ValueError(f"The agent has {depth} layers, so `layers` must name as many.")
     original, parameters, tensors = base.state_dict(), dict(agent.named_parameters()), {}
     for name, tensor in agent.state_dict().items():
         before = original.get(name.removeprefix(_ENCODER)) if name.startswith(_ENCODER) else None
