@@ -6,7 +6,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from spacy_he2eel.cli.options import GpuOption, InferenceOption, KbOption, ModelOption, UrlOption
+from spacy_he2eel.cli.options import (
+    ColumnOption,
+    GpuOption,
+    InferenceOption,
+    KbOption,
+    ModelOption,
+    ReadingOption,
+    UrlOption,
+)
 from spacy_he2eel.errors import He2eelError
 
 _SOME_WERE_SKIPPED = 3  # 1 is for a job that failed, and 2 for a wrong option.
@@ -19,6 +27,8 @@ def link(
     ] = None,
     model: ModelOption = "starter",
     kb: KbOption = None,
+    column: ColumnOption = None,
+    kb_option: ReadingOption = None,
     inference: InferenceOption = None,
     input_format: Annotated[
         Literal["text", "lines", "jsonl"] | None,
@@ -58,12 +68,14 @@ def link(
         raise He2eelError("--resume needs the --output of the job that was interrupted.")
 
     from spacy_he2eel.formats.outputs.linked import Target, choose_writer
+    from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.jobs.link import LinkJob
     from spacy_he2eel.jobs.progress import fingerprint
     from spacy_he2eel.pipeline.loading import load_pipeline
 
     write = choose_writer(output)
-    nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id)
+    reading = Reading.of_flags(column, kb_option)
+    nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id, reading=reading)
     if n_process > 1 and linker.agent.device.type != "cpu":
         raise He2eelError("Workers cannot share a GPU. Leave out --n-process, or use link-ray.")
     job = LinkJob(
@@ -71,7 +83,7 @@ def link(
     )
     options = {
         "model": [model if model == "starter" else fingerprint(Path(model)), nlp.meta["version"]],
-        "kb": kb and fingerprint(kb),
+        "kb": kb and "".join([fingerprint(kb), *reading.columns, *reading.options]),
         "inference": linker.settings.inference,
         "explain": explain,
     }

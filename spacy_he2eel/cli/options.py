@@ -19,6 +19,22 @@ UrlOption = Annotated[
 KbOption = Annotated[
     Path | None, typer.Option(help="A KB folder or entity table, in place of the model's own.")
 ]
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FIELD=COLUMN",
+        help="Read a field of the entity table from the column of this name or, with no header, "
+        "this number. May be repeated.",
+    ),
+]
+ReadingOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=VALUE",
+        help="How to read the entity table: separator, merge, skip_bad_rows, language or branch. "
+        "May be repeated.",
+    ),
+]
 SplitOption = Annotated[
     Literal["train", "dev", "test"] | None,
     typer.Option(help="The part to read, where the file is AIDA's TSV and holds several."),

@@ -6,7 +6,7 @@ import os
 import random
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
@@ -28,6 +28,7 @@ from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.hugging_face import copy_encoder
 from spacy_he2eel.agent.serialization import agent_from_bytes
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.tables.reading import Reading
 from spacy_he2eel.inference.decisions import LINK_THEN_SELECT
 from spacy_he2eel.inference.loop import Procedure, batch_by_pieces, infer
 from spacy_he2eel.inference.steps import SHORTLIST_SIZE
@@ -76,7 +77,7 @@ class Linker(TrainablePipe):
         """Opened on first use: `spacy.load` runs the factory again, when its paths may be gone."""
         with placement.loading if self._kb is None else nullcontext():
             if self._kb is None and self.settings.kb is not None:
-                self._kb = storage.read_kb(self.settings.kb, self.vocab)
+                self._kb = storage.read_kb(self.settings.kb, self.vocab, self.settings.reading)
             if self._kb is None and self.settings.pretrained is not None:
                 self._kb = storage.read_pretrained_kb(self.settings.pretrained, self.vocab)
         if self._kb is None:
@@ -86,14 +87,28 @@ class Linker(TrainablePipe):
             )
         return self._kb
 
-    def set_kb(self, kb: KnowledgeBase | str | Path | Callable[[Vocab], KnowledgeBase]) -> None:
-        """Link to a KB, a KB folder or entity table, or what a spaCy KB loader returns."""
-        if isinstance(kb, str | Path):
-            kb = storage.read_kb(kb, self.vocab)
-        elif not isinstance(kb, KnowledgeBase) and callable(kb):
-            kb = kb(self.vocab)
-        if not isinstance(kb, KnowledgeBase):
-            raise He2eelError(f"set_kb takes a KnowledgeBase or a path, not {type(kb).__name__}.")
+    def set_kb(
+        self,
+        kb: Any,
+        *,
+        columns: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Link to a KB or its folder, a table or its file, or what a spaCy KB loader returns.
+
+        `columns` and `options` are for a table, as the settings `kb_columns` and `kb_options`.
+        """
+        if not isinstance(kb, KnowledgeBase) and callable(kb):
+            if not isinstance(kb := kb(self.vocab), KnowledgeBase):
+                raise He2eelError(f"A loader must return a KnowledgeBase, not {type(kb).__name__}.")
+        elif not isinstance(kb, KnowledgeBase):
+            # The settings are about the table that they name, if they name one.
+            if self.settings.kb is None or str(self.settings.kb) == (
+                isinstance(kb, str | Path) and str(kb)
+            ):
+                columns = self.settings.kb_columns if columns is None else columns
+                options = self.settings.kb_options if options is None else options
+            kb = storage.read_kb(kb, self.vocab, Reading.of(columns, options))
         kb = copy_in_memory_kb(kb) if type(kb) is InMemoryLookupKB else kb
         with placement.loading:
             self._kb = kb
@@ -363,9 +378,9 @@ class Linker(TrainablePipe):
         return self.kb if has_kb else None
 
     def _saved(self, *, with_kb: bool) -> storage.Saved:
-        kb = self._resolve_paths(with_kb=with_kb)
+        kb, shim, settings = self._resolve_paths(with_kb=with_kb), self._shim, self.settings
         return storage.Saved(
-            self._shim.to_bytes(), self.tuning, kb, self.settings.kb, self._shim.settings
+            shim.to_bytes(), self.tuning, kb, settings.kb, shim.settings, settings.reading
         )
 
     def _restore(self, saved: storage.Saved) -> Self:
@@ -377,7 +392,9 @@ class Linker(TrainablePipe):
             self.tuning = saved.tuning
             if saved.kb is not None:
                 # A `kb` that differs from the saved setting was passed to `spacy.load` on purpose.
-                self._kb = saved.kb if self.settings.kb in (None, saved.kb_setting) else None
+                ours = self.settings
+                is_same = (ours.kb, ours.reading) == (saved.kb_setting, saved.reading)
+                self._kb = saved.kb if ours.kb is None or is_same else None
         return self
 
 

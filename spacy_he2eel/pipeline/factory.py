@@ -34,6 +34,8 @@ for extension in ("kb_name", "kb_score", "kb_candidates", "he2eel_decision"):
     assigns=["doc.ents", "token.ent_iob", "token.ent_type", "token.ent_kb_id"],
     default_config={
         "kb": None,
+        "kb_columns": None,
+        "kb_options": None,
         "pretrained": "starter",
         "inference": "hierarchical",
         "max_rounds": "auto",
@@ -63,6 +65,8 @@ def make_he2eel(
     name: str,
     *,
     kb: str | None,
+    kb_columns: dict[str, Any] | None,
+    kb_options: dict[str, Any] | None,
     pretrained: str | None,
     inference: str,
     max_rounds: int | str,

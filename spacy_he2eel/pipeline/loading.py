@@ -8,14 +8,18 @@ from spacy.language import Language
 from spacy.util import is_package
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.starter import STARTER
+from spacy_he2eel.pipeline.storage import read_kb
 
 
 def load_pipeline(
-    model: str, *, kb: Path | None, inference: str | None, gpu_id: int
+    model: str, *, kb: Path | None, inference: str | None, gpu_id: int, reading: Reading = AS_IT_IS
 ) -> tuple[Language, Linker]:
     require_pipeline(model)
+    if kb is None and reading != AS_IT_IS:
+        raise He2eelError("--column and --kb-option say how to read --kb, and there is none.")
     if model == STARTER:
         nlp = spacy.blank("en")
         nlp.add_pipe("he2eel")
@@ -31,7 +35,7 @@ def load_pipeline(
             ) from error
     linker = find_linker(nlp, gpu_id=gpu_id)
     if kb is not None:
-        linker.set_kb(kb)
+        linker.set_kb(kb if reading == AS_IT_IS else read_kb(kb, nlp.vocab, reading))
     if inference is not None:
         linker.configure(inference=inference)
     return nlp, linker

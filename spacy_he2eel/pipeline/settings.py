@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.tables.reading import Reading
 from spacy_he2eel.inference.decisions import Calibration
 
 _CHOICES = {
@@ -32,6 +33,8 @@ class Tuning:
 @dataclass(frozen=True)
 class Settings:
     kb: str | None
+    kb_columns: dict[str, Any] | None
+    kb_options: dict[str, Any] | None
     pretrained: str | None
     inference: str
     max_rounds: int | str
@@ -68,6 +71,10 @@ class Settings:
             kind == "cuda" and index.isdigit() if colon else kind in ("auto", "cpu", "cuda"),
             "'auto', 'cpu', 'cuda' or 'cuda:N'",
         )
+
+    @property
+    def reading(self) -> Reading:
+        return Reading.of(self.kb_columns, self.kb_options)
 
     def _require(self, name: str, holds: bool, expected: str) -> None:
         if not holds:

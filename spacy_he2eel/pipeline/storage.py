@@ -19,6 +19,7 @@ from spacy_he2eel.agent.serialization import agent_from_bytes
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import latest, replacing_together
 from spacy_he2eel.formats.tables.kb_files import open_store
+from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.in_memory import copy_in_memory_kb
 from spacy_he2eel.pipeline.settings import Tuning
@@ -37,6 +38,7 @@ class Saved(NamedTuple):
     kb: KnowledgeBase | None
     kb_setting: str | None
     model_settings: Mapping[str, Any] | None = None
+    reading: Reading = AS_IT_IS
 
 
 def write_folder(saved: Saved, folder: Path, *, keep_kb: bool = False) -> None:
@@ -46,12 +48,13 @@ def write_folder(saved: Saved, folder: Path, *, keep_kb: bool = False) -> None:
         "weights": {"bytes": len(saved.weights), "crc32": zlib.crc32(saved.weights)},
         "tuning": asdict(saved.tuning),
         "kb_setting": saved.kb_setting,
+        "kb_reading": saved.reading,
         "model_settings": saved.model_settings,
         "kb": None if saved.kb is None else _describe(saved.kb),
     }
     if keep_kb and latest(folder, _KB).exists():
         earlier = _read_header(latest(folder, _HEADER))
-        header |= {key: earlier.get(key) for key in ("kb", "kb_setting")}
+        header |= {key: earlier.get(key) for key in ("kb", "kb_setting", "kb_reading")}
     with replacing_together(folder) as unfinished:
         (unfinished / _WEIGHTS).write_bytes(saved.weights)
         if saved.kb is not None:
@@ -63,6 +66,7 @@ def read_folder(folder: Path, vocab: Vocab, *, with_kb: bool = True) -> Saved:
     header = _read_header(latest(folder, _HEADER))
     try:
         tuning, kb_setting = Tuning.from_dict(header["tuning"]), header["kb_setting"]
+        reading = Reading(*map(tuple, header.get("kb_reading") or ()))
         n_bytes, checksum = int(header["weights"]["bytes"]), header["weights"]["crc32"]
         its_kb = header["kb"] and (header["kb"]["class"], int(header["kb"]["entity_vector_length"]))
     except (KeyError, TypeError, ValueError) as error:
@@ -76,7 +80,7 @@ def read_folder(folder: Path, vocab: Vocab, *, with_kb: bool = True) -> Saved:
     if with_kb and its_kb:
         kb = _kb_class(its_kb[0])(vocab, its_kb[1])
         kb.from_disk(latest(folder, _KB))
-    return Saved(weights, tuning, kb, kb_setting, header.get("model_settings"))
+    return Saved(weights, tuning, kb, kb_setting, header.get("model_settings"), reading)
 
 
 def write_bytes(saved: Saved) -> bytes:
@@ -108,11 +112,11 @@ def read_bytes(data: bytes, vocab: Vocab, *, with_kb: bool = True) -> Saved:
         return saved
 
 
-def read_kb(path: str | Path, vocab: Vocab) -> DiskKB:
-    """A KB folder, an entity table, or the folder of a saved `InMemoryLookupKB`."""
-    folder = Path(path).expanduser()
-    if not all((folder / name).is_file() for name in _IN_MEMORY_FILES):
-        return DiskKB(vocab, store=open_store(path))
+def read_kb(source: Any, vocab: Vocab, reading: Reading = AS_IT_IS) -> DiskKB:
+    """A KB folder, a table in a file or in memory, or the folder of an `InMemoryLookupKB`."""
+    folder = Path(source).expanduser() if isinstance(source, str | Path) else None
+    if folder is None or not all((folder / name).is_file() for name in _IN_MEMORY_FILES):
+        return DiskKB(vocab, store=open_store(source, reading))
     kb = InMemoryLookupKB(vocab, entity_vector_length=1)  # The file has the real length.
     kb.from_disk(folder)
     return copy_in_memory_kb(kb)

@@ -18,6 +18,7 @@ from spacy_he2eel.formats.tables.entities import (
     read_alias_table,
     read_entity_table,
 )
+from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 from spacy_he2eel.kb.database import FILE_NAME
 from spacy_he2eel.kb.processes import Threads, collection_paused
 from spacy_he2eel.kb.store import Store
@@ -44,14 +45,14 @@ def build_kb(out: Path, sources: Sources) -> Store:
     return Store.open(out)
 
 
-def open_store(path: str | Path) -> Store:
+def open_store(path: str | Path, reading: Reading = AS_IT_IS) -> Store:
     """Open a KB folder, or an entity table as a temporary store."""
     path = Path(path).expanduser()
     if path.name == FILE_NAME:
         path = path.parent
     if not path.is_file():
         return Store.open(path)
-    return cached_store(path, partial(_build_store, Sources(path)))
+    return cached_store(path, partial(_build_store, Sources(path, columns=reading.columns)))
 
 
 def put_entity(writer: Writer, row: EntityLine, *, keep_types: bool = True) -> str | None:
