@@ -1,0 +1,1 @@
+"""`he2eel serve`: linking, matching and reconciliation over HTTP."""

@@ -1,0 +1,125 @@
+"""The pipeline's side of the service: each method answers a batch, with plain data."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from spacy.language import Language
+
+from spacy_he2eel.episode.entities import Entity
+from spacy_he2eel.formats.outputs.linked import Target, linked
+from spacy_he2eel.formats.texts import Record
+from spacy_he2eel.kb import DiskKB
+from spacy_he2eel.pipeline.component import Linker
+
+_MAX_VOCAB_STRINGS = 200_000
+
+
+class Text(NamedTuple):
+    text: str
+    explain: bool = False
+
+    @property
+    def n_chars(self) -> int:
+        return len(self.text)
+
+
+class Options(NamedTuple):
+    """Those that hold for a whole call of `Linker.match`."""
+
+    allow_nil: bool = True
+    types: tuple[str, ...] | None = None
+    top_k: int | None = None
+
+
+class Name(NamedTuple):
+    name: str
+    context: Any = None
+    options: Options = Options()
+
+    @property
+    def n_chars(self) -> int:
+        return len(self.name) + len(str(self.context or ""))
+
+
+class Backend:
+    def __init__(self, nlp: Language, linker: Linker, url_template: str | None = None) -> None:
+        """Does all that the first request would otherwise wait for."""
+        self._nlp, self._linker, kb = nlp, linker, linker.kb
+        self._store = kb.store if isinstance(kb, DiskKB) else None
+        self.url_template = url_template or linker.url_template
+        self.max_chars = nlp.max_length
+        self.type_names = [] if self._store is None else self._store.type_names()
+        linker.entity_vectors()
+        self.link([Text("Acme Corporation is ready.")])
+
+    def link(self, texts: list[Text]) -> list[Record]:
+        """As the lines of `he2eel link`."""
+        records = []
+        with self._bounded_vocab():
+            docs = self._nlp.pipe([text for text, _ in texts])
+            for (text, explain), doc in zip(texts, docs, strict=True):
+                decisions = self._linker.explain(doc) if explain else []
+                target = Target(None, None, explain)
+                records.append(linked({"text": text}, doc, decisions, target).record)
+        return records
+
+    def match(self, names: list[Name]) -> list[Record]:
+        places, matches = defaultdict(list), dict[int, Record]()
+        for place, name in enumerate(names):
+            places[name.options].append(place)
+        with self._bounded_vocab():
+            for (allow_nil, types, top_k), alike in places.items():
+                found = self._linker.match(
+                    [names[place].name for place in alike],
+                    contexts=[names[place].context for place in alike],
+                    allow_nil=allow_nil,
+                    types=None if types is None else list(types),
+                    top_k=top_k,
+                )
+                matches.update(zip(alike, map(_rounded, found), strict=True))
+        return [matches[place] for place in range(len(names))]
+
+    def match_entities(self, names: list[Name]) -> list[tuple[Record, list[Entity]]]:
+        """Each match, with the entities that are its candidates."""
+        matches = self.match(names)
+        known = self._entities([c["id"] for match in matches for c in match["candidates"]])
+        return [
+            (match, [known.get(c["id"], Entity(c["id"], c["name"])) for c in match["candidates"]])
+            for match in matches
+        ]
+
+    def look_up(self, ids: list[Text]) -> list[Entity | None]:
+        known = self._entities([id.text for id in ids])
+        return [known.get(id.text) for id in ids]
+
+    @property
+    def can_look_up(self) -> bool:
+        """A user's own class of KB cannot be asked for an id."""
+        return self._store is not None
+
+    def _entities(self, ids: list[str]) -> dict[str, Entity]:
+        return {} if self._store is None else self._store.entities(ids)
+
+    @contextmanager
+    def _bounded_vocab(self) -> Iterator[None]:
+        """A memory zone makes each word anew, so the first words, the common ones, are kept."""
+        if len(self._nlp.vocab.strings) < _MAX_VOCAB_STRINGS:
+            yield
+            return
+        failure = None
+        with self._nlp.memory_zone():
+            try:
+                yield
+            except Exception as error:  # spaCy does not close a zone that an error leaves.
+                failure = error
+        if failure is not None:
+            raise failure
+
+
+def _rounded(match: Record) -> Record:
+    """As `he2eel link` rounds its scores."""
+    candidates = [{**c, "score": round(c["score"], 4)} for c in match["candidates"]]
+    score = match["score"]
+    return {**match, "score": None if score is None else round(score, 4), "candidates": candidates}

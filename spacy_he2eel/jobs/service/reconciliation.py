@@ -1,0 +1,154 @@
+"""/reconcile: the W3C Reconciliation Service API 0.2, which OpenRefine speaks."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+from urllib.parse import parse_qsl
+
+import fastapi
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.responses import JSONResponse
+
+from spacy_he2eel.episode.entities import Entity
+from spacy_he2eel.formats.texts import Record
+from spacy_he2eel.jobs.service.backend import Backend, Name, Options, Text
+from spacy_he2eel.jobs.service.exchange import parse, read_body, results_of
+from spacy_he2eel.jobs.service.messages import REFUSALS, takes
+from spacy_he2eel.jobs.service.reconciliation_messages import (
+    Manifest,
+    Queries,
+    Query,
+    ReconciliationResult,
+    Reference,
+    Suggestions,
+)
+
+MAX_NAME_CHARS = 1000
+# A client takes such a match without showing it to anyone.
+_SURE = 0.9
+_DEFAULT_LIMIT, _MAX_LIMIT = 5, 25
+_MAX_LISTED_TYPES, _MAX_FORM_FIELDS = 100, 100
+_FORM = "application/x-www-form-urlencoded"
+_FORM_SCHEMA = {
+    "type": "object",
+    "properties": {"queries": {"type": "string", "description": "A JSON object of queries."}},
+}
+_Answer = Manifest | dict[str, ReconciliationResult]
+
+routes = APIRouter(prefix="/reconcile", responses=REFUSALS)
+
+
+@routes.get("", response_model=_Answer)
+async def reconcile_by_get(request: Request, queries: str | None = None) -> JSONResponse:
+    """The manifest of the Reconciliation Service API 0.2 or, with `queries`, their results."""
+    # FastAPI's reading of `queries` would replace the bytes that are not UTF-8.
+    return await _answer(request, _queries_in(request.scope["query_string"]))
+
+
+@routes.post("", response_model=_Answer, openapi_extra=takes(_FORM_SCHEMA, _FORM))
+async def reconcile(request: Request) -> JSONResponse:
+    """The results of a batch of queries."""
+    body = await read_body(request)
+    queries = _queries_in(body or request.scope["query_string"])
+    if body and queries is None:
+        raise HTTPException(422, f'The body must be a form ({_FORM}) with the field "queries".')
+    return await _answer(request, queries)
+
+
+@routes.get("/suggest", response_model=Suggestions)
+async def suggest(
+    request: Request, prefix: str, cursor: Annotated[int, fastapi.Query(ge=0)] = 0
+) -> JSONResponse:
+    """Entities for a search box: the one with this id, and the candidates for this name."""
+    backend = request.app.state.backend
+    entities = await results_of(request, backend.look_up, [Text(prefix)])
+    if _can_match(prefix):
+        name = Name(prefix, None, Options(top_k=_MAX_LIMIT))
+        ((_, candidates),) = await results_of(request, backend.match_entities, [name])
+        entities += candidates
+    distinct = dict.fromkeys(filter(None, entities))
+    return JSONResponse({"result": [_described(entity) for entity in distinct][cursor:]})
+
+
+async def _answer(request: Request, queries: bytes | None) -> JSONResponse:
+    backend = request.app.state.backend
+    if queries is None:
+        return JSONResponse(_manifest(request, backend))
+    asked, known = parse(Queries, queries, '"queries"').root, set(backend.type_names)
+    # A client gives up a whole batch on an error, so a query that nothing can match gets no result.
+    names = {key: name for key, query in asked.items() if (name := _name(query, known))}
+    found = await results_of(request, backend.match_entities, list(names.values()))
+    results = {key: _result(asked[key], *each) for key, each in zip(names, found, strict=True)}
+    return JSONResponse({key: {"result": results.get(key, [])} for key in asked})
+
+
+def _queries_in(form: bytes) -> bytes | None:
+    """Latin-1 keeps each byte as it is, for the JSON parser to judge."""
+    try:
+        fields = parse_qsl(
+            form.decode("latin-1"), True, encoding="latin-1", max_num_fields=_MAX_FORM_FIELDS
+        )
+    except ValueError:
+        raise HTTPException(400, f"The form has more than {_MAX_FORM_FIELDS} fields.") from None
+    return next((value.encode("latin-1") for key, value in fields if key == "queries"), None)
+
+
+def _manifest(request: Request, backend: Backend) -> dict[str, Any]:
+    base = str(request.base_url).rstrip("/")
+    manifest = {
+        "versions": ["0.2"],
+        "name": "he2eel",
+        "identifierSpace": "urn:he2eel:entity:",
+        "schemaSpace": "urn:he2eel:schema:",
+        "serviceVersion": request.app.version,
+        "defaultTypes": _types(backend.type_names[:_MAX_LISTED_TYPES]),
+        "suggest": {"entity": {"service_url": base, "service_path": "/reconcile/suggest"}},
+    }
+    if backend.can_look_up:
+        page = base + "/entity?id={{id}}"
+        manifest |= {"view": {"url": page}, "preview": {"url": page, "width": 400, "height": 140}}
+    # With the template "{id}", a client would open whatever an id holds, a script too.
+    if (template := backend.url_template) not in (None, "{id}"):
+        manifest["view"] = {"url": str(template).replace("{id}", "{{id}}")}
+    return manifest
+
+
+def _name(query: Query, known_types: set[str]) -> Name | None:
+    wanted = _wanted_types(query)
+    types = tuple(sorted(wanted & known_types))
+    if not _can_match(query.query) or (wanted and not types):
+        return None
+    values = [v for p in query.properties for v in (p.v if isinstance(p.v, list) else [p.v])]
+    context = [v.name or v.id if isinstance(v, Reference) else v for v in values]
+    # One length for all limits, so that the queries share a call and `limit` changes no score.
+    return Name(query.query, context or None, Options(types=types or None, top_k=_MAX_LIMIT))
+
+
+def _result(query: Query, match: Record, entities: list[Entity]) -> list[Record]:
+    needed = _wanted_types(query) if query.type_strict == "all" else set()
+    candidates = [
+        {
+            **_described(entity),
+            "type": _types(entity.types),
+            "score": candidate["score"],
+            "match": entity.id == match["kb_id"] and match["score"] >= _SURE,
+        }
+        for candidate, entity in zip(match["candidates"], entities, strict=True)
+        if needed.issubset(entity.types)
+    ]
+    return candidates[: _DEFAULT_LIMIT if query.limit is None else int(query.limit)]
+
+
+def _can_match(name: str) -> bool:
+    return bool(name.strip()) and len(name) <= MAX_NAME_CHARS
+
+
+def _wanted_types(query: Query) -> set[str]:
+    return set(filter(None, query.type if isinstance(query.type, list) else [query.type]))
+
+
+def _described(entity: Entity) -> Record:
+    return {"id": entity.id, "name": entity.name, "description": entity.description}
+
+
+def _types(names: Iterable[str]) -> list[Record]:
+    return [{"id": name, "name": name} for name in names]
