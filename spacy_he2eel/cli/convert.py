@@ -11,7 +11,11 @@ from spacy_he2eel.errors import He2eelError
 
 def convert(
     source: Annotated[
-        Path, Argument(metavar="IN", help="JSONL, Prodigy, AIDA, PubTator, NIF or .spacy.")
+        Path,
+        Argument(
+            metavar="IN",
+            help="JSONL, Label Studio, Prodigy, brat, BioC, PubTator, AIDA, NIF or .spacy.",
+        ),
     ],
     out: Annotated[Path, Argument(metavar="OUT.spacy", help="The file to write.")],
     kb: Annotated[

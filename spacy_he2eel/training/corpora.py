@@ -11,6 +11,8 @@ from spacy.vocab import Vocab
 from thinc.api import Config
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.corpora.brat import brat_files
+from spacy_he2eel.formats.corpora.corpus import corpus_parts
 from spacy_he2eel.formats.corpora.doc_bin import read_doc_bin
 from spacy_he2eel.learning.samples import LabelledText
 from spacy_he2eel.pipeline.component import Linker
@@ -73,4 +75,5 @@ class Corpora:
                 f"{path} is no .spacy file. Make one with `he2eel convert`, or set "
                 f'@readers = "{_OUR_READER}" in [{name}].'
             )
-        yield from sorted(path.rglob("*.spacy")) if path.is_dir() else [path]
+        for part in corpus_parts(path):
+            yield from brat_files(part) if part.is_dir() or part.suffix == ".ann" else [part]

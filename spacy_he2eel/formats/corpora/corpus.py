@@ -10,12 +10,15 @@ from spacy.vocab import Vocab
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.aida import read_aida
+from spacy_he2eel.formats.corpora.bioc_xml import read_bioc_xml
+from spacy_he2eel.formats.corpora.brat import brat_files, read_brat
 from spacy_he2eel.formats.corpora.doc_bin import read_doc_bin
 from spacy_he2eel.formats.corpora.docs import record_to_doc, set_mentions
 from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.labelled_jsonl import read_labelled_jsonl
 from spacy_he2eel.formats.corpora.pubtator import read_pubtator
 from spacy_he2eel.formats.corpora.records import LabelledText, Mention, tidied
+from spacy_he2eel.formats.corpora.whole_json import is_whole_json, read_whole_json
 from spacy_he2eel.formats.lines import JSONL_SUFFIXES, format_suffix, require_file
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.store import Store
@@ -62,6 +65,13 @@ def read_docs(
         noted.warn(path)
 
 
+def corpus_parts(path: Path) -> list[Path]:
+    """What to read for training: a folder stands for its .spacy files, or else is brat's."""
+    if not path.is_dir():
+        return [path]
+    return sorted(path.rglob("*.spacy")) or ([path] if brat_files(path) else [])
+
+
 def hold_out(docs: Iterable[Doc], source: Path) -> tuple[list[Doc], list[Doc]]:
     """Train and dev. Copies of one text stay on one side."""
     train, dev, numbers = list[Doc](), list[Doc](), dict[str, int]()
@@ -79,13 +89,18 @@ def hold_out(docs: Iterable[Doc], source: Path) -> tuple[list[Doc], list[Doc]]:
 def read_records(
     path: Path, findings: Findings, *, store: Store | None = None, split: str | None = None
 ) -> Iterator[LabelledText]:
-    """`store` says which ids NIF's IRIs stand for. `split` chooses among AIDA's."""
-    require_file(path)
+    """`store` says which ids NIF and brat mean. `split` chooses among AIDA's."""
+    if not path.is_dir():
+        require_file(path)
     suffix = format_suffix(path)
     if suffix == ".spacy":
         return (record for _, record in read_doc_bin(path, Vocab()))
-    if suffix in (*JSONL_SUFFIXES, ".json"):
-        records = read_labelled_jsonl(path, findings)
+    if path.is_dir() or path.suffix == ".ann":
+        records = read_brat(path, findings, store)
+    elif suffix in (*JSONL_SUFFIXES, ".json"):
+        records = (read_whole_json if is_whole_json(path) else read_labelled_jsonl)(path, findings)
+    elif suffix in (".xml", ".bioc"):
+        records = read_bioc_xml(path, findings)
     elif suffix in (".pubtator", ".txt"):
         records = read_pubtator(path, findings)
     elif suffix in (".tsv", ".conll"):
@@ -97,6 +112,7 @@ def read_records(
     else:
         raise He2eelError(
             f"{path}: cannot tell the format from {suffix!r}. Labelled text must be .spacy, "
-            ".jsonl (ours or Prodigy's), .tsv (AIDA), .pubtator or .ttl (NIF), compressed or not."
+            ".jsonl (ours or Prodigy's), .json (Label Studio's or BioC), .xml (BioC), .tsv (AIDA), "
+            ".pubtator or .ttl (NIF), compressed or not, or brat's .ann or folder."
         )
     return (tidied(record, findings) for record in records)

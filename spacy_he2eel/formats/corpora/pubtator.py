@@ -91,9 +91,13 @@ def _annotation(cells: list[str], where: str, findings: Findings) -> _Annotation
     _, start, end, quoted, label, ids = (*cells, "", "")[:6]
     if not (start.strip().isdecimal() and end.strip().isdecimal()):
         raise He2eelError(f"{where}: the offsets {start!r} and {end!r} must be whole numbers")
+    mention = Mention(int(start), int(end), link_of(ids, where, findings), label.strip())
+    return _Annotation(mention, quoted, where)
+
+
+def link_of(ids: str, where: str, findings: Findings) -> str:
     first, *others = re.split(r"[|+]", ids)
     if others:
         findings.note("Kept with its first link: a span with several", where, ids)
     kb_id = first.strip().removeprefix("MESH:")
-    mention = Mention(int(start), int(end), NIL if kb_id in _NO_ENTITY else kb_id, label.strip())
-    return _Annotation(mention, quoted, where)
+    return NIL if kb_id in _NO_ENTITY else kb_id

@@ -10,6 +10,7 @@ from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.limits import MAX_LINE_CHARS
 
 DEFAULT_LABEL = "ENTITY"
+DISCONTINUOUS = "Not used: a discontinuous span"
 # A data frame writes 7 as 7.0, and a spreadsheet as "7".
 _WHOLE = re.compile(r"(-?[0-9]{1,18})(\.0)?")
 
@@ -36,13 +37,34 @@ class LabelledText(NamedTuple):
 def mention_from_json(span: Any, text: str, place: str, findings: Findings) -> Mention:
     if not isinstance(span, dict):
         raise He2eelError(f"{place}: a span must be an object, not {reprlib.repr(span)}")
-    start, end = (_WHOLE.fullmatch(str(span.get(side))) for side in ("start", "end"))
-    if not (start and end):
-        raise He2eelError(f'{place}: a span needs a whole "start" and "end": {reprlib.repr(span)}')
+    start, end = whole_numbers(span, ("start", "end"), "span", place)
     kb_id, label = (string_from_json(span.get(key), key, place) for key in ("kb_id", "label"))
-    mention = Mention(int(start[1]), int(end[1]), kb_id, label)
+    mention = Mention(start, end, kb_id, label)
     check_mention(mention, text, span.get("text"), place, findings)
     return mention
+
+
+def whole_numbers(
+    item: dict[str, Any], fields: tuple[str, ...], kind: str, place: str
+) -> list[int]:
+    numbers = [int(found[1]) for key in fields if (found := _WHOLE.fullmatch(str(item.get(key))))]
+    if len(numbers) < len(fields):
+        wanted = " and ".join(f'"{field}"' for field in fields)
+        raise He2eelError(f"{place}: a {kind} needs a whole {wanted}: {reprlib.repr(item)}")
+    return numbers
+
+
+def objects_from_json(item: dict[str, Any], field: str, place: str) -> list[dict[str, Any]]:
+    objects = item.get(field) or []
+    if not (isinstance(objects, list) and all(isinstance(each, dict) for each in objects)):
+        raise He2eelError(f'{place}: "{field}" must list objects, not {reprlib.repr(objects)}')
+    return objects
+
+
+def object_from_json(item: dict[str, Any], field: str, place: str) -> dict[str, Any]:
+    if not isinstance(value := item.get(field) or {}, dict):
+        raise He2eelError(f'{place}: "{field}" must be an object, not {reprlib.repr(value)}')
+    return value
 
 
 def string_from_json(value: Any, field: str, place: str) -> str:

@@ -1,0 +1,104 @@
+"""JSON that is not a record on each line: Label Studio's export, or BioC."""
+
+import json
+import re
+import reprlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.corpora.bioc import read_document
+from spacy_he2eel.formats.corpora.findings import Findings
+from spacy_he2eel.formats.corpora.label_studio import read_task
+from spacy_he2eel.formats.corpora.records import LabelledText, objects_from_json
+from spacy_he2eel.formats.lines import SURROGATE, open_bytes, place, read_lines
+
+MAX_JSON_BYTES = 250_000_000
+
+_HEAD_BYTES = 1 << 16
+_LIST_OF_OBJECTS = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*[{\]]")
+_TELLING_KEY = re.compile(rb'"(?:documents|passages|PubTator3|annotations)"\s*:\s*\[')
+_COLLECTIONS = ("documents", "PubTator3")
+_SPACES = re.compile(r"\s*")
+
+
+def is_whole_json(path: Path) -> bool:
+    """By its content, since JSON Lines may be named .json too."""
+    with open_bytes(path) as file:
+        head = file.read(_HEAD_BYTES)
+    if _LIST_OF_OBJECTS.match(head):
+        return True
+    if not _TELLING_KEY.search(head):
+        return False
+    try:  # One of our records may have any other field.
+        first = json.loads(next(filter(str.strip, read_lines(path))))
+    except (ValueError, RecursionError):
+        return True
+    return isinstance(first, dict) and not isinstance(first.get("text"), str)
+
+
+def read_whole_json(path: Path, findings: Findings) -> Iterator[LabelledText]:
+    for number, item in enumerate(_items(path), 1):
+        if isinstance(item, dict) and "passages" in item:
+            yield read_document(item, number, f"{path}, document {number}", findings)
+        elif isinstance(item, dict) and isinstance(item.get("data"), dict):
+            id = f" (id {item['id']})" if type(item.get("id")) is int else ""
+            yield from read_task(item, number, f"{path}, task {number}{id}", findings)
+        elif isinstance(item, dict) and "annotation_id" in item:
+            raise He2eelError(
+                f"{path} is Label Studio's JSON-MIN, which does not say which link belongs to "
+                "which mention. Export the project as JSON."
+            )
+        else:
+            raise He2eelError(
+                f"{path}, item {number}: {reprlib.repr(item)} is no Label Studio task (exported as "
+                'JSON, not JSON-MIN) and no BioC document. Records with "text" and "spans" go one '
+                "on each line, with no list around them."
+            )
+
+
+def _items(path: Path) -> Iterator[Any]:
+    for value in _values(path):
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, dict) and (keys := [key for key in _COLLECTIONS if key in item]):
+                yield from objects_from_json(item, keys[0], str(path))
+            else:
+                yield item
+
+
+def _values(path: Path) -> Iterator[Any]:
+    """There may be several: PubTator puts a document on each line."""
+    text, decoder, end = _read(path), json.JSONDecoder(), 0
+    while (spaces := _SPACES.match(text, end)) and (start := spaces.end()) < len(text):
+        try:
+            value, end = decoder.raw_decode(text, start)
+            half = SURROGATE.search(json.dumps(value, ensure_ascii=False))
+        except json.JSONDecodeError as error:
+            problem = f"not JSON ({error.msg}, column {error.colno})"
+            raise He2eelError(f"{place(path, error.lineno)}: {problem}") from error
+        except RecursionError:
+            raise He2eelError(f"{path}: the JSON is nested too deeply") from None
+        except ValueError as error:
+            raise He2eelError(f"{path}: a number has too many digits") from error
+        if half:
+            near = half.string[max(0, half.start() - 30) : half.start()]
+            raise He2eelError(f"{path}: {half[0]!r} is half of a character, after {near!r}")
+        yield value
+
+
+def _read(path: Path) -> str:
+    """Not by lines, which have a lower limit: an export is all on one."""
+    data = bytearray()
+    with open_bytes(path) as file:
+        while len(data) <= MAX_JSON_BYTES and (block := file.read(1 << 20)):
+            data += block
+    if len(data) > MAX_JSON_BYTES:
+        raise He2eelError(f"{path} is over the limit of {MAX_JSON_BYTES:,} bytes. Split it.")
+    try:
+        return data.decode().removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        where = place(path, data.count(b"\n", 0, error.start) + 1)
+        raise He2eelError(
+            f"{where}: the byte 0x{data[error.start]:02x} is not UTF-8. Save the file as UTF-8 text."
+        ) from error
