@@ -148,7 +148,7 @@ def test_the_longest_of_overlapping_spans_is_kept(write, nlp):
         ("a.ttl", "<urn:a> <urn:b> <urn:c> .", "no nif:isString"),
         ("a.ttl", NIF.replace("endIndex 11", "endIndex 99"), "#a>: .*0-99"),
         ("a.ttl", NIF.replace("nif:endIndex 11 ;", ""), "#a>: .*endIndex"),
-        ("a.xml", "<a/>", "cannot tell the format"),
+        ("a.html", "<a/>", "cannot tell the format"),
     ],
 )
 def test_corpus_errors(write, nlp, name, content, message):

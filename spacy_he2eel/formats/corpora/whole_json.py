@@ -100,5 +100,5 @@ def _read(path: Path) -> str:
     except UnicodeDecodeError as error:
         where = place(path, data.count(b"\n", 0, error.start) + 1)
         raise He2eelError(
-            f"{where}: the byte 0x{data[error.start]:02x} is not UTF-8. Save the file as UTF-8 text."
+            f"{where}: the byte 0x{data[error.start]:02x} is not UTF-8. Save it as UTF-8 text."
         ) from error
