@@ -12,7 +12,7 @@ from spacy_he2eel.limits import MAX_JSON_DEPTH
 
 Numbered = Iterator[tuple[int, dict[str, Any]]]
 
-_TOO_DEEP = f"the JSON is nested past the limit of {MAX_JSON_DEPTH} levels"
+TOO_DEEP = f"the JSON is nested past the limit of {MAX_JSON_DEPTH} levels"
 
 
 def read_numbered_texts(path: Path, on_bad: OnBad = refuse) -> Numbered:
@@ -54,27 +54,34 @@ def _parse_object(line: str, decoder: json.JSONDecoder) -> dict[str, Any]:
     try:
         value = decoder.decode(line)
     except RecursionError:
-        raise He2eelError(_TOO_DEEP) from None
+        raise He2eelError(TOO_DEEP) from None
     except json.JSONDecodeError as error:
         raise He2eelError(
             f"not JSON ({error.msg}, column {error.pos + 1}): {reprlib.repr(line)}. "
             "Each line must hold one whole object."
         ) from error
+    except He2eelError:  # From one of the decoder's hooks.
+        raise
     except ValueError as error:
         raise He2eelError("a number has too many digits") from error
     if not isinstance(value, dict):
         raise He2eelError(
             f"{reprlib.repr(value)} is not a JSON object. Each line must hold one whole object."
         )
-    if line.count("[") + line.count("{") > MAX_JSON_DEPTH and _is_too_deep(value):
-        raise He2eelError(_TOO_DEEP)
-    if "\\ud" in line.lower() and (half := SURROGATE.search(json.dumps(value, ensure_ascii=False))):
-        raise He2eelError(f"{half[0]!r} is half of a character")
+    check_parsed(value, line)
     return value
 
 
-def _is_too_deep(value: dict[str, Any]) -> bool:
-    level: list[Any] = [value]
+def check_parsed(value: Any, text: str) -> None:
+    """Refuses what the parser lets pass, and could not be written again."""
+    if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _is_too_deep(value):
+        raise He2eelError(TOO_DEEP)
+    if "\\ud" in text.lower() and (half := SURROGATE.search(json.dumps(value, ensure_ascii=False))):
+        raise He2eelError(f"{half[0]!r} is half of a character")
+
+
+def _is_too_deep(value: Any) -> bool:
+    level: list[Any] = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_JSON_DEPTH):
         inner = (item for box in level for item in (box.values() if type(box) is dict else box))
         level = [item for item in inner if isinstance(item, dict | list)]

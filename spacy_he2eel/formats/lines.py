@@ -5,7 +5,7 @@ import lzma
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,18 +15,23 @@ import smart_open
 from tqdm import tqdm
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.limits import MAX_LINE_CHARS
+from spacy_he2eel.limits import MAX_LINE_CHARS, MAX_PARSED_BYTES
 
 STDIN = "-"
 SURROGATE = re.compile("[\ud800-\udfff]")
 JSONL_SUFFIXES = (".jsonl", ".ndjson")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _COMPRESSED = (".gz", ".bz2", ".xz")
+_NO_TEXT = "this is UTF-16, or no text at all. Save it as UTF-8 text."
 _UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
 # Given the error of one record. If it returns, reading goes on with the next.
 OnBad = Callable[[He2eelError], None]
 _Item = TypeVar("_Item")
+
+
+class RecordNumber(int):
+    """In place of a line's number, in a table whose rows are no lines."""
 
 
 def refuse(error: He2eelError) -> None:
@@ -58,7 +63,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         raise He2eelError(f"{path} cannot be read: {error}") from error
 
 
-def read_lines(path: Path, on_bad: OnBad = refuse) -> Iterator[str]:
+def read_lines(path: Path, on_bad: OnBad = refuse) -> Generator[str, None, None]:
     """Lines keep their ends, as the csv module needs."""
     with open_bytes(path) as file:
         yield from decode_lines(file, path, on_bad)
@@ -73,9 +78,7 @@ def decode_lines(file: BinaryIO, path: Path, on_bad: OnBad = refuse) -> Iterator
     try:
         for number, line in enumerate(iter(read_line, ""), 1):
             if number == 1 and "\0" in line[:4]:  # No later line would be any better.
-                raise He2eelError(
-                    f"{place(path, 1)}: this is UTF-16, or no text at all. Save it as UTF-8 text."
-                )
+                raise He2eelError(f"{place(path, 1)}: {_NO_TEXT}")
             if problem := _problem(line):
                 on_bad(He2eelError(f"{place(path, number)}: {problem}"))
                 while line and not line.endswith(("\n", "\r")):
@@ -93,8 +96,7 @@ def _problem(line: str) -> str | None:
     if len(line) > MAX_LINE_CHARS and len(line.rstrip("\r\n")) > MAX_LINE_CHARS:
         return f"the line is over the limit of {MAX_LINE_CHARS:,} characters. Split it."
     if not line.isascii() and (bad := SURROGATE.search(line)):
-        byte = bad[0].encode("utf-8", "surrogateescape")
-        return f"the byte 0x{byte.hex()} is not UTF-8. Save the file as UTF-8 text."
+        return _not_utf8(bad[0].encode("utf-8", "surrogateescape"))
     return None
 
 
@@ -110,6 +112,25 @@ def read_text(path: Path, max_chars: int, remedy: str) -> str:
     return text.getvalue()
 
 
+def read_whole(path: Path, remedy: str) -> str:
+    """For a parser that needs all of a file, which may be one long line."""
+    with open_bytes(path) as file:
+        data = file.read(MAX_PARSED_BYTES + 1)
+    if len(data) > MAX_PARSED_BYTES:
+        raise He2eelError(f"{path} is over the limit of {MAX_PARSED_BYTES:,} bytes. {remedy}")
+    if b"\0" in data[:4]:
+        raise He2eelError(f"{place(path, 1)}: {_NO_TEXT}")
+    try:
+        return data.decode().removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        where = place(path, data.count(b"\n", 0, error.start) + 1)
+        raise He2eelError(f"{where}: {_not_utf8(data[error.start : error.start + 1])}") from None
+
+
+def _not_utf8(byte: bytes) -> str:
+    return f"the byte 0x{byte.hex()} is not UTF-8. Save the file as UTF-8 text."
+
+
 def progress(items: Iterable[_Item], step: str, unit: str, *, delay: float = 0) -> Iterable[_Item]:
     return tqdm(items, desc=step, unit=f" {unit}", delay=delay, mininterval=1)
 
@@ -117,4 +138,6 @@ def progress(items: Iterable[_Item], step: str, unit: str, *, delay: float = 0) 
 def place(path: Path, line_number: int) -> str:
     """How a message names a line."""
     unit = "row" if path.suffix.lower() in WORKBOOK_SUFFIXES else "line"
+    if isinstance(line_number, RecordNumber):
+        unit = "record"
     return f"{'standard input' if str(path) == STDIN else path}, {unit} {line_number}"

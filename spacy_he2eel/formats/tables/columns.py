@@ -1,7 +1,7 @@
 """Which of a table's columns hold which field."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.tables.notices import warn
@@ -29,6 +29,16 @@ class Table(NamedTuple):
     optional: tuple[str, ...]
     flag: str
     lenient: tuple[str, ...] = ()
+
+
+class Wanted(Protocol):
+    """What a table's header is known by. A table that is read `by_number` has none."""
+
+    by_number: bool
+
+    def fits(self, header: Sequence[str]) -> bool: ...
+
+    def missing(self, place: str, found: str) -> He2eelError: ...
 
 
 def column_name(cell: str) -> str:

@@ -33,16 +33,19 @@ _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 def read_rows(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
     """With their line numbers, and without the blank ones."""
-    suffix = format_suffix(path)
-    if suffix in _OTHER_WORKBOOKS:
-        raise He2eelError(f'{path}: {suffix} cannot be read. Save it as .xlsx or "CSV UTF-8".')
-    if suffix in WORKBOOK_SUFFIXES:
+    if is_workbook(path):
         from spacy_he2eel.formats.tables.workbook import read_sheet  # openpyxl is slow to import.
 
         return read_sheet(path, columns)
     if holds_objects(path):
         return _read_objects(path, columns)
     return _read_delimited(path, columns)
+
+
+def is_workbook(path: Path) -> bool:
+    if (suffix := format_suffix(path)) in _OTHER_WORKBOOKS:
+        raise He2eelError(f'{path}: {suffix} cannot be read. Save it as .xlsx or "CSV UTF-8".')
+    return suffix in WORKBOOK_SUFFIXES
 
 
 def holds_objects(path: Path) -> bool:

@@ -4,10 +4,11 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 
@@ -15,8 +16,8 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.lines import place, require_file
-from spacy_he2eel.formats.tables.columns import HEADER_SEARCH_ROWS, Columns, Row
+from spacy_he2eel.formats.lines import OnBad, place, refuse, require_file
+from spacy_he2eel.formats.tables.columns import HEADER_SEARCH_ROWS, Columns, Row, Wanted
 from spacy_he2eel.limits import MAX_WORKBOOK_BYTES
 
 _UNREADABLE = (BadZipFile, ParseError, zlib.error, EOFError, OSError, LookupError, ValueError)
@@ -26,20 +27,19 @@ _ADDS_TEXT = re.compile(r'["-]|\\\S')
 _RETYPE = "Format the column as text, and enter the value again."
 
 
-def read_sheet(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
-    """The rows of the one visible sheet that has the table's header."""
-    require_file(path)
-    try:
-        # openpyxl gives a cell's result or its formula, and never both.
-        with (
-            closing(_open(path, results=True)) as workbook,
-            closing(_open(path, results=False)) as twin,
-        ):
-            sheet, header_number, header = _find_table(path, workbook, columns)
-            layout = columns.layout(header, place(path, max(header_number, 1)))
-            twin[sheet.title].reset_dimensions()
-            rows = enumerate(zip(sheet.rows, twin[sheet.title].rows, strict=True), 1)
-            for number, (cells, sources) in islice(rows, header_number, None):
+class _Sheet(NamedTuple):
+    """A row is its number, its cells' results, and its cells as they were typed."""
+
+    header_number: int
+    header: list[str]
+    rows: Iterator[tuple[int, Sequence[Any], Sequence[Any]]]
+
+
+def read_sheet(path: Path, columns: Columns, on_bad: OnBad = refuse) -> Iterator[tuple[int, Row]]:
+    with _open_sheet(path, columns) as sheet:
+        layout = columns.layout(sheet.header, place(path, max(sheet.header_number, 1)))
+        for number, cells, sources in sheet.rows:
+            try:
                 row = {
                     field: [
                         _shown(cells[i], sources[i], field, path, columns)
@@ -48,9 +48,43 @@ def read_sheet(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
                     ]
                     for field, at in layout.items()
                 }
-                is_header = header_number and _plain(cells) == header
-                if not is_header and any(text.strip() for texts in row.values() for text in texts):
-                    yield number, row
+            except He2eelError as error:
+                on_bad(error)
+                continue
+            if any(text.strip() for texts in row.values() for text in texts):
+                yield number, row
+
+
+def read_whole_sheet(path: Path, wanted: Wanted) -> Iterator[tuple[int, list[str]]]:
+    """The header, and then each row, as text. The header is as wide as the widest of them."""
+    with _open_sheet(path, wanted) as sheet:
+        rows = [(sheet.header_number, list(sheet.header))]
+        rows += [(n, list(map(_as_text, cells, sources))) for n, cells, sources in sheet.rows]
+    width = max((i for _, texts in rows for i, text in enumerate(texts, 1) if text), default=0)
+    for number, texts in rows:
+        if "".join(texts).strip():
+            yield number, texts[:width] + [""] * (width - len(texts))
+
+
+@contextmanager
+def _open_sheet(path: Path, wanted: Wanted) -> Iterator[_Sheet]:
+    """The one visible sheet that has the table's header."""
+    require_file(path)
+    try:
+        # openpyxl gives a cell's result or its formula, and never both.
+        with (
+            closing(_open(path, results=True)) as workbook,
+            closing(_open(path, results=False)) as twin,
+        ):
+            sheet, header_number, header = _find_table(path, workbook, wanted)
+            twin[sheet.title].reset_dimensions()
+            rows = enumerate(zip(sheet.rows, twin[sheet.title].rows, strict=True), 1)
+            body = (
+                (number, cells, sources)
+                for number, (cells, sources) in islice(rows, header_number, None)
+                if not (header_number and _plain(cells) == header)
+            )
+            yield _Sheet(header_number, header, body)
     except He2eelError:
         raise
     except _UNREADABLE as error:
@@ -70,17 +104,17 @@ def _open(path: Path, *, results: bool) -> Any:
         return openpyxl.load_workbook(path, read_only=True, data_only=results, keep_links=False)
 
 
-def _find_table(path: Path, workbook: Any, columns: Columns) -> tuple[Any, int, list[str]]:
-    tables, first_row = [], ""
+def _find_table(path: Path, workbook: Any, columns: Wanted) -> tuple[Any, int, list[str]]:
+    tables, widest = [], list[str]()
     for sheet in (sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"):
         sheet.reset_dimensions()  # Some programs state them wrongly, which would lose rows.
         for number, header in enumerate(map(_plain, islice(sheet.rows, HEADER_SEARCH_ROWS)), 1):
-            first_row = first_row or ", ".join(filter(None, header))
+            widest = max(widest, list(filter(None, header)), key=len)
             if any(header) and columns.fits(header):
                 tables.append((sheet, 0 if columns.by_number else number, header))
                 break
     if not tables:
-        raise columns.missing(str(path), first_row)
+        raise columns.missing(str(path), ", ".join(widest))
     if len(tables) > 1:
         titles = " and ".join(repr(sheet.title) for sheet, _, _ in tables)
         raise He2eelError(f"{path}: the sheets {titles} each hold such a table. Hide all but one.")
@@ -89,6 +123,20 @@ def _find_table(path: Path, workbook: Any, columns: Columns) -> tuple[Any, int, 
 
 def _plain(cells: Sequence[Any]) -> list[str]:
     return ["" if cell.value is None else str(cell.value) for cell in cells]
+
+
+def _as_text(cell: Any, source: Any) -> str:
+    """For a cell that is only passed on, and so refuses nothing."""
+    value = cell.value
+    if value is None:
+        return str(source.value) if (source.data_type, cell.data_type) == ("f", "n") else ""
+    if isinstance(value, str):
+        return unescape(value)
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float) and abs(value) < 10**_DIGITS_KEPT:
+        return _padded(value, cell.number_format.partition(";")[0])
+    return str(value).removesuffix(" 00:00:00" if isinstance(value, datetime) else "")
 
 
 def _shown(cell: Any, source: Any, field: str, path: Path, columns: Columns) -> str:

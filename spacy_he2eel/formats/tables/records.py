@@ -1,0 +1,106 @@
+"""Every column of a table whose rows are passed on, such as texts or names to link."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import Any
+
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.lines import format_suffix, place, read_lines
+from spacy_he2eel.formats.tables.columns import column_name
+from spacy_he2eel.formats.tables.delimited import read_cells, read_head, require_header
+from spacy_he2eel.formats.tables.json_tables import JSON_SUFFIXES, read_json_records
+from spacy_he2eel.formats.tables.parquet import PARQUET_SUFFIXES, read_parquet
+from spacy_he2eel.formats.tables.rows import is_workbook
+
+_Records = Iterator[tuple[int, dict[str, Any]]]
+
+
+def read_table_records(path: Path, needed: Sequence[str]) -> _Records:
+    """Each row's number, as `lines.place` takes it, and its cells by the header as it is typed.
+
+    The second column named "note" is keyed "note (2)", and an unnamed third one "column 3".
+    JSON and Parquet keep their types, and other cells are text. In JSON, only the first record
+    must have the needed keys.
+    """
+    wanted, suffix = _Needed(needed), format_suffix(path)
+    if suffix in JSON_SUFFIXES:
+        return _from_json(path, wanted)
+    if suffix in PARQUET_SUFFIXES:
+        return _from_parquet(path, wanted)
+    if is_workbook(path):
+        from spacy_he2eel.formats.tables.workbook import read_whole_sheet  # Slow to import.
+
+        return _keyed(read_whole_sheet(path, wanted))
+    return _from_delimited(path, wanted)
+
+
+def own_name(keys: Iterable[str], wanted: str) -> str | None:
+    """The key that is `wanted`, if need be in another case or spacing."""
+    name = column_name(wanted)
+    similar = [key for key in keys if column_name(key) == name]
+    return wanted if wanted in similar else next(iter(similar), None)
+
+
+class _Needed:
+    by_number = False
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+
+    def fits(self, header: Sequence[str]) -> bool:
+        return set(map(column_name, self._names)) <= set(map(column_name, header))
+
+    def missing(self, place: str, found: str) -> He2eelError:
+        columns = "the columns" if len(self._names) > 1 else "the column"
+        return He2eelError(
+            f"{place}: expected {columns} {' and '.join(map(repr, self._names))}, and found "
+            f"{found[:1_000]!r}."
+        )
+
+
+def _from_json(path: Path, wanted: _Needed) -> _Records:
+    records = read_json_records(path, wanted.fits, as_text=False)
+    for number, record in records:
+        if not wanted.fits(list(record)):
+            raise wanted.missing(place(path, number), ", ".join(record))
+        yield number, record
+        yield from records
+
+
+def _from_parquet(path: Path, wanted: _Needed) -> _Records:
+    keys: list[str] = []
+
+    def choose(header: list[str]) -> range:
+        if not wanted.fits(header):
+            raise wanted.missing(str(path), ", ".join(header))
+        keys.extend(_keys(header))
+        return range(len(header))
+
+    for number, values in read_parquet(path, choose):
+        yield number, dict(zip(keys, values, strict=True))
+
+
+def _from_delimited(path: Path, wanted: _Needed) -> _Records:
+    head = read_head(lines := read_lines(path))
+    header = require_header(path, head, wanted)
+    rows = read_cells(path, head, lines, header)
+    yield from _keyed(chain([(header.number, header.cells)], rows))
+
+
+def _keyed(rows: Iterator[tuple[int, list[str]]]) -> _Records:
+    """The first row is the header."""
+    keys = _keys(next(rows)[1])
+    for number, cells in rows:
+        yield number, dict(zip_longest(keys, cells[: len(keys)], fillvalue=""))
+
+
+def _keys(header: list[str]) -> list[str]:
+    keys, typed, repeats = dict[str, None](), set(header), dict[str, int]()
+    for number, cell in enumerate(header, 1):
+        key = name = cell if cell.strip() else f"column {number}"
+        while key in keys or (key != cell and key in typed):
+            repeats[name] = repeats.get(name, 1) + 1
+            key = f"{name} ({repeats[name]})"
+        keys[key] = None
+    return list(keys)
