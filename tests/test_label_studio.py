@@ -37,6 +37,8 @@ def tasks_of(records, folder, url_template=None):
 def offered(task, folder):
     """For each mention, the ids that the config shows."""
     controls = list(ElementTree.parse(folder / "tasks.xml").iter("Choices"))
+    # Label Studio cannot submit a task that lacks one of the lists.
+    assert len(task["data"]["he2eel_choices"]) == sum("value" in c.attrib for c in controls)
     for result in task["predictions"][0]["result"]:
         if result["from_name"] == "list":
             (shown,) = (

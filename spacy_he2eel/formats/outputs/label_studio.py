@@ -86,6 +86,8 @@ def _task(record: Record, url_template: str | None) -> Record:
         results += _results(span, record["text"], f"m{index}", number)
     data = {key: value for key, value in record.items() if key not in ("spans", "decisions")}
     data[_CHOICES] = [list(_choices(names, url_template)) for names in lists.values()]
+    # Submit does nothing while a list of the config is missing from the task.
+    data[_CHOICES] += [[]] * (_N_LISTS + 1 - len(lists))
     prediction = {"model_version": "he2eel", "score": _certainty(record), "result": results}
     return {"data": data, "predictions": [prediction]}
 
