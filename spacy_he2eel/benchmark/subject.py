@@ -42,7 +42,7 @@ class Subject:
     def load(self, **settings: Any) -> tuple[Language, Linker]:
         """Ready to link, and remembering nothing of an earlier contender's work."""
         nlp, linker = load_pipeline(self.model, kb=self.kb, inference=None, gpu_id=self.gpu_id)
-        linker.configure(mentions="detect", **settings)
+        linker.configure(mentions="detect", spans_key=None, **settings)
         nlp(WARM_UP_TEXT)
         _clear_function_caches()
         gc.collect()

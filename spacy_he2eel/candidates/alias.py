@@ -18,7 +18,7 @@ def match(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candid
         return found + _offered(lookup.offers(bounds), surface)[: lookup.max_candidates]
     assert lookup.store is not None
     candidates = of_rows(lookup, surface, lookup.store.commonest(alias_key(surface)), "alias")
-    return found + likeliest(candidates, surface, lookup.max_candidates)
+    return found + likeliest(lookup.allowed(bounds, candidates), surface, lookup.max_candidates)
 
 
 def of_rows(

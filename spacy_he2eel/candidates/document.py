@@ -74,11 +74,12 @@ def matches_of(lookup: Lookup, bounds: Bounds) -> list[Candidate]:
     """What the sources find for these words alone."""
     # Another's KB is given the Span, and may answer by its context.
     said = bounds if lookup.offers else lookup.text.surface(*bounds)
-    if (key := (said, lookup.has_priors, lookup.vectors is None)) not in lookup.cache:
+    key = (said, lookup.has_priors, lookup.vectors is None, lookup.types_at(bounds))
+    if key not in lookup.cache:
         found: list[Candidate] = []
         for source in lookup.sources:
             if hasattr(source, "match"):
-                found = source.match(lookup, bounds, found)
+                found = lookup.allowed(bounds, source.match(lookup, bounds, found))
         lookup.cache[key] = found
     return lookup.cache[key]
 

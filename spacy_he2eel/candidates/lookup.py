@@ -16,6 +16,8 @@ from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.word_index import WordIndex
 
 Words = tuple[str, ...]
+# The indexes know no types, so a search for some goes this many times as deep.
+DEPTH_FOR_TYPES = 8
 
 
 class Candidate(NamedTuple):
@@ -52,12 +54,22 @@ class Lookup:
     has_priors: bool = True
     kb_size: float = 0.0  # From 0, for a table of one field, to 1 for an encyclopedia.
     words: WordIndex | None = None  # For a model with a selector.
+    # The types, in lower case, that a span's entity may have. Under None, for every other span.
+    types: Mapping[Bounds | None, frozenset[str] | None] = field(default_factory=dict)
     # Only in training, with the entities whose vectors that changes.
     withheld: Withheld | None = None
     altered: Mapping[str, Entry] = field(default_factory=dict)
     # Answers that depend on the entities withheld, and those that do not.
     cache: dict[Hashable, Any] = field(default_factory=dict)
     text_cache: dict[Hashable, Any] = field(default_factory=dict)
+
+    def types_at(self, bounds: Bounds) -> frozenset[str] | None:
+        """None allows any entity."""
+        return self.types.get(bounds, self.types.get(None))
+
+    def allowed(self, bounds: Bounds, found: list[Candidate]) -> list[Candidate]:
+        types = self.types_at(bounds)
+        return found if types is None else [c for c in found if c.entity.has_type(types)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,8 @@ def match(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candid
         return found
     surface = lookup.text.surface(*bounds)
     rows = misspelt_rows(lookup.vectors.store, surface, lookup.vectors.alphabet)
-    return likeliest(of_rows(lookup, surface, rows, "spelling"), surface, _MAX_CANDIDATES)
+    found = lookup.allowed(bounds, of_rows(lookup, surface, rows, "spelling"))
+    return likeliest(found, surface, _MAX_CANDIDATES)
 
 
 def misspelt_rows(store: Store, surface: str, alphabet: str) -> list[tuple[AliasRow, Entity]]:

@@ -6,7 +6,7 @@ from math import inf
 
 import numpy as np
 
-from spacy_he2eel.candidates.lookup import Candidate, Context, Lookup, Subtask
+from spacy_he2eel.candidates.lookup import DEPTH_FOR_TYPES, Candidate, Context, Lookup, Subtask
 from spacy_he2eel.candidates.spelling import closeness, closest_alias, rules_out
 from spacy_he2eel.episode.text import Bounds, Text
 from spacy_he2eel.episode.vectors import (
@@ -34,7 +34,7 @@ def find(subtask: Subtask, found: list[Candidate], query: Vectors | None) -> lis
     pairs = [(candidate, known[candidate.entity.id]) for candidate in found]
     pairs = [(c, e) for c, e in pairs if not (c.source == "spelling" and rules_out(surface, e))]
     if query is not None:
-        near = nearest(lookup, surface, query, lookup.n_nearest)
+        near = _nearest_allowed(subtask, query)
         pairs += [(Candidate(e.entity, "vector"), e) for e in near if e.entity.id not in known]
     return [c._replace(vector=e.vector, closeness=closeness(surface, e)) for c, e in pairs]
 
@@ -59,9 +59,16 @@ def _for_a_selector(
         Candidate(
             e.entity, "vector", closeness=closeness(surface, e), alias=closest_alias(surface, e)
         )
-        for e in nearest(lookup, surface, query, lookup.n_nearest, least_cosine=least)
+        for e in _nearest_allowed(subtask, query, least)
         if e.entity.id not in known
     ]
+
+
+def _nearest_allowed(subtask: Subtask, query: Vectors, least_cosine: float = -1) -> list[Entry]:
+    lookup, types = subtask.context.lookup, subtask.context.lookup.types_at(subtask.bounds)
+    count = lookup.n_nearest * (1 if types is None else DEPTH_FOR_TYPES)
+    near = nearest(lookup, subtask.surface, query, count, least_cosine=least_cosine)
+    return [entry for entry in near if entry.entity.has_type(types)][: lookup.n_nearest]
 
 
 def vectors_of(subtasks: Sequence[Subtask], candidates: Sequence[list[Candidate]]) -> Vectors:

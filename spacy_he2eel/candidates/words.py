@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spacy_he2eel.candidates.lexicon import Array, Lexicon, greatest, paired, spread
-from spacy_he2eel.candidates.lookup import Candidate, Lookup, Subtask
+from spacy_he2eel.candidates.lookup import DEPTH_FOR_TYPES, Candidate, Lookup, Subtask
 from spacy_he2eel.candidates.spelling import names_another
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.text import Bounds, Window
@@ -57,7 +57,7 @@ def holds_terms(index: WordIndex | None) -> bool:
 def prepare(lookup: Lookup, surfaces: Iterable[str]) -> None:
     if lookup.words is not None and lookup.store is not None:
         plain = list(map(plain_words, surfaces))
-        hits = _hits(lookup.words, plain)
+        hits = _hits(lookup.words, plain, deep=bool(lookup.types))
         lookup.store.numbered([hit.number for phrase in plain for hit in hits[phrase] or ()])
 
 
@@ -67,7 +67,8 @@ def match(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candid
         return found
     if surface.isupper() and not found:
         found = [Candidate(entity, "words") for entity in with_initials(lookup, surface)]
-    hits = _hits(index, [plain := plain_words(surface)])[plain] or []
+    plain, types = plain_words(surface), lookup.types_at(bounds)
+    hits = _hits(index, [plain], deep=bool(lookup.types))[plain] or []
     entities = index.store.numbered([hit.number for hit in hits])
     places = {candidate.entity.id: place for place, candidate in enumerate(found)}
     found, added, seen = list(found), list[Candidate](), set[int]()
@@ -75,7 +76,7 @@ def match(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candid
     is_named = any(c.source == "alias" and c.alias.isupper() <= surface.isupper() for c in found)
     least = _BESIDE_ALIASES if is_named else _LEAST_COSINE
     for cosine, number, alias in hits:
-        if (entity := entities[number]) is None or number in seen:
+        if (entity := entities[number]) is None or number in seen or not entity.has_type(types):
             continue
         place = places.get(entity.id)
         if place is None and (cosine < least or not _may_name(surface, alias)):
@@ -131,7 +132,9 @@ def with_initials(lookup: Lookup, surface: str) -> list[Entity]:
     return list(map(lookup.withheld.entity, entities)) if lookup.withheld else entities
 
 
-def _hits(index: WordIndex, phrases: Sequence[_Plain]) -> Mapping[_Plain, list[_Hit] | None]:
+def _hits(
+    index: WordIndex, phrases: Sequence[_Plain], *, deep: bool
+) -> Mapping[_Plain, list[_Hit] | None]:
     """The closest aliases of each, best first."""
 
     def fetch(new: list[_Plain]) -> dict[_Plain, list[_Hit]]:
@@ -139,18 +142,24 @@ def _hits(index: WordIndex, phrases: Sequence[_Plain]) -> Mapping[_Plain, list[_
         for first in range(0, len(new), _PHRASES_AT_ONCE):
             lexicon = Lexicon(index, new[first : first + _PHRASES_AT_ONCE])
             for segment in index.segments:
-                for owner, cosine, number, alias in _search(lexicon, segment):
+                for owner, cosine, number, alias in _search(lexicon, segment, deep=deep):
                     found[new[first + owner]].append(_Hit(cosine, number, alias))
         for hits in found.values() if len(index.segments) > 1 else ():
             hits.sort(key=lambda hit: -hit.cosine)
         return found
 
     assert index.store is not None
-    return index.store.cached(("word matches", index.subwords.digest), phrases, fetch, 100_000)
+    return index.store.cached(
+        ("word matches", index.subwords.digest, deep), phrases, fetch, 100_000
+    )
 
 
-def _search(lexicon: Lexicon, segment: Segment) -> Iterable[tuple[int, float, int, str]]:
+def _search(
+    lexicon: Lexicon, segment: Segment, *, deep: bool
+) -> Iterable[tuple[int, float, int, str]]:
     phrases, width = lexicon.phrases, segment.shares.shape[1]
+    depth = DEPTH_FOR_TYPES if deep else 1
+    max_hits, max_entities = depth * _MAX_HITS, depth * (_MAX_CANDIDATES + 2)
     hashes, similarities = lexicon.with_synonyms(phrases.items)
     squares: Array = lexicon.weights[phrases.items] ** 2
     squares = squares / phrases.total(squares)[phrases.owners]
@@ -162,7 +171,7 @@ def _search(lexicon: Lexicon, segment: Segment) -> Iterable[tuple[int, float, in
     alike, terms = similarities[words, columns], hashes[words, columns]
     starts, sizes = _postings(segment, terms)
     # The best come first, and for a lone word no other term can change their order.
-    sizes = np.where(phrases.sizes[phrases.owners[words]] > 1, sizes, sizes.clip(max=_MAX_HITS))
+    sizes = np.where(phrases.sizes[phrases.owners[words]] > 1, sizes, sizes.clip(max=max_hits))
     which, places = spread(starts, sizes)
     pairs = np.sort(paired(phrases.owners[words[which]], segment.postings[places]))
     pairs = pairs[pairs != np.append(pairs[1:], pairs[-1:] + 1)]  # `np.unique` is far slower.
@@ -177,16 +186,16 @@ def _search(lexicon: Lexicon, segment: Segment) -> Iterable[tuple[int, float, in
     of_mention = np.bincount(aliases, alike[met] * squares[words[met]], len(rows)).clip(max=1)
     cosines = np.sqrt(of_alias * of_mention).round(4)
     # With a margin, since the best may be ruled out.
-    least = greatest(owners, cosines, len(phrases.sizes)) - _BELOW_BEST - 0.1
+    least = greatest(owners, cosines, len(phrases.sizes)) - depth * _BELOW_BEST - 0.1
     kept = np.flatnonzero(cosines >= least.clip(min=_LEAST_COSINE)[owners])
     kept = kept[np.lexsort((-cosines[kept], owners[kept]))]
-    kept = kept[_ranks(owners[kept]) < _MAX_HITS]
+    kept = kept[_ranks(owners[kept]) < max_hits]
     # Of so many entities only. An entity's other aliases stay, in case its best is ruled out.
     entities = paired(owners[kept], segment.numbers[rows[kept]])
     is_new = np.zeros(len(kept) + 1, np.int64)
     is_new[np.unique(entities, True)[1] + 1] = 1
     seen = is_new.cumsum()
-    kept = kept[seen[1:] - seen[owners[kept].searchsorted(owners[kept])] <= _MAX_CANDIDATES + 2]
+    kept = kept[seen[1:] - seen[owners[kept].searchsorted(owners[kept])] <= max_entities]
     numbers, spellings = segment.numbers[rows[kept]].tolist(), _spellings(segment, rows[kept])
     return zip(owners[kept].tolist(), cosines[kept].tolist(), numbers, spellings, strict=True)
 

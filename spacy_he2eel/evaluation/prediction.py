@@ -24,7 +24,8 @@ def predict(nlp: Language, linker: Linker, references: Sequence[Doc]) -> list[Ex
     # A linker that finds no mentions itself, and has nothing before it, is given the gold ones.
     give_mentions = linker.settings.mentions == "given" and nlp.pipeline[0][1] is linker
     docs = (_fresh(nlp, reference, give_mentions) for reference in references)
-    return _paired(nlp.pipe(docs, batch_size=_BATCH_DOCS), references)
+    with linker.configured(spans_key=None):  # Labelled files have entities.
+        return _paired(nlp.pipe(docs, batch_size=_BATCH_DOCS), references)
 
 
 def predict_with_links(
@@ -34,7 +35,7 @@ def predict_with_links(
     with linker.recording() as links:
         if gold_mentions:
             docs = (_fresh(nlp, reference, give_mentions=True) for reference in references)
-            with linker.configured(mentions="given", labels_discard=()):
+            with linker.configured(mentions="given", labels_discard=(), spans_key=None):
                 examples = _paired(linker.pipe(docs, batch_size=_BATCH_DOCS), references)
         else:
             examples = predict(nlp, linker, references)

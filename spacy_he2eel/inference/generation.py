@@ -40,8 +40,9 @@ def add_generated(
         for row, nodes in zip(its_rows, results, strict=True):
             known = {candidate.entity.id for candidate in found[row]}
             ids = [i for node in nodes for i in trie.ids(node, _MAX_NAMESAKES) if i not in known]
-            named = entities(subtasks[row].context.lookup, ids)
-            candidates[row] = found[row] + [Candidate(named[id], "generation") for id in ids]
+            named = entities(lookup := subtasks[row].context.lookup, ids)
+            generated = [Candidate(named[id], "generation") for id in ids]
+            candidates[row] = found[row] + lookup.allowed(subtasks[row].bounds, generated)
     return candidates
 
 

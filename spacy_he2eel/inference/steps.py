@@ -144,7 +144,7 @@ def find_candidates(
         for source in lookup.sources:
             if hasattr(source, "find"):
                 found = source.find(subtask, found, None if is_short else query)
-        candidates.append(found)
+        candidates.append(lookup.allowed(subtask.bounds, found))
     return candidates
 
 

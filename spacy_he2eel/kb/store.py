@@ -212,6 +212,11 @@ class Store:
         """Reads the whole KB."""
         return {name: self._query(sql)[0][0] for name, sql in _TOTALS.items()}
 
+    def type_names(self) -> list[str]:
+        """Reads every entity."""
+        rows = self._query("SELECT DISTINCT types FROM entities")
+        return sorted({name for (types,) in rows for name in json.loads(types)})
+
     def keys_containing(self, part: str, limit: int) -> list[str]:
         """The shortest. Reads every alias."""
         sql = "SELECT DISTINCT key FROM aliases WHERE instr(key, ?) ORDER BY length(key) LIMIT ?"

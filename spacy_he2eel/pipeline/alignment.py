@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -21,6 +22,7 @@ from spacy_he2eel.kb.index import EntityVectors
 from spacy_he2eel.kb.indexing import require_indexes
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.word_index import UNKNOWN_TABLE, WordIndex, caught_up, digest_of, open_words
+from spacy_he2eel.pipeline.settings import Settings
 
 SpanGetter = Callable[[list[Doc]], list[list[Span]]]
 
@@ -78,6 +80,7 @@ class Aligner:
         self._sources = list(map(all_sources().__getitem__, agent.architecture.sources))
         self._vectors: EntityVectors | None = None
         self._words: WordIndex | None = None
+        self._types: tuple[Store | None, int, frozenset[str]] = None, 0, frozenset()
 
     def align(self, doc: Doc, kb: KnowledgeBase | Store) -> tuple[AlignedDoc, Lookup]:
         aligned, limits = (
@@ -104,6 +107,21 @@ class Aligner:
             )
         words = WordIndex(self._subwords, UNKNOWN_TABLE) if self.agent.selector else None
         return aligned, lookup(offers=lambda b: kb.get_candidates(aligned.span(b)), words=words)
+
+    def check_types(self, settings: Settings, kb: KnowledgeBase | Store) -> None:
+        """A mistyped one would make every mention NIL. The KB is read for them once."""
+        if not (wanted := frozenset[str]().union(*settings.types_by_label.values())):
+            return
+        if not isinstance(kb, Store):
+            raise He2eelError(f"`types` needs a DiskKB or a table: a {type(kb).__name__} has none.")
+        if self._types[0] is not kb or (wanted - self._types[2] and self._types[1] != kb.revision):
+            self._types = kb, kb.revision, frozenset(map(str.casefold, kb.type_names()))
+        if unknown := sorted(wanted - (known := self._types[2])):
+            warnings.warn(
+                f"No entity has the type {unknown[0]!r}, which `types` names. The KB's are: "
+                f"{', '.join(sorted(known)[:20]) or 'none'}{', ...' * (len(known) > 20)}",
+                stacklevel=2,
+            )
 
     def vectors(self, store: Store, *, afresh: bool = False) -> EntityVectors | None:
         """Where they are used. They are indexed now if they never were, or `afresh`."""

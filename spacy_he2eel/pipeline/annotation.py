@@ -1,6 +1,7 @@
 """The entities already on a Doc going into an episode, and its links coming back out."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import count
 from math import inf
 from typing import NamedTuple
@@ -13,25 +14,27 @@ from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.inference.loop import Episode
+from spacy_he2eel.pipeline import span_groups
 from spacy_he2eel.pipeline.alignment import UNTYPED, AlignedDoc
 from spacy_he2eel.pipeline.scorer import CharSpan
 from spacy_he2eel.pipeline.settings import Settings, Tuning
+from spacy_he2eel.pipeline.span_groups import Layer
 
 # The agent's links as it scored them, by character offsets, with those that `keep_nil` hides.
 Links = dict[CharSpan, Link]
 
 
 class Predicted(NamedTuple):
-    """A link on a Doc's tokens, which may be those of an entity that is there already."""
+    """A link on a Doc's tokens. `upstream` is the place of a mention that is there already."""
 
     start: int
     end: int
     link: Link
-    is_upstream: bool
+    upstream: int | None
 
 
 class Annotation:
-    """One Doc's way through the linker: run `episode`, then `second_pass()`, then `result()`."""
+    """Mentions that do not overlap, on their way: run `episode`, `second_pass()`, `result()`."""
 
     def __init__(
         self,
@@ -40,18 +43,29 @@ class Annotation:
         tokenizer: PieceTokenizer,
         settings: Settings,
         tuning: Tuning,
+        layer: Layer,
     ) -> None:
         self._aligned, self._settings, self._tuning = aligned, settings, tuning
-        upstream = {aligned.bounds(ent): ent for ent in aligned.doc.ents}
-        discarded = [b for b, ent in upstream.items() if ent.label_ in settings.labels_discard]
+        placed = {aligned.bounds(span): (place, span) for place, span in layer.spans.items()}
+        discarded = [b for b, (_, s) in placed.items() if s.label_ in settings.labels_discard]
+        self._places = {bounds: place for bounds, (place, _) in placed.items()}
         self._upstream = {
             bounds: ent
-            for bounds, ent in upstream.items()
+            for bounds, (_, ent) in placed.items()
             if bounds.words and ent.label_ not in settings.labels_discard
         }
-        state, detect = State(aligned.text).closing(discarded), settings.mentions == "detect"
+        if by_label := settings.types_by_label:
+            types = {
+                b: by_label[s.label_] for b, s in self._upstream.items() if s.label_ in by_label
+            }
+            lookup = replace(lookup, types={None: by_label.get(None), **types})
+        state = State(aligned.text).closing([*discarded, *map(aligned.bounds, layer.closed)])
+        detect = settings.mentions == "detect" and layer.is_first
+        # In a span group nothing has to make way.
+        self._replaces = settings.overwrite and detect and settings.spans_key is None
         if settings.overwrite:
-            self.episode = Episode(state, lookup, () if detect else list(self._upstream), detect)
+            given = () if self._replaces else list(self._upstream)
+            self.episode = Episode(state, lookup, given, detect)
             return
         ids = {b: ent.kb_id_ for b, ent in self._upstream.items() if _has_link(ent)}
         known = linked_entities(lookup, ids)
@@ -63,7 +77,7 @@ class Annotation:
         """With `overwrite`, the upstream entities that none of ours replaced still need links."""
         state = self.episode.state
         given = []
-        if self._settings.overwrite and self.episode.detect:
+        if self._replaces:
             shown = (x for x in state.links.values() if _is_shown(x, self._settings, self._tuning))
             state = State(state.text).after(shown)
             self._upstream = {b: ent for b, ent in self._upstream.items() if state.is_open(b)}
@@ -73,19 +87,27 @@ class Annotation:
 
     def result(self) -> list[Predicted]:
         """In the order of the decisions."""
-        links = self.episode.state.links.values()
-        spans = (self._upstream.get(x.bounds) or self._aligned.span(x.bounds) for x in links)
-        return [
-            Predicted(span.start, span.end, link, link.bounds in self._upstream)
-            for span, link in zip(spans, links, strict=True)
-        ]
+        results = []
+        for link in self.episode.state.links.values():
+            place = self._places[link.bounds] if link.bounds in self._upstream else None
+            span = self._aligned.span(link.bounds) if place is None else self._upstream[link.bounds]
+            results.append(Predicted(span.start, span.end, link, place))
+        return results
+
+
+def layers_of(doc: Doc, spans_key: str | None) -> list[Layer]:
+    if spans_key is None:
+        return [Layer(dict(enumerate(doc.ents)))]
+    return span_groups.layers(doc, spans_key)
 
 
 def annotate(doc: Doc, predicted: Iterable[Predicted], settings: Settings, tuning: Tuning) -> Links:
-    spans, links, steps = [], Links(), count(1)
-    ents = {(ent.start, ent.end): ent for ent in doc.ents}
-    for start, end, link, is_upstream in predicted:
-        span, upstream = doc[start:end], ents.get((start, end)) if is_upstream else None
+    links, steps, key = Links(), count(1), settings.spans_key
+    given, linked, found = doc.ents if key is None else doc.spans.get(key, ()), {}, list[Span]()
+    for start, end, link, place in predicted:
+        span, upstream = doc[start:end], given[place] if place in range(len(given)) else None
+        if upstream and (upstream.start, upstream.end) != (start, end):  # The Doc has changed.
+            upstream = None
         if link.is_from_outside:
             (upstream or span)._.kb_name = link.entity.name
             continue
@@ -93,11 +115,12 @@ def annotate(doc: Doc, predicted: Iterable[Predicted], settings: Settings, tunin
         if not (upstream or _is_shown(link, settings, tuning)):
             continue
         link = _final(link, settings, tuning)
-        if upstream:
+        if upstream and place is not None:
             span = Span(doc, start, end, upstream.label, kb_id=link.entity.id, span_id=upstream.id)
+            linked[place] = span
         else:
             label = link.label or next(iter(link.entity.types), UNTYPED)
-            span = Span(doc, start, end, label, kb_id=link.entity.id)
+            found.append(span := Span(doc, start, end, label, kb_id=link.entity.id))
         _set_extensions(span, link, settings.top_k)
         span._.he2eel_decision = {
             "reason": _reason(link),
@@ -105,7 +128,14 @@ def annotate(doc: Doc, predicted: Iterable[Predicted], settings: Settings, tunin
             "round": link.round_number,
             "nil_score": link.nil_score,
         }
-        spans.append(span)
+    if key is None:
+        _set_ents(doc, [*linked.values(), *found])
+    else:
+        span_groups.write(doc, key, linked, found)
+    return links
+
+
+def _set_ents(doc: Doc, spans: list[Span]) -> None:
     taken = {index for span in spans for index in range(span.start, span.end)}
     replaced = [ent for ent in doc.ents if not taken.isdisjoint(range(ent.start, ent.end))]
     # The rest of a replaced entity would stay behind as a fragment.
@@ -114,7 +144,6 @@ def annotate(doc: Doc, predicted: Iterable[Predicted], settings: Settings, tunin
         token.ent_kb_id = token.ent_id = 0
     outside = [doc[token.i : token.i + 1] for token in leftovers]
     doc.set_ents(spans, outside=outside, default="unmodified")
-    return links
 
 
 def relink(doc: Doc, links: Links, settings: Settings, tuning: Tuning) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
-from operator import attrgetter
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from spacy.language import Language
 from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc, Span
 from spacy.training import Example, validate_examples
-from spacy.util import minibatch
+from spacy.util import filter_spans, minibatch
 from spacy.vocab import Vocab
 from thinc.api import Model, Optimizer
 
@@ -42,9 +42,11 @@ from spacy_he2eel.learning.gradients import learn_from
 from spacy_he2eel.learning.samples import LabelledText, Noise, draw_sample
 from spacy_he2eel.pipeline import explanation, placement, storage
 from spacy_he2eel.pipeline.alignment import UNTYPED, Aligner
-from spacy_he2eel.pipeline.annotation import Annotation, Links, Predicted, annotate
+from spacy_he2eel.pipeline.annotation import Annotation, Links, Predicted, annotate, layers_of
 from spacy_he2eel.pipeline.gold import labelled_text
-from spacy_he2eel.pipeline.settings import Settings, Tuning
+from spacy_he2eel.pipeline.matching import NameMatcher, queries_of
+from spacy_he2eel.pipeline.scorer import spans_of
+from spacy_he2eel.pipeline.settings import Settings, Tuning, Types
 from spacy_he2eel.pipeline.shim import AgentShim
 
 _UPDATE_BATCH_PIECES = 4096
@@ -103,9 +105,7 @@ class Linker(TrainablePipe):
                 raise He2eelError(f"A loader must return a KnowledgeBase, not {type(kb).__name__}.")
         elif not isinstance(kb, KnowledgeBase):
             # The settings are about the table that they name, if they name one.
-            if self.settings.kb is None or str(self.settings.kb) == (
-                isinstance(kb, str | Path) and str(kb)
-            ):
+            if self.settings.kb in (None, str(kb) if isinstance(kb, str | Path) else None):
                 columns = self.settings.kb_columns if columns is None else columns
                 options = self.settings.kb_options if options is None else options
             kb = storage.read_kb(kb, self.vocab, Reading.of(columns, options))
@@ -115,11 +115,46 @@ class Linker(TrainablePipe):
 
     def explain(self, doc: Doc) -> list[dict[str, Any]]:
         """The decisions behind a linked Doc, in order, each with its candidates and scores."""
-        return explanation.decisions(doc)
+        return explanation.decisions(self.spans(doc))
 
     def to_displacy(self, doc: Doc) -> dict[str, Any]:
         """A linked Doc, for `displacy.render(..., style="ent", manual=True)`."""
-        return explanation.displacy_data(doc, partial(entity_url, self.url_template))
+        url_of = partial(entity_url, self.url_template)
+        return explanation.displacy_data(doc, self.spans(doc), url_of)
+
+    def records(self, doc: Doc) -> list[dict[str, Any]]:
+        """A linked Doc's mentions as flat dicts, which make the rows of a data frame."""
+        return explanation.records(self.spans(doc), partial(entity_url, self.url_template))
+
+    def spans(self, doc: Doc) -> list[Span]:
+        return spans_of(doc, self.settings.spans_key)
+
+    def match(
+        self,
+        names: Iterable[Any],
+        *,
+        contexts: Iterable[Any] | None = None,
+        allow_nil: bool = True,
+        types: Types | None = None,
+        top_k: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """Link names that have no text around them: a dict for each, in order.
+
+        A context is a string, or a row's other cells. With `allow_nil=False`, each name gets its
+        best candidate however poor. `types` and `top_k` take the place of those settings.
+        """
+        changes = {k: v for k, v in (("types", types), ("top_k", top_k)) if v is not None}
+        settings, queries = replace(self.settings, **changes), queries_of(names, contexts)
+        aligner, kb = self._ready(), _held(self.kb)
+        aligner.check_types(settings, kb)
+        rule = _procedure(settings, self.tuning, aligner.agent).rule
+        matcher = NameMatcher(aligner, kb, self.vocab, settings, self.tuning, rule)
+        return matcher.match(queries, allow_nil=allow_nil)
+
+    def score(self, examples: Iterable[Example], **kwargs: Any) -> dict[str, Any]:
+        if self.settings.spans_key is not None:
+            kwargs.setdefault("spans_key", self.settings.spans_key)
+        return super().score(examples, **kwargs)
 
     @property
     def url_template(self) -> str | None:
@@ -205,12 +240,20 @@ class Linker(TrainablePipe):
         with kb.unchanging() if isinstance(kb, Store) else nullcontext():
             # Before collection is paused, since the first may have to index the KB.
             aligned = [aligner.align(doc, kb) for doc in docs[:1]]
+            aligner.check_types(settings, kb)
             with _collection_paused():
                 aligned += [aligner.align(doc, kb) for doc in docs[1:]]
-                work = [Annotation(*pair, agent.tokenizer, settings, tuning) for pair in aligned]
+                by_doc = [
+                    [
+                        Annotation(*pair, agent.tokenizer, settings, tuning, layer)
+                        for layer in layers_of(doc, settings.spans_key)
+                    ]
+                    for doc, pair in zip(docs, aligned, strict=True)
+                ]
+                work = list(chain.from_iterable(by_doc))
                 infer(agent, [annotation.episode for annotation in work], procedure)
                 infer(agent, [annotation.second_pass() for annotation in work], procedure)
-        return [annotation.result() for annotation in work]
+        return [[made for layer in layers for made in layer.result()] for layers in by_doc]
 
     def set_annotations(self, docs: Iterable[Doc], scores: Sequence[list[Predicted]]) -> None:
         for doc, predicted in zip(docs, scores, strict=True):
@@ -246,7 +289,9 @@ class Linker(TrainablePipe):
         else:
             self._shim.new_agent()
         if labels is None:
-            labels = sorted({ent.label_ for eg in get_examples() for ent in eg.reference.ents})
+            labels = sorted(
+                {ent.label_ for eg in get_examples() for ent in self.spans(eg.reference)}
+            )
         labels = [label for label in labels if label != UNTYPED] or list(self.labels)
         self.agent.set_labels(list(dict.fromkeys([*labels, *self._added_labels])))
 
@@ -256,15 +301,19 @@ class Linker(TrainablePipe):
         *,
         warn: bool = True,
         kb_of: Callable[[Doc], KnowledgeBase | None] = lambda _: None,
-        links_of: Callable[[Doc], Iterable[Span]] = attrgetter("ents"),
+        links_of: Callable[[Doc], Iterable[Span]] | None = None,
     ) -> list[LabelledText]:
         """For each reference, `kb_of` may give a KB to use in place of ours."""
         own, problems, labelled = self._ready(), Counter[str](), []
         aligner_for = cache(lambda kb: own if kb is None else own.for_another_kb())
         for example in examples:
-            kb, links = kb_of(example.reference), links_of(example.reference)
+            kb, reference = kb_of(example.reference), example.reference
+            links = links_of(reference) if links_of else filter_spans(self.spans(reference))
             aligner, held = aligner_for(kb), _held(self.kb if kb is None else kb)
-            labelled.append(labelled_text(aligner, example, held, links, problems))
+            in_group = links_of is None and self.settings.spans_key in reference.spans
+            labelled.append(
+                labelled_text(aligner, example, held, links, problems, is_in_group=in_group)
+            )
         for problem, count in problems.items() if warn else ():
             warnings.warn(f"{count} gold mention(s) {problem}.", stacklevel=2)
         return labelled

@@ -1,17 +1,18 @@
-"""A linked Doc as people read it: the decisions behind its links, and displaCy's input."""
+"""A linked Doc as people read it: its rows, the decisions behind them, and displaCy's input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from html import escape
 from typing import Any
 
 from spacy.tokens import Doc, Span
+from spacy.util import filter_spans
 
 from spacy_he2eel.episode.entities import NIL
 
 UrlOf = Callable[[str], str | None]
 
 
-def decisions(doc: Doc) -> list[dict[str, Any]]:
+def decisions(spans: Iterable[Span]) -> list[dict[str, Any]]:
     """In the order in which they were made. Links made upstream are none of ours."""
     made = [
         {
@@ -23,14 +24,31 @@ def decisions(doc: Doc) -> list[dict[str, Any]]:
             **ent._.he2eel_decision,
             "candidates": list(ent._.kb_candidates),
         }
-        for ent in doc.ents
+        for ent in spans
         if ent._.he2eel_decision
     ]
     return sorted(made, key=lambda decision: decision["step"])
 
 
-def displacy_data(doc: Doc, url_of: UrlOf) -> dict[str, Any]:
-    """displaCy escapes the text alone, so all else is escaped here."""
+def records(spans: Iterable[Span], url_of: UrlOf) -> list[dict[str, Any]]:
+    return [
+        {
+            "text": span.text,
+            "start": span.start_char,
+            "end": span.end_char,
+            "label": span.label_,
+            "kb_id": span.kb_id_,
+            "name": span._.kb_name,
+            "score": span._.kb_score,
+            "url": url_of(span.kb_id_),
+        }
+        for span in spans
+        if span.kb_id_
+    ]
+
+
+def displacy_data(doc: Doc, spans: Iterable[Span], url_of: UrlOf) -> dict[str, Any]:
+    """displaCy escapes the text alone, so all else is escaped here. It cannot show overlaps."""
     ents = [
         {
             "start": ent.start_char,
@@ -39,7 +57,7 @@ def displacy_data(doc: Doc, url_of: UrlOf) -> dict[str, Any]:
             "kb_id": escape(_caption(ent)),
             "kb_url": escape(url_of(ent.kb_id_) or "#"),
         }
-        for ent in doc.ents
+        for ent in filter_spans(spans)
     ]
     return {"text": doc.text, "ents": ents, "title": None}
 

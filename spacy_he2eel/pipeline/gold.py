@@ -34,6 +34,8 @@ def labelled_text(
     kb: KnowledgeBase | Store,
     links: Iterable[Span],
     problems: Counter[str],
+    *,
+    is_in_group: bool,
 ) -> LabelledText:
     """`links` are spans of the reference. `problems` tallies those that cannot be used."""
     doc, reference, text = example.predicted, example.reference, example.reference.text
@@ -49,7 +51,7 @@ def labelled_text(
         own = Withheld.of(text, [(ent.text, ent.kb_id_) for ent in counted if ent.kb_id_ in known])
         lookup = replace(lookup, withheld=own)
         lookup = replace(lookup, altered=altered_entries(lookup, own.entities))
-    gold = _gold(lookup, reference, links, problems)
+    gold = _gold(lookup, reference, links, problems, is_in_group)
 
     def respelt(words: list[str]) -> Lookup:
         spaces = [bool(token.whitespace_) for token in doc]
@@ -69,11 +71,14 @@ def labelled_text(
     return LabelledText(aligned.text, gold, lookup, lower_cased, misspelt)
 
 
-def _gold(lookup: Lookup, reference: Doc, links: Iterable[Span], problems: Counter[str]) -> Gold:
+def _gold(
+    lookup: Lookup, reference: Doc, links: Iterable[Span], problems: Counter[str], is_in_group: bool
+) -> Gold:
     """The reference's labels on our words, by characters."""
     text = lookup.text
     annotated = np.ones(len(text), dtype=bool)
-    for token in reference:
+    # Labels in a span group cannot say what is missing, so they are taken as whole.
+    for token in () if is_in_group else reference:
         if token.ent_iob == _MISSING_IOB and not token.is_space:
             annotated[_touching(text, token.idx, token.idx + len(token)).words] = False
     ents = {}

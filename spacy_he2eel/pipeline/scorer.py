@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from spacy.scorer import PRFScore
-from spacy.tokens import Doc
+from spacy.tokens import Doc, Span
 from spacy.training import Example
 
 from spacy_he2eel.episode.entities import NIL
@@ -12,15 +12,24 @@ from spacy_he2eel.episode.entities import NIL
 CharSpan = tuple[int, int]
 
 
-def mentions_of(doc: Doc) -> dict[CharSpan, str]:
-    return {(ent.start_char, ent.end_char): ent.kb_id_ for ent in doc.ents}
+def spans_of(doc: Doc, spans_key: str | None) -> list[Span]:
+    """In the text's order: that span group where the Doc has it, and else its entities."""
+    if spans_key is None or spans_key not in doc.spans:
+        return list(doc.ents)
+    return sorted(doc.spans[spans_key], key=lambda span: (span.start, -span.end))
+
+
+def mentions_of(doc: Doc, spans_key: str | None = None) -> dict[CharSpan, str]:
+    return {(span.start_char, span.end_char): span.kb_id_ for span in spans_of(doc, spans_key)}
 
 
 def in_kb(mentions: Mapping[CharSpan, str]) -> set[tuple[CharSpan, str]]:
     return {(span, kb_id) for span, kb_id in mentions.items() if kb_id not in (NIL, "")}
 
 
-def score_links(examples: Iterable[Example], **kwargs: Any) -> dict[str, Any]:
+def score_links(
+    examples: Iterable[Example], *, spans_key: str | None = None, **kwargs: Any
+) -> dict[str, Any]:
     """A link is right when its character offsets and its id are a gold link's.
 
     `mention_f` counts NIL mentions too. `disambiguation_acc` is over the gold links whose
@@ -28,9 +37,11 @@ def score_links(examples: Iterable[Example], **kwargs: Any) -> dict[str, Any]:
     """
     links, mentions, n_found = PRFScore(), PRFScore(), 0
     for example in examples:
-        gold = mentions_of(example.reference)
+        gold = mentions_of(example.reference, spans_key)
         # An entity with no id at all is another component's, which the linker left alone.
-        predicted = {span: id for span, id in mentions_of(example.predicted).items() if id}
+        predicted = {
+            span: id for span, id in mentions_of(example.predicted, spans_key).items() if id
+        }
         links.score_set(in_kb(predicted), in_kb(gold))
         mentions.score_set(set(predicted), set(gold))
         n_found += sum(span in predicted for span, _ in in_kb(gold))

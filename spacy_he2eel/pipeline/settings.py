@@ -1,12 +1,15 @@
 """The component's settings, checked once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, Self, cast
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.tables.reading import Reading
 from spacy_he2eel.inference.decisions import Calibration
+
+Types = str | Sequence[str]
 
 _CHOICES = {
     "inference": ("hierarchical", "pipeline"),
@@ -39,6 +42,8 @@ class Settings:
     inference: str
     max_rounds: int | str
     mentions: str
+    spans_key: str | None
+    types: Types | Mapping[str, Types] | None
     candidates: str
     glance: bool | str
     overwrite: bool
@@ -65,6 +70,12 @@ class Settings:
         )
         self._require("glance", self.glance in ("auto", True, False), "'auto', true or false")
         self._require("top_k", self.top_k >= 0, "0 or more")
+        listed = self.types.values() if isinstance(self.types, Mapping) else [self.types]
+        self._require(
+            "types",
+            self.types is None or all(map(_are_types, listed)),
+            "a list of one or more of the KB's types, or a dict of such lists by label",
+        )
         kind, colon, index = self.device.partition(":")
         self._require(
             "device",
@@ -76,6 +87,21 @@ class Settings:
     def reading(self) -> Reading:
         return Reading.of(self.kb_columns, self.kb_options)
 
+    @cached_property
+    def types_by_label(self) -> dict[str | None, frozenset[str]]:
+        """In lower case. Under None, those of a mention with any label, or none."""
+        by_label: Any = self.types if isinstance(self.types, Mapping) else {None: self.types}
+        return {
+            label: frozenset(map(str.casefold, [types] if isinstance(types, str) else types))
+            for label, types in by_label.items()
+            if types
+        }
+
     def _require(self, name: str, holds: bool, expected: str) -> None:
         if not holds:
             raise He2eelError(f"he2eel's `{name}` must be {expected}, not {getattr(self, name)!r}.")
+
+
+def _are_types(types: object) -> bool:
+    is_list = isinstance(types, str | list | tuple) and len(types) > 0
+    return is_list and all(isinstance(name, str) for name in cast(Types, types))

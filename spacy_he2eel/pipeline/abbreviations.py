@@ -1,0 +1,45 @@
+"""Writing out "Univ." and "Technol." as the table's own words."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import lru_cache
+
+from tokenizers import Tokenizer
+
+from spacy_he2eel.candidates.lexicon import Lexicon
+from spacy_he2eel.kb.word_index import WordIndex
+
+_SHORTENED = re.compile(r"\b([A-Za-z]{3,9})\.(?!\w)")
+# A full stop may also end a whole word, or one that the table shortens too, as "Corp.".
+_TIMES_AS_COMMON = 5
+
+
+def written_out(names: Sequence[str], index: WordIndex) -> list[str]:
+    def fetch(starts: list[str]) -> dict[str, str]:
+        return {start: _commonest_word(start, index) for start in starts}
+
+    assert index.store is not None
+    starts = [start.lower() for name in names for start in _SHORTENED.findall(name)]
+    words = index.store.cached(("written out", index.subwords.digest), starts, fetch, 50_000)
+
+    def whole(short: re.Match[str]) -> str:
+        rest = (words[short[1].lower()] or "")[len(short[1]) :]
+        return short[1] + (rest.upper() if short[1].isupper() else rest) if rest else short[0]
+
+    return [_SHORTENED.sub(whole, name) for name in names]
+
+
+def _commonest_word(start: str, index: WordIndex) -> str:
+    """The index keeps only hashes of its words, so the encoder's vocabulary suggests them."""
+    known = _vocabulary(index.subwords.definition)
+    words = [start, *known[bisect_left(known, f"{start}a") : bisect_left(known, f"{start}{{")]]
+    counts = Lexicon(index, [[word] for word in words]).frequencies[1:]
+    counts[0] *= _TIMES_AS_COMMON
+    return words[counts.argmax()]
+
+
+@lru_cache(maxsize=2)
+def _vocabulary(definition: str) -> list[str]:
+    pieces = Tokenizer.from_str(definition).get_vocab()
+    return sorted(piece for piece in pieces if re.fullmatch("[a-z]+", piece))

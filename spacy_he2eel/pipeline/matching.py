@@ -1,0 +1,171 @@
+"""`Linker.match`: from a column of names, and the cells beside them, to entities."""
+
+import re
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+from spacy.kb import KnowledgeBase
+from spacy.tokens import Doc
+from spacy.util import minibatch
+from spacy.vocab import Vocab
+
+from spacy_he2eel.episode.entities import NIL
+from spacy_he2eel.episode.text import Bounds
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.lines import SURROGATE
+from spacy_he2eel.inference.decisions import POLICY_ALONE, Rule
+from spacy_he2eel.inference.names import Name, Ranking, rank_entities
+from spacy_he2eel.kb.processes import collection_paused
+from spacy_he2eel.kb.store import Store
+from spacy_he2eel.pipeline.abbreviations import written_out
+from spacy_he2eel.pipeline.alignment import Aligner
+from spacy_he2eel.pipeline.settings import Settings, Tuning
+
+MAX_NAME_CHARS, _CONTEXT_CHARS = 1_000, 300
+_BATCH_NAMES = 512
+_LEAST_SCORE = 0.1  # Also for a model whose threshold is 0, as it leaves NIL to its own score.
+# A name is no sentence, so a full stop stays with its word, and a comma needs no space.
+_TOKEN = re.compile(r"\w+(?:[.&]\w+)*\.?|['’]s\b|\S")
+
+
+class Query(NamedTuple):
+    """Both with plain spaces."""
+
+    name: str
+    context: str
+
+
+def queries_of(names: Iterable[Any], contexts: Iterable[Any] | None) -> list[tuple[Any, Query]]:
+    """Each name as it was given, and what is looked up for it."""
+    if isinstance(names, str | bytes | Mapping) or not isinstance(names, Iterable):
+        raise He2eelError(f"match takes a list of names, not {reprlib.repr(names)}.")
+    if len(getattr(names, "shape", ())) > 1:
+        raise He2eelError("match takes one column of names. Pass the others as `contexts`.")
+    names = _rows(names)
+    if isinstance(contexts, str | bytes | Mapping) or not isinstance(contexts, Iterable | None):
+        raise He2eelError(
+            f"`contexts` must have one for each name, unlike {reprlib.repr(contexts)}."
+        )
+    contexts = [None] * len(names) if contexts is None else _rows(contexts)
+    if len(contexts) != len(names):
+        raise He2eelError(f"There are {len(names):,} names and {len(contexts):,} contexts.")
+    return [(name, query_of(name, row)) for name, row in zip(names, contexts, strict=True)]
+
+
+def query_of(name: Any, context: Any) -> Query:
+    if isinstance(name, bytes | Mapping | list | tuple | set):
+        raise He2eelError(f"a name must be a string, not {reprlib.repr(name)}")
+    if len(text := _cell(name)) > MAX_NAME_CHARS:
+        raise He2eelError(
+            f"the name {reprlib.repr(text)} has {len(text):,} characters, and the limit is "
+            f"{MAX_NAME_CHARS:,}. Link it as a text."
+        )
+    cells = context.values() if isinstance(context, Mapping) else context
+    cells = cells if isinstance(cells, Iterable) and not isinstance(cells, str) else [cells]
+    said = (_cell(cell[:_CONTEXT_CHARS]) for cell in cells if isinstance(cell, str))
+    query = Query(text, ", ".join(cell for cell in said if cell and cell != text)[:_CONTEXT_CHARS])
+    if SURROGATE.search(query.name + query.context):
+        raise He2eelError(f"the name {text!r}, or its context, holds half of a surrogate pair")
+    return query
+
+
+def _rows(table: Any) -> list[Any]:
+    """pandas and Polars frames iterate by column, and Arrow wraps its values."""
+    for method in ("to_pylist", "rows"):
+        if callable(getattr(type(table), method, None)):
+            return getattr(table, method)()
+    return list(table.itertuples(index=False) if hasattr(type(table), "itertuples") else table)
+
+
+def _cell(value: Any) -> str:
+    """None, NaN and pandas' NA are empty. A ticker may be a number."""
+    if isinstance(value, Real) and value == value:
+        return str(value).removesuffix(".0")
+    return " ".join(value.split()) if isinstance(value, str) else ""
+
+
+@dataclass(frozen=True)
+class NameMatcher:
+    aligner: Aligner
+    kb: KnowledgeBase | Store
+    vocab: Vocab
+    settings: Settings
+    tuning: Tuning
+    rule: Rule
+
+    def match(
+        self, queries: Sequence[tuple[Any, Query]], *, allow_nil: bool
+    ) -> list[dict[str, Any]]:
+        distinct = dict.fromkeys(query for _, query in queries if query.name)
+        rankings, kept = dict[Query, Ranking](), max(self.settings.top_k, 1)
+        for batch in minibatch(distinct, _BATCH_NAMES):
+            with self.kb.unchanging() if isinstance(self.kb, Store) else nullcontext():
+                ranked = self._rank(batch, allow_nil=allow_nil)
+            rankings.update(zip(batch, (ranking[:kept] for ranking in ranked), strict=True))
+        threshold = self.settings.threshold
+        least = self.tuning.threshold if isinstance(threshold, str) else threshold
+        least = max(least, _LEAST_SCORE) if allow_nil else 0
+        return [self._result(name, rankings.get(query, []), least) for name, query in queries]
+
+    def _rank(self, queries: Sequence[Query], *, allow_nil: bool) -> list[Ranking]:
+        agent, calibration, texts = self.aligner.agent, self.tuning.calibration, queries
+        vocab, index = self.vocab, None
+        if isinstance(self.kb, Store):  # The user's would keep every word.
+            self.aligner.vectors(self.kb)
+            vocab, index = Vocab(), self.aligner.words(self.kb)
+        if index is not None:
+            names = written_out([query.name for query in queries], index)
+            texts = [query._replace(name=name) for query, name in zip(queries, names, strict=True)]
+        with collection_paused():
+            aligned = [self._name(vocab, query) for query in texts]
+            rankings = rank_entities(agent, aligned, self.rule, calibration)
+            lost = [n for n, ranking in enumerate(rankings) if not (ranking or allow_nil)]
+            if lost and aligned[0].lookup.vectors is not None:
+                # Some vector is always the nearest, which says little.
+                by_vector = [_by_vector_alone(aligned[row]) for row in lost]
+                nearest = rank_entities(agent, by_vector, POLICY_ALONE, calibration)
+                for row, ranking in zip(lost, nearest, strict=True):
+                    rankings[row] = [(entity, 0.0) for entity, _ in ranking]
+        return rankings
+
+    def _name(self, vocab: Vocab, query: Query) -> Name:
+        text = ", ".join(filter(None, query))
+        tokens = list(_TOKEN.finditer(text))
+        doc = Doc(
+            vocab,
+            [token[0] for token in tokens],
+            [text.startswith(" ", token.end()) for token in tokens],
+            sent_starts=[not place for place in range(len(tokens))],
+        )
+        _, lookup = self.aligner.align(doc, self.kb)
+        n_words = sum(token.end() <= len(query.name) for token in tokens)
+        if types := self.settings.types_by_label.get(None):
+            # The context may name anything, as the state beside a town.
+            longest = self.aligner.agent.architecture.max_mention_words
+            parts = [(a, b) for b in range(n_words + 1) for a in range(max(b - longest, 0), b)]
+            lookup = replace(
+                lookup, types={Bounds(*ends): types for ends in (*parts, (0, n_words))}
+            )
+        return Name(lookup, n_words)
+
+    def _result(self, name: Any, ranking: Ranking, least: float) -> dict[str, Any]:
+        entity, score = ranking[0] if ranking else (None, 0.0)
+        is_nil = entity is None or score < least
+        return {
+            "text": name,
+            "kb_id": NIL if entity is None or is_nil else entity.id,
+            "name": None if entity is None or is_nil else entity.name,
+            "score": 1 - score if is_nil else score,
+            "candidates": [
+                {"id": candidate.id, "name": candidate.name, "score": chance}
+                for candidate, chance in ranking[: self.settings.top_k]
+            ],
+        }
+
+
+def _by_vector_alone(name: Name) -> Name:
+    return name._replace(lookup=replace(name.lookup, uses_aliases=False, cache={}, text_cache={}))
