@@ -6,7 +6,14 @@ from typing import Annotated
 
 import typer
 
-from spacy_he2eel.cli.options import GpuOption, InferenceOption, KbOption, SplitOption
+from spacy_he2eel.cli.options import (
+    ColumnOption,
+    GpuOption,
+    InferenceOption,
+    KbOption,
+    ReadingOption,
+    SplitOption,
+)
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import replace_text
 
@@ -15,6 +22,8 @@ def evaluate(
     model: Annotated[str, typer.Argument(help="A pipeline's folder or package name, or starter.")],
     data: Annotated[Path, typer.Argument(help="Labelled text, in any format that convert reads.")],
     kb: KbOption = None,
+    column: ColumnOption = None,
+    kb_option: ReadingOption = None,
     inference: InferenceOption = None,
     candidates: Annotated[str | None, typer.Option(help="all, aliases or vectors.")] = None,
     mentions: Annotated[
@@ -35,11 +44,13 @@ def evaluate(
     from spacy_he2eel.evaluation.report import render_report
     from spacy_he2eel.evaluation.scores import all_scores, counted_ids, linked_ids
     from spacy_he2eel.formats.corpora.corpus import read_docs
+    from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.kb import DiskKB
     from spacy_he2eel.pipeline.loading import load_pipeline
 
     _check_targets([path for path in (output, report) if path], [p for p in (data, train, kb) if p])
-    nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id)
+    reading = Reading.of_flags(column, kb_option)
+    nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id, reading=reading)
     if candidates is not None:
         linker.configure(candidates=candidates)
     if mentions is not None:

@@ -8,7 +8,13 @@ from typing import Annotated
 
 import typer
 
-from spacy_he2eel.cli.options import InferenceOption, KbOption, ModelOption
+from spacy_he2eel.cli.options import (
+    ColumnOption,
+    InferenceOption,
+    KbOption,
+    ModelOption,
+    ReadingOption,
+)
 from spacy_he2eel.errors import He2eelError
 
 _FORMATS = {".jsonl", ".parquet"}
@@ -19,6 +25,8 @@ def link_ray(
     output: Annotated[Path, typer.Option(help="A new or empty folder for the linked shards.")],
     model: ModelOption = "starter",
     kb: KbOption = None,
+    column: ColumnOption = None,
+    kb_option: ReadingOption = None,
     inference: InferenceOption = None,
     address: Annotated[
         str | None, typer.Option(help="The cluster to join. Default: start Ray on this machine.")
@@ -42,11 +50,12 @@ def link_ray(
         # Ray reads this on import. Without it, on Linux too, it swaps 127.0.0.1 for the machine's
         # network address, where anyone could send it work.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.jobs.on_ray import Job, link_shards
 
     # An actor has another working directory.
     model = str(Path(model).resolve()) if Path(model).is_dir() and model != STARTER else model
-    job = Job(model, kb and kb.resolve(), inference, use_gpu=gpu)
+    job = Job(model, kb and kb.resolve(), inference, gpu, Reading.of_flags(column, kb_option))
     output.mkdir(parents=True, exist_ok=True)
     link_shards(shards, output.resolve(), job, address=address, n_actors=actors)
     (output / "_SUCCESS").touch()

@@ -15,6 +15,8 @@ from spacy_he2eel.cli.convert import convert
 from spacy_he2eel.cli.evaluate import evaluate
 from spacy_he2eel.cli.link import link
 from spacy_he2eel.cli.link_ray import link_ray
+from spacy_he2eel.cli.match import match
+from spacy_he2eel.cli.serve import serve
 from spacy_he2eel.cli.train import train
 from spacy_he2eel.errors import He2eelError
 
@@ -27,7 +29,7 @@ app = Typer(
 app.add_typer(kb.app, name="kb")
 app.command()(convert)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(train)
-for command in (evaluate, baseline, link, link_ray, benchmark, check_gpu, cache):
+for command in (evaluate, baseline, link, match, serve, link_ray, benchmark, check_gpu, cache):
     app.command()(command)
 
 

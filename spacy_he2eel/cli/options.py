@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,6 +11,8 @@ from spacy_he2eel.errors import He2eelError
 
 if TYPE_CHECKING:
     from spacy.language import Language
+
+_SOME_WERE_SKIPPED = 3  # 1 is for a job that failed, and 2 for a wrong option.
 
 ModelOption = Annotated[
     str, typer.Option(help="A trained pipeline's folder or package name, or starter.")
@@ -41,7 +45,25 @@ SplitOption = Annotated[
 ]
 InferenceOption = Annotated[str | None, typer.Option(help="hierarchical or pipeline.")]
 GpuOption = Annotated[int, typer.Option(help="The GPU to use, or -1 to leave it to the config.")]
+ProcessOption = Annotated[int, typer.Option(min=1, help="Worker processes.")]
+TypeOption = Annotated[
+    list[str] | None, typer.Option(help="Link only to entities of this type. May be repeated.")
+]
 LangOption = Annotated[str, typer.Option(help="Language code of the spaCy tokenizer.")]
+
+
+def refuse_to_overwrite(output: Path | None, inputs: Iterable[Path | None]) -> None:
+    for path in filter(None, inputs):
+        if output is not None and output.exists() and path.exists() and output.samefile(path):
+            raise He2eelError(f"--output would overwrite the input {path}.")
+
+
+def report_skipped(count: int) -> None:
+    if count:
+        print(
+            f"{count} bad record(s) or file(s) were skipped, and the rest linked.", file=sys.stderr
+        )
+        raise typer.Exit(_SOME_WERE_SKIPPED)
 
 
 def blank_pipeline(lang: str) -> "Language":

@@ -2,9 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.jsonl import Numbered, read_numbered_texts
@@ -18,46 +19,64 @@ from spacy_he2eel.formats.lines import (
     read_text,
     require_file,
 )
+from spacy_he2eel.formats.text_columns import (
+    BINARY_TABLE_SUFFIXES,
+    TEXT_TABLE_SUFFIXES,
+    beside,
+    read_text_column,
+)
 
 Record = dict[str, Any]
 
 _IN_FOLDERS = (".txt", ".md", *JSONL_SUFFIXES)
+_TABLES_IN_FOLDERS = (*TEXT_TABLE_SUFFIXES, *BINARY_TABLE_SUFFIXES, *JSONL_SUFFIXES)
 
 
-def input_files(paths: Iterable[Path]) -> list[Path]:
-    """A folder stands for the texts in it, at any depth."""
-    files = []
+class InputForm(NamedTuple):
+    """With neither, .jsonl is JSONL and any other file is one text."""
+
+    input_format: str | None = None
+    text_column: str | None = None
+
+
+def input_files(paths: Iterable[Path], form: InputForm) -> list[Path]:
+    """A folder stands for the texts in it, at any depth, or for its tables."""
+    files, wanted, kinds = [], _IN_FOLDERS, ".txt, .md or .jsonl"
+    if form.text_column is not None:
+        wanted, kinds = _TABLES_IN_FOLDERS, ".csv, .tsv, .xlsx, .parquet or .jsonl"
     for path in paths:
         if not path.is_dir():
             if str(path) != STDIN:
                 require_file(path)
+            if form == InputForm():
+                _notice_a_table(path)
             files.append(path)
             continue
         found = list(_files_in(path))
-        others = [file for file in found if format_suffix(file) not in _IN_FOLDERS]
+        others = [file for file in found if format_suffix(file) not in wanted]
         if len(others) == len(found):
-            raise He2eelError(f"{path} holds no .txt, .md or .jsonl file. Name other files singly.")
+            raise He2eelError(f"{path} holds no {kinds} file. Name other files singly.")
         if others:
             warnings.warn(
-                f"{path}: passed over {len(others)} file(s) that are not .txt, .md or .jsonl, "
+                f"{path}: passed over {len(others)} file(s) that are not {kinds}, "
                 f"such as {others[0]}",
                 stacklevel=2,
             )
-        files += [file for file in found if format_suffix(file) in _IN_FOLDERS]
+        files += [file for file in found if format_suffix(file) in wanted]
     return files
 
 
-def read_inputs(
-    path: Path, input_format: str | None, on_bad: OnBad, *, max_chars: int
-) -> Iterator[Record]:
-    """Records with a "text". Without a format, .jsonl is JSONL and anything else is one text."""
-    input_format = input_format or ("jsonl" if format_suffix(path) in JSONL_SUFFIXES else "text")
+def read_inputs(path: Path, form: InputForm, on_bad: OnBad, *, max_chars: int) -> Iterator[Record]:
+    """Records with a "text"."""
+    by_suffix = "jsonl" if format_suffix(path) in JSONL_SUFFIXES else "text"
+    input_format = "table" if form.text_column is not None else form.input_format or by_suffix
     try:
         if input_format == "text":
             remedy = "Split it, or pass --input-format lines."
             yield {"id": _name(path), "text": read_text(path, max_chars, remedy)}
             return
-        read = read_numbered_texts if input_format == "jsonl" else _read_lines_as_texts
+        read: Callable[[Path, OnBad], Numbered] = partial(_read_rows, form.text_column or "")
+        read = {"jsonl": read_numbered_texts, "lines": _read_lines_as_texts}.get(input_format, read)
         for number, record in read(path, on_bad):
             if (n_chars := len(record["text"])) <= max_chars:
                 yield record
@@ -66,6 +85,21 @@ def read_inputs(
                 on_bad(He2eelError(f"{place(path, number)}: {problem}. Split it."))
     except He2eelError as error:  # The rest of this file is out of reach, but not the next one.
         on_bad(error)
+
+
+def _notice_a_table(path: Path) -> None:
+    remedy = "To link a column of it, name that with --text-column."
+    if format_suffix(path) in BINARY_TABLE_SUFFIXES:
+        raise He2eelError(f"{path} is a table. {remedy}")
+    if format_suffix(path) in TEXT_TABLE_SUFFIXES:
+        warnings.warn(f"{path} is read as one document, header and all. {remedy}", stacklevel=2)
+
+
+def _read_rows(column: str, path: Path, on_bad: OnBad) -> Numbered:
+    for number, text, cells, (key,) in read_text_column(path, column, on_bad):
+        names = beside(("text", "spans", "decisions"), (name for name in cells if name != key))
+        record = {new: cells[name] for name, new in names.items()}
+        yield number, {"id": f"{_name(path)}:{number}", **record, "text": text}
 
 
 def _read_lines_as_texts(path: Path, on_bad: OnBad) -> Numbered:

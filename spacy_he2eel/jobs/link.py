@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.outputs.linked import Linked, Target, Writer, linked
-from spacy_he2eel.formats.texts import Record, read_inputs
+from spacy_he2eel.formats.texts import InputForm, Record, read_inputs
 from spacy_he2eel.jobs.progress import Progress
 from spacy_he2eel.pipeline.component import Linker
 
@@ -27,26 +27,26 @@ class LinkJob:
     def run(
         self,
         files: Sequence[Path],
-        input_format: str | None,
+        form: InputForm,
         write: Writer,
         options: dict[str, Any],
         *,
         resume: bool,
     ) -> None:
         """`options` are what a resumed job must share with the first."""
-        records, target = self._records(files, input_format), self._target
+        records, target = self._records(files, form), self._target
         if target.path is None:
             write(self._link(records, n_done=0), target)
             return
         progress = Progress(target.path, options)
         with progress.opened(resume=resume):
             progress.add(self._link(records, n_done=progress.skip_done(records)))
-            write(progress.results(), target)
+            write(progress, target)
 
-    def _records(self, files: Sequence[Path], input_format: str | None) -> Iterator[Record]:
+    def _records(self, files: Sequence[Path], form: InputForm) -> Iterator[Record]:
         is_empty, max_chars = True, self._nlp.max_length
         for path in files:
-            for record in read_inputs(path, input_format, self._skip, max_chars=max_chars):
+            for record in read_inputs(path, form, self._skip, max_chars=max_chars):
                 is_empty = False
                 yield record
         if is_empty and self.n_skipped:

@@ -18,6 +18,7 @@ from ray.data.exceptions import ExecutionTimeoutError
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.jsonl import numbered_texts, parse_objects
 from spacy_he2eel.formats.lines import decode_lines, format_suffix, place
+from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 
 _BATCH_DOCS = 256
 # Ray would try a batch that kills every actor for ever.
@@ -39,6 +40,7 @@ class Job:
     kb: Path | None
     inference: str | None
     use_gpu: bool
+    reading: Reading = AS_IT_IS
 
 
 def link_shards(
@@ -113,7 +115,10 @@ class _Actor:
 
         # Ray shows each actor its own GPU alone.
         gpu_id = 0 if job.use_gpu else -1
-        self._nlp, _ = load_pipeline(job.model, kb=job.kb, inference=job.inference, gpu_id=gpu_id)
+        self._nlp, linker = load_pipeline(
+            job.model, kb=job.kb, inference=job.inference, gpu_id=gpu_id, reading=job.reading
+        )
+        self._spans_key = linker.settings.spans_key
 
     def _link(
         self, records: Sequence[dict[str, Any]], places: Sequence[str]
@@ -127,7 +132,7 @@ class _Actor:
                     f"{self._nlp.max_length:,}. Split it."
                 )
         docs = self._nlp.pipe(record["text"] for record in records)
-        return list(map(linked_record, records, docs))
+        return [linked_record(*pair, self._spans_key) for pair in zip(records, docs, strict=True)]
 
 
 class _JsonlLinker(_Actor):

@@ -60,7 +60,7 @@ class Progress:
             return not file.readline().endswith(b"\n")
         return True
 
-    def results(self) -> Iterator[Linked]:
+    def __iter__(self) -> Iterator[Linked]:
         with self.path.open("rb") as file:
             file.readline()
             for line in file:
@@ -69,7 +69,7 @@ class Progress:
     def skip_done(self, records: Iterator[Record]) -> int:
         """Takes the records that are linked already, and returns their number."""
         number = 0
-        for number, done in enumerate(self.results(), 1):
+        for number, done in enumerate(self, 1):
             if _line(passed_through(next(records, {}))) != _line(passed_through(done.record)):
                 raise self._cannot_resume(
                     f"Document {number} of the input is not the one that was linked"

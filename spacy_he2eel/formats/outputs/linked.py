@@ -1,29 +1,35 @@
-"""What `he2eel link` writes: JSONL, CSV, NIF, a DocBin or a page."""
+"""What `he2eel link` writes: JSONL, CSV, Parquet, NIF, a DocBin, a page or tasks to label."""
 
 import base64
-import csv
 import json
-import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
-import smart_open
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.files import replacing
 from spacy_he2eel.formats.corpora.doc_bin import write_doc_bin
 from spacy_he2eel.formats.lines import JSONL_SUFFIXES, format_suffix
+from spacy_he2eel.formats.outputs import sheets
+from spacy_he2eel.formats.outputs.label_studio import write_tasks
 from spacy_he2eel.formats.outputs.pages import templates_of
+from spacy_he2eel.formats.text_columns import beside
 from spacy_he2eel.formats.texts import Record
 from spacy_he2eel.kb.urls import entity_url
 
-_COLUMNS = ("document", "start", "end", "text", "label", "kb_id", "name", "score", "url")
-_DECISION_COLUMNS = ("step", "round", "reason", "nil_score", "candidates")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_COLUMNS = {
+    "document": "string",
+    **dict.fromkeys(("start", "end"), "int64"),
+    **dict.fromkeys(("text", "label", "kb_id", "name"), "string"),
+    "score": "double",
+    "url": "string",
+}
+_DECISION_COLUMNS = {
+    **dict.fromkeys(("step", "round"), "int64"),
+    **{"reason": "string", "nil_score": "double", "candidates": "string"},
+}
 _TEMPLATES = templates_of("spacy_he2eel.formats.outputs")
 
 
@@ -40,26 +46,32 @@ class Target(NamedTuple):
     path: Path | None
     url_template: str | None
     with_decisions: bool
+    spans_key: str | None = None
+    tables: Sequence[Path] = ()  # The inputs, if their other columns are to be passed through.
 
 
 Writer = Callable[[Iterable[Linked], Target], None]
 
 
 def choose_writer(path: Path | None) -> Writer:
-    writers = {".csv": _csv, ".html": _page, ".htm": _page, ".ttl": _nif, ".nif": _nif}
+    writers = {".csv": _sheet, ".parquet": _sheet, ".json": label_studio_tasks}
+    writers |= {".html": _page, ".htm": _page, ".ttl": _nif, ".nif": _nif}
     writers |= {".spacy": _doc_bin} | dict.fromkeys(JSONL_SUFFIXES, _jsonl)
     suffix = ".jsonl" if path is None else format_suffix(path)
     if path is not None and (path.is_dir() or suffix not in writers):
         raise He2eelError(
-            f"--output must be a .jsonl, .csv, .ttl, .spacy or .html file, unlike {path}."
+            "--output must be a .jsonl, .csv, .parquet, .ttl, .spacy, .html or .json file, "
+            f"unlike {path}."
         )
     if path is not None and suffix == ".spacy" != path.suffix:
         raise He2eelError(f"{path} must end in .spacy, or spaCy will not read it")
+    if path is not None:
+        sheets.check_sheet(path)
     return writers[suffix]
 
 
 def linked(record: Record, doc: Doc, decisions: list[Record], target: Target) -> Linked:
-    line = linked_record(record, doc)
+    line = linked_record(record, doc, target.spans_key)
     if target.with_decisions:
         line["decisions"] = json.loads(json.dumps(decisions), parse_float=_rounded)
     wants_doc = target.path is not None and target.path.suffix == ".spacy"
@@ -73,7 +85,8 @@ def passed_through(record: Record) -> Record:
     return {key: value for key, value in record.items() if key not in ("spans", "decisions")}
 
 
-def linked_record(record: Record, doc: Doc) -> Record:
+def linked_record(record: Record, doc: Doc, spans_key: str | None) -> Record:
+    found = doc.ents if spans_key is None else doc.spans[spans_key]
     spans = [
         {
             "start": ent.start_char,
@@ -83,28 +96,40 @@ def linked_record(record: Record, doc: Doc) -> Record:
             "name": ent._.kb_name,
             "score": _rounded(ent._.kb_score),
         }
-        for ent in doc.ents
+        for ent in sorted(found, key=lambda span: (span.start, -span.end))
     ]
     return {**passed_through(record), "spans": spans}
 
 
+def label_studio_tasks(results: Iterable[Linked], target: Target) -> None:
+    assert target.path is not None
+    write_tasks((result.record for result in results), target.path, target.url_template)
+
+
 def _jsonl(results: Iterable[Linked], target: Target) -> None:
-    with _open(target.path, "utf-8") as file:
-        for record, _ in results:
-            print(json.dumps(record, ensure_ascii=False), file=file, flush=target.path is None)
+    sheets.write_jsonl((result.record for result in results), target.path)
 
 
-def _csv(results: Iterable[Linked], target: Target) -> None:
-    # Without a byte-order mark, Excel takes the file for a legacy encoding.
-    with _open(target.path, "utf-8-sig") as file:
-        columns = _COLUMNS + _DECISION_COLUMNS * target.with_decisions
-        table = csv.writer(file)
-        table.writerow(columns)
+def _sheet(results: Iterable[Linked], target: Target) -> None:
+    """With tables as input, the results are gone through twice."""
+    columns, own = (
+        _COLUMNS | (_DECISION_COLUMNS if target.with_decisions else {}),
+        ("text", "spans", "decisions"),
+    )
+    keys = (key for result in results for key in result.record) if target.tables else ()
+    names = beside(columns, (key for key in keys if key not in own))
+
+    def rows() -> Iterator[Record]:
         for number, result in enumerate(results, 1):
+            cells = {new: result.record.get(name) for name, new in names.items()}
             for mention in _mentions(result, target):
-                options = (f"{c['id']} {c['score']}" for c in mention.get("candidates", ()))
-                row = mention | {"document": _name(result, number), "candidates": "|".join(options)}
-                table.writerow(_as_text(row.get(column)) for column in columns)
+                ours = {**mention, "candidates": sheets.listed(mention.get("candidates", ()))}
+                yield ours | {"document": _name(result, number)} | cells
+
+    assert target.path is not None
+    sheets.write_sheet(
+        rows(), {**columns, **dict.fromkeys(names.values())}, target.path, target.tables
+    )
 
 
 def _doc_bin(results: Iterable[Linked], target: Target) -> None:
@@ -125,7 +150,7 @@ def _nif(results: Iterable[Linked], target: Target) -> None:
     from spacy_he2eel.formats.corpora.nif import nif_lines  # rdflib is slow to import.
 
     documents = ((_name(r, number), r.record) for number, r in enumerate(results, 1))
-    with _open(target.path, "utf-8") as file:
+    with sheets.open_text(target.path, "utf-8") as file:
         file.writelines(nif_lines(documents, target.url_template))
 
 
@@ -134,16 +159,16 @@ def _page(results: Iterable[Linked], target: Target) -> None:
         {"name": _name(r, number), "text": r.record["text"], "mentions": _mentions(r, target)}
         for number, r in enumerate(results, 1)
     )
-    with _open(target.path, "utf-8") as file:
+    with sheets.open_text(target.path, "utf-8") as file:
         file.writelines(_TEMPLATES.get_template("linked.html").generate(documents=documents))
 
 
 def _mentions(result: Linked, target: Target) -> list[dict[str, Any]]:
     text = result.record["text"]
-    decisions = {decision["start"]: decision for decision in result.record.get("decisions", ())}
+    decisions = {(d["start"], d["end"]): d for d in result.record.get("decisions", ())}
     return [
         {
-            **decisions.get(span["start"], {}),
+            **decisions.get((span["start"], span["end"]), {}),
             **span,
             "text": text[span["start"] : span["end"]],
             "url": entity_url(target.url_template, span["kb_id"]),
@@ -156,23 +181,5 @@ def _name(result: Linked, number: int) -> str:
     return str(result.record.get("id", number))
 
 
-def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
-
-
 def _rounded(score: float | str | None) -> float | None:
     return None if score is None else round(float(score), 4)
-
-
-@contextmanager
-def _open(path: Path | None, encoding: str) -> Iterator[TextIO]:
-    if path is None:
-        sys.stdout.reconfigure(encoding=encoding)  # type: ignore[union-attr]
-        yield sys.stdout
-        return
-    with (
-        replacing(path) as unfinished,
-        smart_open.open(unfinished.absolute(), "w", encoding=encoding, newline="") as file,
-    ):
-        yield file

@@ -1,0 +1,73 @@
+"""he2eel match"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spacy_he2eel.cli.options import (
+    ColumnOption,
+    GpuOption,
+    KbOption,
+    ModelOption,
+    ProcessOption,
+    ReadingOption,
+    TypeOption,
+    refuse_to_overwrite,
+    report_skipped,
+)
+from spacy_he2eel.errors import He2eelError
+
+
+def match(
+    file: Annotated[
+        Path, typer.Argument(help="A table, or a text file with a name on each line. - is stdin.")
+    ],
+    text_column: Annotated[str | None, typer.Option(help="The table's column of names.")] = None,
+    context_column: Annotated[
+        list[str] | None,
+        typer.Option(help="A column that tells namesakes apart, such as a city. May be repeated."),
+    ] = None,
+    model: ModelOption = "starter",
+    kb: KbOption = None,
+    column: ColumnOption = None,
+    kb_option: ReadingOption = None,
+    type: TypeOption = None,
+    allow_nil: Annotated[
+        bool, typer.Option(help="Without it, every name gets its best candidate, however poor.")
+    ] = True,
+    output: Annotated[
+        Path | None, typer.Option(help="A .csv, .parquet or .jsonl file. Default: print JSONL.")
+    ] = None,
+    n_process: ProcessOption = 1,
+    gpu_id: GpuOption = -1,
+) -> None:
+    """Link a list or a column of names, with no text around them, to a KB."""
+    from spacy_he2eel.formats.lines import JSONL_SUFFIXES, format_suffix
+    from spacy_he2eel.formats.outputs.sheets import check_sheet
+    from spacy_he2eel.formats.tables.reading import Reading
+    from spacy_he2eel.formats.text_columns import BINARY_TABLE_SUFFIXES, TEXT_TABLE_SUFFIXES
+
+    tables = (*TEXT_TABLE_SUFFIXES, *BINARY_TABLE_SUFFIXES, *JSONL_SUFFIXES, ".json")
+    if text_column is None and (context_column or format_suffix(file) in tables):
+        raise He2eelError(f"Say which column of {file} holds the names, with --text-column.")
+    if output is not None:
+        if output.is_dir() or format_suffix(output) not in (".csv", ".parquet", *JSONL_SUFFIXES):
+            raise He2eelError(f"--output must be a .csv, .parquet or .jsonl file, unlike {output}.")
+        check_sheet(output)
+    refuse_to_overwrite(output, [file, kb])
+
+    from spacy_he2eel.jobs.match import MatchJob
+    from spacy_he2eel.pipeline.loading import load_pipeline
+
+    job, reading = (
+        MatchJob(file, text_column, context_column or ()),
+        Reading.of_flags(column, kb_option),
+    )
+    _, linker = load_pipeline(model, kb=kb, inference=None, gpu_id=gpu_id, reading=reading)
+    if type:
+        linker.configure(types=type)
+    if n_process > 1 and linker.agent.device.type != "cpu":
+        raise He2eelError("Workers cannot share a GPU. Leave out --n-process.")
+    job.run(linker, output, allow_nil=allow_nil, n_process=n_process)
+    report_skipped(job.n_skipped)
