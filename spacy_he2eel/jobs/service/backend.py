@@ -1,8 +1,7 @@
 """The pipeline's side of the service: each method answers a batch, with plain data."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from spacy.language import Language
@@ -102,20 +101,10 @@ class Backend:
     def _entities(self, ids: list[str]) -> dict[str, Entity]:
         return {} if self._store is None else self._store.entities(ids)
 
-    @contextmanager
-    def _bounded_vocab(self) -> Iterator[None]:
+    def _bounded_vocab(self) -> AbstractContextManager[object]:
         """A memory zone makes each word anew, so the first words, the common ones, are kept."""
-        if len(self._nlp.vocab.strings) < _MAX_VOCAB_STRINGS:
-            yield
-            return
-        failure = None
-        with self._nlp.memory_zone():
-            try:
-                yield
-            except Exception as error:  # spaCy does not close a zone that an error leaves.
-                failure = error
-        if failure is not None:
-            raise failure
+        is_full = len(self._nlp.vocab.strings) >= _MAX_VOCAB_STRINGS
+        return self._nlp.memory_zone() if is_full else nullcontext()
 
 
 def _rounded(match: Record) -> Record:

@@ -4,13 +4,14 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 MAX_QUEUED_REQUESTS, MAX_QUEUED_CHARS = 256, 50_000_000
 # A long request is done in turns, so that it holds up no other and stops when its client goes.
 _TURN_ITEMS, _TURN_CHARS = 256, 50_000
+_MAX_GATHER_SECONDS = 0.02
 
 
 class Item(Protocol):
@@ -73,9 +74,23 @@ class Batcher:
                 await self._arrived.wait()
                 continue
             work, parts = next(iter(turn)).work, list(turn.values())
+            began = loop.time()
             outcomes = await loop.run_in_executor(worker, _run, work, parts)
+            n_clients = len(self._jobs)
             for job, outcome in zip(turn, outcomes, strict=True):
                 self._record(job, outcome)
+            await self._gather(n_clients, min((loop.time() - began) / 2, _MAX_GATHER_SECONDS))
+
+    async def _gather(self, n_clients: int, seconds: float) -> None:
+        """Clients just answered tend to ask again at once, and each batch has a high fixed cost.
+
+        Without this they would split into two halves that take turns. A lone client never waits.
+        """
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while sum(not job.answer.done() for job in self._jobs) < n_clients:
+                    self._arrived.clear()
+                    await self._arrived.wait()
 
     def _next_turn(self) -> dict[_Job, list[Item]]:
         """From the first job in the queue, and from those after it that need the same work."""

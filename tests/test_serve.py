@@ -1,0 +1,387 @@
+"""`he2eel serve`, through HTTP on a loopback port of its own."""
+
+import json
+import os
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+import mishaps
+import pytest
+import tiny
+
+from spacy_he2eel.cli import serve as command
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.outputs.linked import linked_record
+
+pytest.importorskip("fastapi")
+uvicorn = pytest.importorskip("uvicorn")
+
+from spacy_he2eel.jobs.service import (  # noqa: E402
+    backend,
+    batching,
+    exchange,
+    messages,
+    reconciliation,
+    server,
+)
+from spacy_he2eel.jobs.service.access import Access, parse_origin  # noqa: E402
+from spacy_he2eel.jobs.service.app import create_app  # noqa: E402
+
+MARKUP = "<script>alert(1)</script>"
+ODD_ID = "a/../b?c=é&d"
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict
+    text: str
+
+    @property
+    def json(self):
+        return json.loads(self.text)
+
+
+class Client(NamedTuple):
+    port: int
+    app: object = None
+
+    def connect(self):
+        return HTTPConnection("127.0.0.1", self.port, timeout=60)
+
+    def __call__(self, path, body=None, **headers):
+        with closing(self.connect()) as connection:
+            body = json.dumps(body).encode() if isinstance(body, dict) else body
+            connection.request("GET" if body is None else "POST", path, body, headers)
+            response = connection.getresponse()
+            return Answer(response.status, response.headers, response.read().decode())
+
+    def reconcile(self, **queries):
+        answer = self("/reconcile", urlencode({"queries": json.dumps(queries)}).encode())
+        return {key: value["result"] for key, value in answer.json.items()}
+
+    def await_queue(self, length):
+        until(lambda: len(self.app.state.batcher) == length)
+
+
+def until(is_so):
+    deadline = time.monotonic() + 60
+    while not is_so():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+@pytest.fixture(scope="module")
+def pipeline(trained, device):
+    nlp = tiny.load(trained, device=device)
+    nlp.get_pipe("he2eel").kb.add(ODD_ID, name=MARKUP, description=MARKUP, types=[MARKUP])
+    return nlp
+
+
+@pytest.fixture(scope="module")
+def ask(pipeline):
+    ready = backend.Backend(pipeline, pipeline.get_pipe("he2eel"))
+    app = create_app(ready, Access(frozenset({"https://example.org"}), "127.0.0.1", "127.0.0.1"))
+    running = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    with closing(server.bind("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=running.run, args=([listener],))
+        thread.start()
+        try:
+            until(lambda: running.started)
+            yield Client(listener.getsockname()[1], app)
+        finally:
+            running.should_exit = True
+            thread.join()
+
+
+@pytest.fixture
+def held(ask, pipeline, monkeypatch):
+    """A block in which the worker is busy. It gives the batches after that, and a thread pool."""
+    batches, begun, go_on, pipe = [], threading.Event(), threading.Event(), pipeline.pipe
+
+    def watched(texts):
+        if begun.is_set():
+            batches.append(texts)
+        begun.set()
+        go_on.wait()
+        if "bad" in texts:
+            raise He2eelError("a bad text")
+        return pipe(texts)
+
+    @contextmanager
+    def hold():
+        monkeypatch.setattr(pipeline, "pipe", watched)
+        with ThreadPoolExecutor(8) as pool:
+            try:
+                pool.submit(ask, "/link", {"text": "it rained"})
+                assert begun.wait(60)
+                yield batches, lambda *request: pool.submit(ask, *request)
+            finally:
+                go_on.set()
+
+    return hold
+
+
+def ids(candidates):
+    return [candidate["id"] for candidate in candidates]
+
+
+def test_links_are_those_of_the_pipeline(ask, pipeline):
+    texts = ["🙂 We met Norvik Bank.", "", "Zorblat rose.", "\0"]
+    expected = [linked_record({"text": doc.text}, doc) for doc in pipeline.pipe(texts)]
+    assert ask("/link", {"texts": texts}).json == {"results": expected}
+    assert ask("/link", {"texts": []}).json == {"results": []}
+    one = messages.LinkedText.model_validate(ask("/link", {"text": texts[0], "explain": True}).json)
+    assert [(s.start, s.kb_id) for s in one.spans] == [(9, "E1")]
+    assert [(d.reason, d.candidates[0].id) for d in one.decisions] == [("best candidate", "E1")]
+
+
+def test_matches_are_those_of_the_linker(ask, pipeline):
+    names, contexts = ["Norvik Bank", "Zorblat", "Ada Lund"], [None, [1, None], {"job": "judge"}]
+    for options in ({}, {"contexts": contexts}, {"allow_nil": False, "types": ["person"]}):
+        found = messages.Matches.model_validate(ask("/match", {"names": names, **options}).json)
+        expected = pipeline.get_pipe("he2eel").match(names, **options)
+        assert [m.kb_id for m in found.results] == [m["kb_id"] for m in expected]
+        scores = [m["score"] for m in expected]
+        assert [m.score for m in found.results] == pytest.approx(scores, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "cause"),
+    [
+        ("/link", b"", 400, "not JSON"),
+        ("/link", b'{"text": "\xff"}', 400, "not UTF-8"),
+        ("/link", b'{"text": "\\ud83d"}', 400, "surrogate"),
+        ("/link", b'{"\\udc00": 1}', 400, "surrogate"),
+        pytest.param("/link", b"[" * 100_000, 400, "nested", id="deep"),
+        pytest.param("/link", b'{"text": %s}' % (b"9" * 5000), 400, "number", id="digits"),
+        ("/link", b'["a"]', 422, "JSON object"),
+        ("/link", {}, 422, "either"),
+        ("/link", {"text": "a", "texts": []}, 422, "either"),
+        ("/link", {"texts": ["a", 1]}, 422, "texts.1: Input should be a valid string"),
+        ("/link", {"text": "a", "kb": "other.csv"}, 422, "kb: Extra"),
+        ("/link", {"texts": [""] * 10_001}, 422, "at most 10000"),
+        ("/link", {"text": "a" * 1_000_001}, 413, "1,000,000"),
+        ("/match", {"names": ["a"], "contexts": [[float("nan")]]}, 400, "NaN"),
+        ("/match", b'{"names": ["a"], "contexts": [[1e999]]}', 422, "finite"),
+        ("/match", {"names": ["a"], "contexts": [[[]]]}, 422, "contexts.0: Input should be null"),
+        ("/match", {"names": ["a"], "contexts": []}, 422, "1 names came with 0 contexts"),
+        ("/match", {"names": ["a" * 1001]}, 422, "1,000"),
+        ("/reconcile", {"q0": {"query": "a"}}, 422, "must be a form"),
+        ("/reconcile", b"queries=%7B", 400, "not JSON"),
+        ("/reconcile", b'queries={"q":{"query":"a","limit":-1}}', 422, "q.limit"),
+        ("/reconcile", b'queries={"q":{"properties":[{"v":{}}]}}', 422, "q.properties.0.v"),
+        ("/reconcile?queries=%22%FF%22", None, 400, "not UTF-8"),
+        ("/reconcile/suggest", None, 422, "prefix"),
+        ("/entity?id=%ED%A0%80", None, 404, "No entity"),
+    ],
+)
+def test_a_bad_request_is_told_the_cause(ask, path, body, status, cause):
+    answer = ask(path, body)
+    assert answer.status == status and cause in answer.json["detail"], answer
+
+
+@pytest.mark.parametrize("path", ["/link", "/match", "/reconcile"])
+def test_a_large_body_is_refused_with_or_without_a_length(ask, path, monkeypatch):
+    monkeypatch.setattr(exchange, "MAX_BODY_BYTES", 1000)
+    assert ask(path, b" " * 1001).status == ask(path, iter([b" " * 600] * 2)).status == 413
+
+
+def test_a_body_that_stalls_is_given_up(ask, monkeypatch):
+    monkeypatch.setattr(exchange, "MAX_BODY_SECONDS", 0.01)
+    assert ask("/link", b"{", **{"Content-Length": "9"}).status == 408
+
+
+def test_requests_that_wait_share_a_batch_and_a_bad_one_fails_alone(ask, held):
+    texts = ["We met Norvik Bank.", "bad", "We met Café Lumo."]
+    with held() as (batches, send):
+        answers = [send("/link", {"text": text}) for text in texts]
+        ask.await_queue(4)
+        assert ask("/health").json == {"status": "ok"}
+    first, bad, last = (answer.result() for answer in answers)
+    assert sorted(batches[0]) == sorted(texts)
+    assert (bad.status, bad.json) == (422, {"detail": "a bad text"})
+    assert [answer.json["spans"][0]["kb_id"] for answer in (first, last)] == ["E1", "E3"]
+
+
+def test_names_in_one_batch_keep_their_own_options(ask, held):
+    requests = [{"names": ["Norvik Bank"], "types": [kind]} for kind in ("company", "person")]
+    with held() as (_, send):
+        answers = [send("/match", request) for request in requests]
+        ask.await_queue(3)
+    assert [answer.result().json["results"][0]["kb_id"] for answer in answers] == ["E1", "NIL"]
+
+
+def test_a_long_request_takes_turns_with_others(ask, held, monkeypatch):
+    monkeypatch.setattr(batching, "_TURN_ITEMS", 2)
+    with held() as (batches, send):
+        long = send("/link", {"texts": list("abcd")})
+        ask.await_queue(2)
+        send("/link", {"text": "z"})
+        ask.await_queue(3)
+    assert batches == [["a", "b"], ["z", "c"], ["d"]]
+    assert [result["text"] for result in long.result().json["results"]] == list("abcd")
+
+
+def test_a_full_queue_refuses_and_a_client_that_goes_gives_up_its_place(ask, held, monkeypatch):
+    monkeypatch.setattr(batching, "MAX_QUEUED_REQUESTS", 2)
+    with held() as (batches, send):
+        with closing(ask.connect()) as leaving:
+            leaving.request("POST", "/link", b'{"text": "gone"}')
+            ask.await_queue(2)
+            refused = ask("/link", {"text": "refused"})
+        ask.await_queue(1)
+        staying = send("/link", {"text": "here"})
+        ask.await_queue(2)
+    assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
+    assert staying.result().status == 200 and batches == [["here"]]
+
+
+def test_new_words_stop_filling_the_vocab(ask, pipeline, monkeypatch):
+    monkeypatch.setattr(backend, "_MAX_VOCAB_STRINGS", 0)
+    assert ask("/link", {"text": "Norvik Bank rose. quuxly"}).json["spans"][0]["kb_id"] == "E1"
+    assert ask("/match", {"names": ["quuxly"]}).status == 200
+    assert "quuxly" not in pipeline.vocab.strings
+
+
+def test_reconciliation(ask, monkeypatch):
+    results = ask.reconcile(
+        sure={"query": "Norvik Bank", "type": "company", "type_strict": "should"},
+        either={"query": "Ada Lund", "type": ["person", "planet"]},
+        one={"query": "Ada Lund", "limit": 1},
+        both={"query": "Ada Lund", "type": ["person", "company"], "type_strict": "all"},
+        unknown={"query": "Ada Lund", "type": "planet"},
+        long={"query": "a" * 1001},
+        nameless={"properties": [{"pid": "job", "v": "judge"}]},
+    )
+    best = results["sure"][0]
+    assert (best["id"], best["name"], best["description"]) == ("E1", "Norvik Bank", "bank")
+    assert best["type"] == [{"id": "company", "name": "company"}]
+    assert sorted(ids(results["either"])) == ["E4", "E5"] and len(results["one"]) == 1
+    assert not any(results[key] for key in ("both", "unknown", "long", "nameless"))
+    for sure, n_matches in ((0, 1), (1.1, 0)):
+        monkeypatch.setattr(reconciliation, "_SURE", sure)
+        answer = ask("/reconcile?" + urlencode({"queries": '{"é": {"query": "Café Lumo"}}'}))
+        assert [c["id"] for c in answer.json["é"]["result"] if c["match"]] == ["E3"] * n_matches
+
+
+def test_properties_are_the_context(ask, pipeline, monkeypatch):
+    linker, calls = pipeline.get_pipe("he2eel"), []
+    match = linker.match
+    monkeypatch.setattr(linker, "match", lambda *a, **k: calls.append(k) or match(*a, **k))
+    properties = [{"pid": "a", "v": 7}, {"pid": "b", "v": ["x", {"id": "Q1", "name": "judge"}]}]
+    assert ask.reconcile(q={"query": "Ada Lund", "properties": properties})["q"]
+    assert calls[0]["contexts"] == [[7, "x", "judge"]]
+
+
+def test_the_manifests_addresses_answer(ask, monkeypatch):
+    manifest, base = ask("/reconcile").json, f"http://127.0.0.1:{ask.port}"
+    assert manifest["versions"] == ["0.2"] and "person" in ids(manifest["defaultTypes"])
+    suggest = "".join(manifest["suggest"]["entity"].values()).removeprefix(base)
+    assert ids(ask(f"{suggest}?prefix=E3").json["result"])[0] == "E3"
+    assert ids(ask(f"{suggest}?prefix=Norvik+Bank").json["result"])[0] == "E1"
+    preview = manifest["preview"]["url"].removeprefix(base)
+    assert "tanker" in ask(preview.replace("{{id}}", "E2")).text
+    views = {"https://example.org/{id}": "https://example.org/{{id}}", "{id}": base + preview}
+    for template, view in views.items():
+        monkeypatch.setattr(ask.app.state.backend, "url_template", template)
+        assert ask("/reconcile").json["view"] == {"url": view}
+
+
+def test_pages_hold_the_kb_as_text_and_need_no_other_host(ask):
+    pages = [ask(path) for path in ("/", "/docs", "/entity?" + urlencode({"id": ODD_ID}))]
+    for page in pages:
+        assert page.status == 200 and "src=" not in page.text and 'href="http' not in page.text
+        assert page.headers["Content-Security-Policy"].startswith("default-src 'none'")
+    assert MARKUP not in pages[2].text and "&lt;script&gt;" in pages[2].text
+    paths = ask("/openapi.json").json["paths"]
+    assert set(paths) == {"/link", "/match", "/health", "/reconcile", "/reconcile/suggest"}
+    assert "POST /match" in pages[1].text and "allow_nil" in pages[1].text
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "http://127.0.0.1:3333"}, 200),
+        ({"Origin": "http://[::1]:3333", "Host": "localhost:8000"}, 200),
+        ({"Origin": "https://example.org", "Host": "example.org"}, 200),
+        ({"Origin": "http://example.org"}, 403),
+        ({"Origin": "http://localhost.example.com"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Host": "example.com"}, 403),
+        ({"Host": "127.0.0.1.example.com", "Origin": "http://127.0.0.1.example.com"}, 403),
+    ],
+)
+def test_only_pages_of_this_machine_and_of_named_sites_may_read(ask, headers, status):
+    answer = ask("/reconcile", **headers)
+    allowed = headers["Origin"] if status == 200 else None
+    assert (answer.status, answer.headers["Access-Control-Allow-Origin"]) == (status, allowed)
+
+
+def test_beyond_loopback_any_host_is_ours_but_not_any_origin():
+    public = Access(frozenset(), "0.0.0.0", "0.0.0.0")
+    assert public.refusal("example.com", "http://example.com") is None
+    assert public.refusal("example.com", "http://example.org")
+    assert public._replace(origins={"*"}).refusal("example.com", "http://example.org") is None
+    assert parse_origin("HTTPS://Example.org:443/") == "https://example.org"
+
+
+def test_what_prevents_a_start_is_said_before_the_model_loads(monkeypatch):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(He2eelError, match="--port"),
+    ):
+        command.serve("no model", port=taken.getsockname()[1])
+    with pytest.raises(He2eelError, match="--allow-origin"):
+        command.serve("no model", allow_origin=["example.org"])
+    monkeypatch.setattr(command, "find_spec", lambda _: None)
+    with pytest.raises(He2eelError, match=r"\[serve\]"):
+        command.serve("no model")
+
+
+def test_sigterm_lets_a_request_finish(trained, tmp_path):
+    port_file, go_on = tmp_path / "port", tmp_path / "go on"
+
+    def serve():
+        run, link = server.run, backend.Backend.link
+
+        def slowly(self, texts):
+            os.kill(os.getpid(), signal.SIGTERM)
+            until(go_on.exists)
+            return link(self, texts)
+
+        def announce(app, listener):
+            backend.Backend.link = slowly
+            (tmp_path / "new").write_text(str(listener.getsockname()[1]))
+            (tmp_path / "new").rename(port_file)
+            run(app, listener)
+
+        server.run = announce
+        command.serve(str(trained), port=0)
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", client.port)) == 0
+
+    child = mishaps.start(serve)
+    try:
+        until(port_file.exists)
+        client = Client(int(port_file.read_text()))
+        until(is_listening)
+        with closing(client.connect()) as connection:
+            connection.request("POST", "/link", b'{"text": "We met Norvik Bank."}')
+            until(lambda: not is_listening())
+            go_on.touch()
+            assert json.load(connection.getresponse())["spans"][0]["kb_id"] == "E1"
+    except BaseException:
+        os.kill(child, signal.SIGKILL)
+        raise
+    finally:
+        status = mishaps.outcome(child)
+    assert status == mishaps.DONE
