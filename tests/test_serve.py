@@ -173,6 +173,7 @@ def test_matches_are_those_of_the_linker(ask, pipeline):
         ("/match", {"names": ["a"], "contexts": [[[]]]}, 422, "contexts.0: Input should be null"),
         ("/match", {"names": ["a"], "contexts": []}, 422, "1 names came with 0 contexts"),
         ("/match", {"names": ["a" * 1001]}, 422, "1,000"),
+        ("/match", {"names": ["a"], "types": ["Person", "planet"]}, 422, "type 'planet'"),
         ("/reconcile", {"q0": {"query": "a"}}, 422, "must be a form"),
         ("/reconcile", b"queries=%7B", 400, "not JSON"),
         ("/reconcile", b'queries={"q":{"query":"a","limit":-1}}', 422, "q.limit"),
@@ -253,7 +254,7 @@ def test_new_words_stop_filling_the_vocab(ask, pipeline, monkeypatch):
 def test_reconciliation(ask, monkeypatch):
     results = ask.reconcile(
         sure={"query": "Norvik Bank", "type": "company", "type_strict": "should"},
-        either={"query": "Ada Lund", "type": ["person", "planet"]},
+        either={"query": "Ada Lund", "type": ["Person", "planet"]},
         one={"query": "Ada Lund", "limit": 1},
         both={"query": "Ada Lund", "type": ["person", "company"], "type_strict": "all"},
         unknown={"query": "Ada Lund", "type": "planet"},

@@ -1,4 +1,4 @@
-"""`he2eel serve` under clients that send one text a request, against `nlp.pipe` on the same texts.
+"""`he2eel serve` under several clients, against `nlp.pipe` on the same texts.
 
 Both have linked every text once before they are timed, and they take turns. The clients share the
 machine with the service.
@@ -27,7 +27,14 @@ Spans = list[dict[str, Any]]
 _COMMAND = "from typer import run; from spacy_he2eel.cli.serve import serve; run(serve)"
 
 
-def main(kb: Path, texts: Path, model: str = "starter", clients: int = 8, repeats: int = 5) -> None:
+def main(
+    kb: Path,
+    texts: Path,
+    model: str = "starter",
+    clients: int = 8,
+    per_request: int = 1,
+    repeats: int = 5,
+) -> None:
     lines = [json.loads(line)["text"] for line in smart_open.open(texts, encoding="utf-8")]
     nlp, _ = load_pipeline(model, kb=kb, inference=None, gpu_id=-1)
     piped, served, waits = [], [], list[float]()
@@ -37,7 +44,7 @@ def main(kb: Path, texts: Path, model: str = "starter", clients: int = 8, repeat
             docs = list(nlp.pipe(lines))
             piped.append(len(lines) / (time.perf_counter() - began))
             began = time.perf_counter()
-            answers, waits = _ask(port, lines, clients)
+            answers, waits = _ask(port, lines, clients, per_request)
             served.append(len(lines) / (time.perf_counter() - began))
     expected = [linked_record({}, doc)["spans"] for doc in docs]
     alike = [pair for pair in zip(expected, answers, strict=True) if _same_links(*pair)]
@@ -72,16 +79,20 @@ def _service(model: str, kb: Path) -> Iterator[int]:
             process.terminate()
 
 
-def _ask(port: int, texts: list[str], n_clients: int) -> tuple[list[Spans], list[float]]:
-    """Each text's spans and seconds. A client sends its next text when it has an answer."""
-    left, spans, waits = enumerate(texts), dict[int, Spans](), []
+def _ask(
+    port: int, texts: list[str], n_clients: int, per_request: int
+) -> tuple[list[Spans], list[float]]:
+    """Each text's spans, and each request's seconds. A client asks again when it has an answer."""
+    left, spans, waits = iter(range(0, len(texts), per_request)), dict[int, Spans](), []
 
     def client(_: int) -> None:
         with closing(HTTPConnection("127.0.0.1", port)) as connection:
-            for number, text in left:
+            for first in left:
+                body = json.dumps({"texts": texts[first : first + per_request]}).encode()
                 began = time.perf_counter()
-                connection.request("POST", "/link", json.dumps({"text": text}).encode())
-                spans[number] = json.load(connection.getresponse())["spans"]
+                connection.request("POST", "/link", body)
+                results = json.load(connection.getresponse())["results"]
+                spans.update(enumerate((result["spans"] for result in results), first))
                 waits.append(time.perf_counter() - began)
 
     with ThreadPoolExecutor(n_clients) as pool:

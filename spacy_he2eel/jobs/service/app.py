@@ -69,12 +69,15 @@ async def link(request: Request) -> JSONResponse:
 )
 async def match(request: Request) -> JSONResponse:
     """Match names that stand in no text, such as a column of a table."""
-    asked = parse(MatchRequest, await read_body(request))
+    backend, asked = request.app.state.backend, parse(MatchRequest, await read_body(request))
+    # The linker would only warn, where the client cannot see it.
+    if unknown := [name for name in asked.types or () if not backend.has_type(name)]:
+        known = ", ".join(backend.type_names[:20]) or "none"
+        raise HTTPException(422, f"No entity has the type {unknown[0]!r}. The KB has: {known}.")
     options = Options(asked.allow_nil, None if asked.types is None else tuple(asked.types))
     contexts = asked.contexts or [None] * len(asked.names)
     names = [Name(*pair, options) for pair in zip(asked.names, contexts, strict=True)]
-    results = await results_of(request, request.app.state.backend.match, names)
-    return JSONResponse({"results": results})
+    return JSONResponse({"results": await results_of(request, backend.match, names)})
 
 
 @_routes.get("/health")

@@ -50,6 +50,7 @@ class Backend:
         self.url_template = url_template or linker.url_template
         self.max_chars = nlp.max_length
         self.type_names = [] if self._store is None else self._store.type_names()
+        self._folded_types = set(map(str.casefold, self.type_names))
         linker.entity_vectors()
         self.link([Text("Acme Corporation is ready.")])
 
@@ -92,6 +93,9 @@ class Backend:
     def look_up(self, ids: list[Text]) -> list[Entity | None]:
         known = self._entities([id.text for id in ids])
         return [known.get(id.text) for id in ids]
+
+    def has_type(self, name: str) -> bool:
+        return name.casefold() in self._folded_types
 
     @property
     def can_look_up(self) -> bool:

@@ -50,7 +50,7 @@ class MatchRequest(_Message):
     )
     allow_nil: bool = Field(True, description="False if every name is known to be in the KB.")
     types: list[str] | None = Field(
-        None, max_length=MAX_ITEMS, description="Match only entities of these types."
+        None, min_length=1, max_length=MAX_ITEMS, description="Match only entities of these types."
     )
 
     @model_validator(mode="after")

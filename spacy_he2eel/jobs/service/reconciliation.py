@@ -21,8 +21,8 @@ from spacy_he2eel.jobs.service.reconciliation_messages import (
     Reference,
     Suggestions,
 )
+from spacy_he2eel.pipeline.matching import MAX_NAME_CHARS
 
-MAX_NAME_CHARS = 1000
 # A client takes such a match without showing it to anyone.
 _SURE = 0.9
 _DEFAULT_LIMIT, _MAX_LIMIT = 5, 25
@@ -73,9 +73,9 @@ async def _answer(request: Request, queries: bytes | None) -> JSONResponse:
     backend = request.app.state.backend
     if queries is None:
         return JSONResponse(_manifest(request, backend))
-    asked, known = parse(Queries, queries, '"queries"').root, set(backend.type_names)
+    asked = parse(Queries, queries, '"queries"').root
     # A client gives up a whole batch on an error, so a query that nothing can match gets no result.
-    names = {key: name for key, query in asked.items() if (name := _name(query, known))}
+    names = {key: name for key, query in asked.items() if (name := _name(query, backend))}
     found = await results_of(request, backend.match_entities, list(names.values()))
     results = {key: _result(asked[key], *each) for key, each in zip(names, found, strict=True)}
     return JSONResponse({key: {"result": results.get(key, [])} for key in asked})
@@ -112,9 +112,9 @@ def _manifest(request: Request, backend: Backend) -> dict[str, Any]:
     return manifest
 
 
-def _name(query: Query, known_types: set[str]) -> Name | None:
+def _name(query: Query, backend: Backend) -> Name | None:
     wanted = _wanted_types(query)
-    types = tuple(sorted(wanted & known_types))
+    types = tuple(sorted(filter(backend.has_type, wanted)))
     if not _can_match(query.query) or (wanted and not types):
         return None
     values = [v for p in query.properties for v in (p.v if isinstance(p.v, list) else [p.v])]
@@ -133,7 +133,7 @@ def _result(query: Query, match: Record, entities: list[Entity]) -> list[Record]
             "match": entity.id == match["kb_id"] and match["score"] >= _SURE,
         }
         for candidate, entity in zip(match["candidates"], entities, strict=True)
-        if needed.issubset(entity.types)
+        if needed.issubset(map(str.casefold, entity.types))
     ]
     return candidates[: _DEFAULT_LIMIT if query.limit is None else int(query.limit)]
 
@@ -143,7 +143,8 @@ def _can_match(name: str) -> bool:
 
 
 def _wanted_types(query: Query) -> set[str]:
-    return set(filter(None, query.type if isinstance(query.type, list) else [query.type]))
+    types = query.type if isinstance(query.type, list) else [query.type]
+    return {name.casefold() for name in types if name}
 
 
 def _described(entity: Entity) -> Record:
