@@ -134,7 +134,7 @@ def ids(candidates):
 
 def test_links_are_those_of_the_pipeline(ask, pipeline):
     texts = ["🙂 We met Norvik Bank.", "", "Zorblat rose.", "\0"]
-    expected = [linked_record({"text": doc.text}, doc) for doc in pipeline.pipe(texts)]
+    expected = [linked_record({"text": doc.text}, doc, None) for doc in pipeline.pipe(texts)]
     assert ask("/link", {"texts": texts}).json == {"results": expected}
     assert ask("/link", {"texts": []}).json == {"results": []}
     one = messages.LinkedText.model_validate(ask("/link", {"text": texts[0], "explain": True}).json)
@@ -346,7 +346,9 @@ def test_what_prevents_a_start_is_said_before_the_model_loads(monkeypatch):
         command.serve("no model")
 
 
-def test_sigterm_lets_a_request_finish(trained, tmp_path):
+def test_sigterm_lets_a_request_finish(trained, device, tmp_path):
+    if device != "cpu":
+        pytest.skip("a forked process cannot use the GPU")
     port_file, go_on = tmp_path / "port", tmp_path / "go on"
 
     def serve():

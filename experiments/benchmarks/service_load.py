@@ -24,7 +24,6 @@ from spacy_he2eel.formats.outputs.linked import linked_record
 from spacy_he2eel.pipeline.loading import load_pipeline
 
 Spans = list[dict[str, Any]]
-_COMMAND = "from typer import run; from spacy_he2eel.cli.serve import serve; run(serve)"
 
 
 def main(
@@ -36,7 +35,7 @@ def main(
     repeats: int = 5,
 ) -> None:
     lines = [json.loads(line)["text"] for line in smart_open.open(texts, encoding="utf-8")]
-    nlp, _ = load_pipeline(model, kb=kb, inference=None, gpu_id=-1)
+    nlp, linker = load_pipeline(model, kb=kb, inference=None, gpu_id=-1)
     piped, served, waits = [], [], list[float]()
     with _service(model, kb) as port:
         for _repeat in range(repeats + 1):
@@ -46,7 +45,7 @@ def main(
             began = time.perf_counter()
             answers, waits = _ask(port, lines, clients, per_request)
             served.append(len(lines) / (time.perf_counter() - began))
-    expected = [linked_record({}, doc)["spans"] for doc in docs]
+    expected = [linked_record({}, doc, linker.settings.spans_key)["spans"] for doc in docs]
     alike = [pair for pair in zip(expected, answers, strict=True) if _same_links(*pair)]
     gaps = [abs(a["score"] - b["score"]) for pair in alike for a, b in zip(*pair, strict=True)]
     shares = [ours / theirs for ours, theirs in zip(served[1:], piped[1:], strict=True)]
@@ -66,7 +65,7 @@ def main(
 @contextmanager
 def _service(model: str, kb: Path) -> Iterator[int]:
     options = ["--model", model, "--kb", str(kb), "--port", "0"]
-    command = [sys.executable, "-c", _COMMAND, *options]
+    command = [sys.executable, "-m", "spacy_he2eel", "serve", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             for line in process.stderr or ():

@@ -61,7 +61,7 @@ class Backend:
             docs = self._nlp.pipe([text for text, _ in texts])
             for (text, explain), doc in zip(texts, docs, strict=True):
                 decisions = self._linker.explain(doc) if explain else []
-                target = Target(None, None, explain)
+                target = Target(None, None, explain, self._linker.settings.spans_key)
                 records.append(linked({"text": text}, doc, decisions, target).record)
         return records
 
