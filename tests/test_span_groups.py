@@ -16,7 +16,7 @@ TEXT = "We met Norvik Bank. Then Café Lumo rose."
 
 def with_group(nlp, spans, text=TEXT):
     doc = nlp.make_doc(text)
-    doc.spans["sc"] = [Span(doc, *span) for span in spans]
+    doc.spans["sc"] = [Span(doc, *span[:3], kb_id="".join(span[3:])) for span in spans]
     return doc
 
 
@@ -53,7 +53,8 @@ def test_any_spans_are_all_linked_and_none_of_ours_overlaps_them(load):
     @settings(max_examples=25)
     def check(extents):
         bounds = [(start, min(start + length, 10)) for start, length in extents]
-        spans = list(nlp(with_group(nlp, [(*ends, "X") for ends in bounds])).spans["sc"])
+        doc = nlp(with_group(nlp, [(*ends, "X") for ends in bounds]))
+        spans = list(doc.spans["sc"])
         assert [(span.start, span.end) for span in spans[: len(bounds)]] == bounds
         assert all(span.kb_id_ for span in spans)
         taken = {index for ends in bounds for index in range(*ends)}
@@ -76,12 +77,13 @@ def test_a_group_is_scored_and_trained_on(load):
 
 
 @pytest.mark.parametrize("has_selector", [False, True])
-def test_types_reach_an_entity_that_namesakes_would_crowd_out(load, write, has_selector):
+def test_types_reach_an_entity_that_namesakes_would_crowd_out(trained, write, has_selector):
     towns = "".join(f"T{n},Norvik Bay,town,{n + 2}\n" for n in range(40))
     table = write("a.csv", f"id,name,types,count\n{towns}Z,Norvik Bay,ship|Wreck,1\n")
 
     def offered(types, marked="[Norvik Bay||X] rose."):
-        nlp = load(kb=str(table), types=types, top_k=50)
+        nlp, config = spacy.blank("xx"), {"pretrained": str(trained), "top_k": 50}
+        nlp.add_pipe("he2eel", config={**config, "kb": str(table), "types": types})
         return tiny.offered(tiny.with_selector(nlp) if has_selector else nlp, marked)
 
     assert offered(["wreck"]) == offered({"X": "SHIP", "Y": ["town"]}) == ["Z"]
@@ -90,7 +92,7 @@ def test_types_reach_an_entity_that_namesakes_would_crowd_out(load, write, has_s
 
 
 def test_a_type_that_no_entity_has_is_named(load):
-    with pytest.warns(UserWarning, match=r"'orgs'.*org"):
+    with pytest.warns(UserWarning, match=r"'orgs'.*company"):
         assert {id for _, id in tiny.links(load(types=["ORGS"])(TEXT))} <= {"NIL"}
     with pytest.raises(He2eelError, match="`types` must be"):
         spacy.blank("xx").add_pipe("he2eel", config={"types": []})

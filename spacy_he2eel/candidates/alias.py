@@ -18,7 +18,7 @@ def match(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candid
         return found + _offered(lookup.offers(bounds), surface)[: lookup.max_candidates]
     assert lookup.store is not None
     candidates = of_rows(lookup, surface, lookup.store.commonest(alias_key(surface)), "alias")
-    return found + likeliest(lookup.allowed(bounds, candidates), surface, lookup.max_candidates)
+    return found + likeliest(allowed(lookup, bounds, candidates), surface, lookup.max_candidates)
 
 
 def of_rows(
@@ -43,6 +43,21 @@ def likeliest(candidates: Iterable[Candidate], surface: str, count: int) -> list
     """By weight. An entity that bears the very name must not be crowded out by counted ones."""
     kept = sorted(candidates, key=lambda c: (c.entity.name != surface, -c.weight))[:count]
     return sorted(kept, key=lambda candidate: -candidate.weight)
+
+
+def types_at(lookup: Lookup, bounds: Bounds) -> frozenset[str] | None:
+    """None allows any entity."""
+    return lookup.types.get(bounds, lookup.types.get(None))
+
+
+def has_type(entity: Entity, types: frozenset[str] | None) -> bool:
+    return types is None or not types.isdisjoint(map(str.casefold, entity.types))
+
+
+def allowed(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candidate]:
+    """Those of the types that the user asked for."""
+    types = types_at(lookup, bounds)
+    return found if types is None else [c for c in found if has_type(c.entity, types)]
 
 
 def entities(lookup: Lookup, ids: Iterable[str]) -> dict[str, Entity]:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby, islice
 
+from spacy_he2eel.candidates.alias import allowed, types_at
 from spacy_he2eel.candidates.lookup import Candidate, Context, Lookup, Subtask, Words
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.state import State
@@ -74,12 +75,12 @@ def matches_of(lookup: Lookup, bounds: Bounds) -> list[Candidate]:
     """What the sources find for these words alone."""
     # Another's KB is given the Span, and may answer by its context.
     said = bounds if lookup.offers else lookup.text.surface(*bounds)
-    key = (said, lookup.has_priors, lookup.vectors is None, lookup.types_at(bounds))
+    key = (said, lookup.has_priors, lookup.vectors is None, types_at(lookup, bounds))
     if key not in lookup.cache:
         found: list[Candidate] = []
         for source in lookup.sources:
             if hasattr(source, "match"):
-                found = lookup.allowed(bounds, source.match(lookup, bounds, found))
+                found = allowed(lookup, bounds, source.match(lookup, bounds, found))
         lookup.cache[key] = found
     return lookup.cache[key]
 

@@ -63,14 +63,6 @@ class Lookup:
     cache: dict[Hashable, Any] = field(default_factory=dict)
     text_cache: dict[Hashable, Any] = field(default_factory=dict)
 
-    def types_at(self, bounds: Bounds) -> frozenset[str] | None:
-        """None allows any entity."""
-        return self.types.get(bounds, self.types.get(None))
-
-    def allowed(self, bounds: Bounds, found: list[Candidate]) -> list[Candidate]:
-        types = self.types_at(bounds)
-        return found if types is None else [c for c in found if c.entity.has_type(types)]
-
 
 @dataclass(frozen=True, eq=False)
 class Context:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import regex
 from rapidfuzz import fuzz, process
 
-from spacy_he2eel.candidates.alias import likeliest, of_rows
+from spacy_he2eel.candidates.alias import allowed, likeliest, of_rows
 from spacy_he2eel.candidates.lookup import Candidate, Lookup
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.text import Bounds
@@ -31,7 +31,7 @@ def match(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candid
         return found
     surface = lookup.text.surface(*bounds)
     rows = misspelt_rows(lookup.vectors.store, surface, lookup.vectors.alphabet)
-    found = lookup.allowed(bounds, of_rows(lookup, surface, rows, "spelling"))
+    found = allowed(lookup, bounds, of_rows(lookup, surface, rows, "spelling"))
     return likeliest(found, surface, _MAX_CANDIDATES)
 
 

@@ -6,6 +6,7 @@ from math import inf
 
 import numpy as np
 
+from spacy_he2eel.candidates.alias import has_type, types_at
 from spacy_he2eel.candidates.lookup import DEPTH_FOR_TYPES, Candidate, Context, Lookup, Subtask
 from spacy_he2eel.candidates.spelling import closeness, closest_alias, rules_out
 from spacy_he2eel.episode.text import Bounds, Text
@@ -65,10 +66,10 @@ def _for_a_selector(
 
 
 def _nearest_allowed(subtask: Subtask, query: Vectors, least_cosine: float = -1) -> list[Entry]:
-    lookup, types = subtask.context.lookup, subtask.context.lookup.types_at(subtask.bounds)
+    lookup, types = subtask.context.lookup, types_at(subtask.context.lookup, subtask.bounds)
     count = lookup.n_nearest * (1 if types is None else DEPTH_FOR_TYPES)
     near = nearest(lookup, subtask.surface, query, count, least_cosine=least_cosine)
-    return [entry for entry in near if entry.entity.has_type(types)][: lookup.n_nearest]
+    return [entry for entry in near if has_type(entry.entity, types)][: lookup.n_nearest]
 
 
 def vectors_of(subtasks: Sequence[Subtask], candidates: Sequence[list[Candidate]]) -> Vectors:

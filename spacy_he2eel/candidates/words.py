@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spacy_he2eel.candidates.alias import has_type, types_at
 from spacy_he2eel.candidates.lexicon import Array, Lexicon, greatest, paired, spread
 from spacy_he2eel.candidates.lookup import DEPTH_FOR_TYPES, Candidate, Lookup, Subtask
 from spacy_he2eel.candidates.spelling import names_another
@@ -67,7 +68,7 @@ def match(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candid
         return found
     if surface.isupper() and not found:
         found = [Candidate(entity, "words") for entity in with_initials(lookup, surface)]
-    plain, types = plain_words(surface), lookup.types_at(bounds)
+    plain, types = plain_words(surface), types_at(lookup, bounds)
     hits = _hits(index, [plain], deep=bool(lookup.types))[plain] or []
     entities = index.store.numbered([hit.number for hit in hits])
     places = {candidate.entity.id: place for place, candidate in enumerate(found)}
@@ -76,7 +77,7 @@ def match(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candid
     is_named = any(c.source == "alias" and c.alias.isupper() <= surface.isupper() for c in found)
     least = _BESIDE_ALIASES if is_named else _LEAST_COSINE
     for cosine, number, alias in hits:
-        if (entity := entities[number]) is None or number in seen or not entity.has_type(types):
+        if (entity := entities[number]) is None or number in seen or not has_type(entity, types):
             continue
         place = places.get(entity.id)
         if place is None and (cosine < least or not _may_name(surface, alias)):

@@ -43,8 +43,8 @@ def link(
     output: Annotated[
         Path | None,
         typer.Option(
-            help="A .jsonl, .csv, .parquet, .ttl (NIF), .spacy, .html or .json (Label Studio) file. "
-            "Default: print JSONL."
+            help="A .jsonl, .csv, .parquet, .ttl (NIF), .spacy, .html or .json (Label Studio) "
+            "file. Default: print JSONL."
         ),
     ] = None,
     explain: Annotated[

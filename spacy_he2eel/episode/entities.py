@@ -15,9 +15,3 @@ class Entity(NamedTuple):
     table_count: float = 0.0
     corpus_count: int = 0
     count: float = 0.0  # type: ignore[assignment]
-
-    def has_type(self, lower_case_types: frozenset[str] | None) -> bool:
-        """None stands for any, or none."""
-        if lower_case_types is None:
-            return True
-        return not lower_case_types.isdisjoint(map(str.casefold, self.types))

@@ -9,7 +9,7 @@ from torch import Tensor
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.beam_search import search_names
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
-from spacy_he2eel.candidates.alias import entities
+from spacy_he2eel.candidates.alias import allowed, entities
 from spacy_he2eel.candidates.lookup import Candidate, Subtask
 from spacy_he2eel.episode.text import Pieces
 from spacy_he2eel.episode.trie import NameTrie
@@ -42,7 +42,7 @@ def add_generated(
             ids = [i for node in nodes for i in trie.ids(node, _MAX_NAMESAKES) if i not in known]
             named = entities(lookup := subtasks[row].context.lookup, ids)
             generated = [Candidate(named[id], "generation") for id in ids]
-            candidates[row] = found[row] + lookup.allowed(subtasks[row].bounds, generated)
+            candidates[row] = found[row] + allowed(lookup, subtasks[row].bounds, generated)
     return candidates
 
 

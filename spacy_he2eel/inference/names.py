@@ -24,7 +24,7 @@ Ranking = list[tuple[Entity, float]]
 # The scores are calibrated for running text. A name that is an alias, word for word, is hardly
 # ever NIL, and a long one is likelier to hold a link than a sentence is.
 _SAME_WORDS, _NIL_BESIDE_AN_ALIAS = 0.97, 0.008
-_LONG_NAME_WORDS, _ODDS_IN_A_LONG_NAME = 5, 4
+_LONG_NAME_WORDS, _ODDS_IN_A_LONG_NAME, _LEAST_LOGIT_OF_A_PART = 5, 4, -4
 
 
 class Name(NamedTuple):
@@ -49,7 +49,8 @@ def rank_entities(
         agent.eval()
     states = [State(name.lookup.text) for name in names]
     proposed = _propose(agent, names, states, rule)
-    pairs = zip(names, proposed, strict=True)
+    prepare_matches((name.lookup, Bounds(0, name.n_words)) for name in names)
+    pairs = list(zip(names, proposed := list(map(_worth_linking, names, proposed)), strict=True))
     prepare_matches((name.lookup, p.bounds) for name, own in pairs for p in own)
     jobs = list(map(_jobs, names, states, proposed))
     subtasks, vectors, _ = zip(*chain.from_iterable(jobs), strict=True)
@@ -57,15 +58,23 @@ def rank_entities(
     return [_ranking(own, list(islice(links, len(own))), calibration) for own in jobs]
 
 
+def _worth_linking(name: Name, proposed: dict[Proposal, Tensor]) -> dict[Proposal, Tensor]:
+    """The whole, the context's mentions, and the likelier parts unless the whole is an alias."""
+    whole = Bounds(0, name.n_words)
+    least = inf if _is_alias(matches_of(name.lookup, whole)) else _LEAST_LOGIT_OF_A_PART
+    return {
+        p: vector
+        for p, vector in proposed.items()
+        if p.bounds == whole or p.bounds.start_word >= name.n_words or p.logit > least
+    }
+
+
 def _jobs(name: Name, state: State, proposed: dict[Proposal, Tensor]) -> list[_Job]:
     """The whole name first."""
     whole, lookup = Proposal(Bounds(0, name.n_words)), name.lookup
     others = [p for p in proposed if p != whole]
-    logits, parts = dict(others), list[Proposal]()
-    if not _is_alias(matches_of(lookup, whole.bounds)):
-        parts = [
-            p for p in others if p.bounds.end_word <= name.n_words and p.bounds != whole.bounds
-        ]
+    logits = dict(others)
+    parts = [p for p in others if p.bounds.end_word <= name.n_words and p.bounds != whole.bounds]
     mentions, spans = decisions.likely_mentions(lookup, others), [whole, *parts]
     subtasks = in_context(
         lookup, state, mentions, [p.bounds for p in spans], logits | dict([whole])

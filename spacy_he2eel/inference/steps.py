@@ -16,7 +16,7 @@ from spacy_he2eel.agent.name_policy import Prefixes, Trajectories
 from spacy_he2eel.agent.sentence_encoder import read_topic
 from spacy_he2eel.agent.vector_generator import Queries, similarities
 from spacy_he2eel.candidates import words
-from spacy_he2eel.candidates.alias import likeliest
+from spacy_he2eel.candidates.alias import allowed, likeliest
 from spacy_he2eel.candidates.lookup import Candidate, Lookup, Subtask
 from spacy_he2eel.candidates.vector import query_inputs, vectors_of
 from spacy_he2eel.episode.entities import Entity
@@ -144,7 +144,7 @@ def find_candidates(
         for source in lookup.sources:
             if hasattr(source, "find"):
                 found = source.find(subtask, found, None if is_short else query)
-        candidates.append(lookup.allowed(subtask.bounds, found))
+        candidates.append(allowed(lookup, subtask.bounds, found))
     return candidates
 
 

@@ -34,8 +34,8 @@ for extension in ("kb_name", "kb_score", "kb_candidates", "he2eel_decision"):
     assigns=["doc.ents", "token.ent_iob", "token.ent_type", "token.ent_kb_id"],
     default_config={
         "kb": None,
-        "kb_columns": None,
-        "kb_options": None,
+        "kb_columns": {},
+        "kb_options": {},
         "pretrained": "starter",
         "inference": "hierarchical",
         "max_rounds": "auto",

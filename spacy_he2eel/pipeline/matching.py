@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from spacy.kb import KnowledgeBase
 from spacy.tokens import Doc
@@ -41,16 +41,12 @@ class Query(NamedTuple):
 
 def queries_of(names: Iterable[Any], contexts: Iterable[Any] | None) -> list[tuple[Any, Query]]:
     """Each name as it was given, and what is looked up for it."""
-    if isinstance(names, str | bytes | Mapping) or not isinstance(names, Iterable):
-        raise He2eelError(f"match takes a list of names, not {reprlib.repr(names)}.")
     if len(getattr(names, "shape", ())) > 1:
         raise He2eelError("match takes one column of names. Pass the others as `contexts`.")
-    names = _rows(names)
-    if isinstance(contexts, str | bytes | Mapping) or not isinstance(contexts, Iterable | None):
-        raise He2eelError(
-            f"`contexts` must have one for each name, unlike {reprlib.repr(contexts)}."
-        )
-    contexts = [None] * len(names) if contexts is None else _rows(contexts)
+    names = _rows(names, "match takes a list of names")
+    if contexts is None:
+        contexts = [None] * len(names)
+    contexts = _rows(contexts, "`contexts` must have one for each name")
     if len(contexts) != len(names):
         raise He2eelError(f"There are {len(names):,} names and {len(contexts):,} contexts.")
     return [(name, query_of(name, row)) for name, row in zip(names, contexts, strict=True)]
@@ -73,12 +69,16 @@ def query_of(name: Any, context: Any) -> Query:
     return query
 
 
-def _rows(table: Any) -> list[Any]:
+def _rows(table: Any, rule: str) -> list[Any]:
     """pandas and Polars frames iterate by column, and Arrow wraps its values."""
     for method in ("to_pylist", "rows"):
         if callable(getattr(type(table), method, None)):
             return getattr(table, method)()
-    return list(table.itertuples(index=False) if hasattr(type(table), "itertuples") else table)
+    if isinstance(table, str | bytes | Mapping) or not isinstance(table, Iterable):
+        raise He2eelError(f"{rule}, and {reprlib.repr(table)} is no list.")
+    if hasattr(type(table), "itertuples"):
+        return list(cast(Any, table).itertuples(index=False))
+    return list(table)
 
 
 def _cell(value: Any) -> str:

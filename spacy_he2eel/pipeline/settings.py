@@ -85,7 +85,9 @@ class Settings:
 
     @property
     def reading(self) -> Reading:
-        return Reading.of(self.kb_columns, self.kb_options)
+        """In one order, whichever a config has, so that a saved one can be compared."""
+        chosen = (self.kb_columns, self.kb_options)
+        return Reading.of(*(dict(sorted((own or {}).items())) for own in chosen))
 
     @cached_property
     def types_by_label(self) -> dict[str | None, frozenset[str]]:

@@ -41,7 +41,7 @@ def write_jsonl(rows: Iterable[Row], path: Path | None) -> None:
 def write_sheet(
     rows: Iterable[Row], columns: Mapping[str, str | None], path: Path, sources: Sequence[Path] = ()
 ) -> None:
-    """`columns` have Arrow's names of types. One with None gets the type that it has in `sources`."""
+    """`columns` have Arrow's names of types. One with None keeps its type in `sources`."""
     if format_suffix(path) in PARQUET_SUFFIXES:
         _write_parquet(rows, columns, path, sources)
         return
