@@ -6,7 +6,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from spacy_he2eel.cli.options import LangOption, SplitOption, blank_pipeline
+from spacy_he2eel.cli.options import (
+    ColumnOption,
+    LangOption,
+    ReadingOption,
+    SplitOption,
+    blank_pipeline,
+)
 from spacy_he2eel.files import replace_text
 
 
@@ -17,15 +23,19 @@ def baseline(
     output: Annotated[Path | None, Option(help="Also write the JSON here.")] = None,
     lang: LangOption = "en",
     split: SplitOption = None,
+    column: ColumnOption = None,
+    kb_option: ReadingOption = None,
 ) -> None:
     """Score a tuned dictionary look-up: the figure that a trained linker has to beat."""
     from spacy_he2eel.evaluation.dictionary import run_baseline
     from spacy_he2eel.formats.corpora.corpus import read_docs
     from spacy_he2eel.formats.tables.kb_files import open_store
+    from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.kb import DiskKB
 
     nlp = blank_pipeline(lang)
-    knowledge_base = DiskKB(nlp.vocab, store=open_store(kb))
+    store = open_store(kb, Reading.of_flags(column, kb_option))
+    knowledge_base = DiskKB(nlp.vocab, store=store)
     dev_docs = list(read_docs(dev, nlp, kb=knowledge_base, split="dev"))
     data_docs = list(read_docs(data, nlp, kb=knowledge_base, split=split))
     metrics = run_baseline(knowledge_base.store, nlp, dev=dev_docs, data=data_docs)

@@ -6,27 +6,23 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from spacy_he2eel.cli.options import UrlOption
+from spacy_he2eel.cli.options import ColumnOption, ReadingOption, UrlOption
 
 app = Typer(help="Build, inspect and change knowledge bases.", no_args_is_help=True)
 
 _Out = Annotated[Path, Argument(help="The KB folder to write.")]
 _Kb = Annotated[Path, Argument(help="A KB folder, or the kb folder inside a saved pipeline.")]
-_Columns = Annotated[
-    list[str] | None,
-    Option(
-        metavar="FIELD=COLUMN",
-        help="Read a field from the column of this name or, with no header, this number. "
-        "May be repeated.",
-    ),
-]
 
 
 @app.command()
 def build(
     out: _Out,
     entities: Annotated[
-        Path, Option(help="Table of id and name; optional aliases, description, types, alt_ids.")
+        Path,
+        Option(
+            help="A table of id and name, with optional aliases, description, types, alt_ids "
+            "and count; or an ontology."
+        ),
     ],
     aliases: Annotated[
         list[Path] | None, Option(help="Table of alias and id; optional count. May be repeated.")
@@ -36,7 +32,8 @@ def build(
         Option(help="Training text whose mentions become aliases. May be repeated."),
     ] = None,
     url_template: UrlOption = None,
-    column: _Columns = None,
+    column: ColumnOption = None,
+    kb_option: ReadingOption = None,
     alias_column: Annotated[
         list[str] | None, Option(metavar="FIELD=COLUMN", help="As --column, for the alias tables.")
     ] = None,
@@ -51,6 +48,7 @@ def build(
         url_template=url_template,
         columns=column or (),
         alias_columns=alias_column or (),
+        options=kb_option or (),
     )
     print(f"Wrote {out}: {len(build_kb(out, sources))} entities")
 
@@ -139,12 +137,14 @@ def wikidata(
 def add(
     kb: _Kb,
     file: Annotated[Path, Argument(help="An entity table. A known id merges into its entity.")],
-    column: _Columns = None,
+    column: ColumnOption = None,
+    kb_option: ReadingOption = None,
 ) -> None:
     """Add entities to a KB folder, in place."""
     from spacy_he2eel.formats.tables.kb_edits import add_entities
+    from spacy_he2eel.formats.tables.reading import Reading
 
-    added, merged = add_entities(kb, file, column or ())
+    added, merged = add_entities(kb, file, Reading.of_flags(column, kb_option))
     print(f"Wrote {kb}: {added} entities added, {merged} merged")
 
 
@@ -160,12 +160,15 @@ def remove(kb: _Kb, ids: Annotated[list[str], Argument(metavar="ID...")]) -> Non
 def info(
     kb: Annotated[Path, Argument(help="A KB folder or an entity table.")],
     alias: Annotated[str | None, Argument(help="Show what this string would retrieve.")] = None,
+    column: ColumnOption = None,
+    kb_option: ReadingOption = None,
 ) -> None:
     """Check a KB and print its size, or print the entities that a string leads to, as JSON."""
     from spacy_he2eel.evaluation.kb_info import overview, retrieval
     from spacy_he2eel.formats.tables.kb_files import open_store
+    from spacy_he2eel.formats.tables.reading import Reading
 
-    store = open_store(kb)
+    store = open_store(kb, Reading.of_flags(column, kb_option))
     found = overview(store) if alias is None else retrieval(store, alias)
     print(json.dumps(found, indent=2, ensure_ascii=False))
 

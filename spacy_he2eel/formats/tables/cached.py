@@ -8,6 +8,7 @@ from zipfile import ZipFile
 
 from spacy_he2eel.formats.lines import format_suffix
 from spacy_he2eel.formats.tables import notices
+from spacy_he2eel.formats.tables.reading import Reading
 from spacy_he2eel.kb import cache
 from spacy_he2eel.kb.database import FILE_NAME, Database
 from spacy_he2eel.kb.store import Store
@@ -15,8 +16,8 @@ from spacy_he2eel.kb.store import Store
 _WARNINGS = "warnings.json"
 
 
-def cached_store(table: Path, build: Callable[[], Store]) -> Store:
-    if not (cache.max_bytes() and (key := _key(table))):
+def cached_store(table: Path, reading: Reading, build: Callable[[], Store]) -> Store:
+    if not (cache.max_bytes() and (key := _key(table, reading))):
         return build()
     if found := cache.fetch(key, _read):
         store, messages = found
@@ -25,7 +26,7 @@ def cached_store(table: Path, build: Callable[[], Store]) -> Store:
     else:
         with notices.recording() as messages:
             store = build()
-        if _key(table) != key:  # It changed while it was read.
+        if _key(table, reading) != key:  # It changed while it was read.
             return store
         messages = [message.removeprefix(str(table)) for message in messages]
         cache.keep(key, {FILE_NAME: store.path, _WARNINGS: json.dumps(messages).encode()})
@@ -33,14 +34,14 @@ def cached_store(table: Path, build: Callable[[], Store]) -> Store:
     return store
 
 
-def _key(table: Path) -> str | None:
+def _key(table: Path, reading: Reading) -> str | None:
     """The suffixes say how the bytes are read."""
     try:
         with table.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:  # The reader has the message for that.
         return None
-    return json.dumps([digest, format_suffix(table), table.suffix])
+    return json.dumps([digest, format_suffix(table), table.suffix, reading])
 
 
 def _read(entry: ZipFile) -> tuple[Store, list[str]]:

@@ -1,5 +1,6 @@
 """Which of a table's columns hold which field."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -17,10 +18,12 @@ _LOOKALIKES = {
     "description": {"desc", "descriptions", "definition"},
     "count": {"counts", "frequency", "freq", "prior", "probability", "weight"},
 }
+# In an entity table, a weight or a frequency may be the thing's own.
+_ENTITY_COUNTS = {"population"}
 
 
 class Table(NamedTuple):
-    """`flag` is the option that maps its columns.
+    """`flag` is the option that maps its columns, and `setting` does so in Python.
 
     A fault in a `lenient` field refuses nothing, since the first release did not read it.
     """
@@ -29,15 +32,18 @@ class Table(NamedTuple):
     optional: tuple[str, ...]
     flag: str
     lenient: tuple[str, ...] = ()
+    setting: str = ""
 
 
-class Wanted(Protocol):
+class Recognised(Protocol):
     """What a table's header is known by. A table that is read `by_number` has none."""
 
     by_number: bool
 
     def fits(self, header: Sequence[str]) -> bool: ...
 
+
+class Wanted(Recognised, Protocol):
     def missing(self, place: str, found: str) -> He2eelError: ...
 
 
@@ -49,17 +55,20 @@ class Columns:
     """`choices` are FIELD=COLUMN, with a column's name or, where there is no header, its number."""
 
     def __init__(self, table: Table, choices: Sequence[str] = ()) -> None:
-        self._table, self._fields = table, (*table.required, *table.optional)
+        self._table = table
+        self.fields = (*table.required, *table.optional)
         self.lenient, self._chosen = table.lenient, dict[str, list[str]]()
+        self._flag = f"{table.flag} ({table.setting})" if table.setting else table.flag
+        self.are_chosen, self._hinted = bool(choices), set[str]()
         for choice in choices:
             field, _, column = map(column_name, choice.partition("="))
-            if field not in self._fields or not column:
+            if field not in self.fields or not column:
                 raise He2eelError(
-                    f"{table.flag} takes FIELD=COLUMN, where FIELD is one of "
-                    f"{', '.join(self._fields)}. {choice!r} is not that."
+                    f"{self._flag} takes FIELD=COLUMN, where FIELD is one of "
+                    f"{', '.join(self.fields)}. {choice!r} is not that."
                 )
             if field in self._chosen and field not in _SINGULARS:
-                raise He2eelError(f"{table.flag} names two columns for {field}, which takes one.")
+                raise He2eelError(f"{self._flag} names two columns for {field}, which takes one.")
             self._chosen.setdefault(field, []).append(column)
         self._taken = [column for columns in self._chosen.values() for column in columns]
         self._needed = [f for f in table.required if f not in self._chosen] + self._taken
@@ -67,6 +76,11 @@ class Columns:
 
     def fits(self, header: Sequence[str]) -> bool:
         return set(self._needed) <= set(self._names(header))
+
+    def has_required(self, keys: Sequence[str]) -> bool:
+        """As each JSON object must."""
+        names = set(map(column_name, keys))
+        return all(self._chosen.get(field, [field])[0] in names for field in self._table.required)
 
     def absent_from(self, names: set[str]) -> list[str]:
         return [column for column in self._taken if column not in names]
@@ -78,7 +92,7 @@ class Columns:
         names = list(map(column_name, header)) if is_object else self._names(header)
         taken = set(self._taken)
         layout = {}
-        for field in self._fields:
+        for field in self.fields:
             own = [name for name in (field, _SINGULARS.get(field)) if name and name not in taken]
             chosen = self._chosen.get(field, [])
             wanted = [*own, *chosen] if field in _SINGULARS else chosen or own
@@ -89,13 +103,25 @@ class Columns:
                     raise He2eelError(problem)
                 warn(f"{problem}. Neither is read.")
             layout[field] = [names.index(name) for name in wanted]
-            similar = _LOOKALIKES.get(field, set()) & set(names) - taken
-            if similar and not wanted and field not in self.lenient:
+            alike = _ENTITY_COUNTS if field in self.lenient else _LOOKALIKES.get(field, set())
+            if not wanted and (similar := alike & set(names) - taken - self._hinted):
+                self._hinted |= similar
                 warn(
                     f"{place}: the column {min(similar)!r} is not read. If it holds the {field}, "
-                    f"rename it, or pass {self._table.flag} {field}={min(similar)} to `kb build`."
+                    f"give {self._how_to_map({field: min(similar)})}."
                 )
         return layout
+
+    def lacking(self, place: str, header: Sequence[str]) -> He2eelError:
+        """For a table whose columns always have names."""
+        names = set(map(column_name, header))
+        fields = [f for f in self.fields if not names >= set(self._chosen.get(f, ()))]
+        fields += [f for f in self._table.required if f not in self._chosen and f not in names]
+        absent = " or ".join(repr(column) for column in self._needed if column not in names)
+        return He2eelError(
+            f"{place}: there is no column {absent}. The columns are {', '.join(header)[:1_000]}. "
+            f"Say which to read, as {self._how_to_map(dict.fromkeys(fields, 'NAME'))}."
+        )
 
     def missing(self, place: str, found: str) -> He2eelError:
         if self.by_number:
@@ -107,9 +133,15 @@ class Columns:
         flag, (first, second) = self._table.flag, self._table.required
         return He2eelError(
             f"{place}: expected a header with the columns {' and '.join(self._needed)}, found "
-            f"{found[:100]!r}. `he2eel kb build` takes other names, as {flag} {first}=NAME, and "
-            f"numbers where there is no header, as {flag} {first}=1 {flag} {second}=2."
+            f"{found[:1_000]!r}. Say which columns to read, as "
+            f"{self._how_to_map({first: 'NAME', second: 'NAME'})} or, where there is no header, "
+            f"as {flag} {first}=1 {flag} {second}=2."
         )
+
+    def _how_to_map(self, columns: dict[str, str]) -> str:
+        table = self._table
+        flags = " ".join(f"{table.flag} {field}={column}" for field, column in columns.items())
+        return flags + f" (in Python, {table.setting}={json.dumps(columns)})" * bool(table.setting)
 
     def _names(self, header: Sequence[str]) -> list[str]:
         if self.by_number:

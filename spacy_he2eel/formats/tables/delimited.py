@@ -5,13 +5,13 @@ import re
 import reprlib
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.lines import OnBad, place, refuse
-from spacy_he2eel.formats.tables.columns import HEADER_SEARCH_ROWS, Wanted, column_name
+from spacy_he2eel.formats.lines import OnBad, place, read_lines, refuse
+from spacy_he2eel.formats.tables.columns import HEADER_SEARCH_ROWS, Recognised, Wanted, column_name
 from spacy_he2eel.formats.tables.notices import warn
 from spacy_he2eel.limits import MAX_FIELD_CHARS
 
@@ -40,7 +40,7 @@ def read_head(lines: Iterator[str]) -> list[str]:
     return head
 
 
-def find_header(path: Path, head: list[str], wanted: Wanted) -> Header | None:
+def find_header(path: Path, head: list[str], wanted: Recognised) -> Header | None:
     """The first line that some delimiter splits into the wanted columns."""
     filled = _filled(head)
     if wanted.by_number:
@@ -70,6 +70,7 @@ def read_cells(
     header: Header,
     *,
     by_number: bool = False,
+    quoted: bool = True,
     on_bad: OnBad = refuse,
 ) -> Iterator[tuple[int, list[str]]]:
     """With their line numbers, and without the blank ones. `lines` are those after `head`."""
@@ -77,7 +78,11 @@ def read_cells(
     names = list(map(column_name, header.cells))
     # Strict, or a stray quote would silently swallow the rows after it.
     reader = csv.reader(
-        chain(head[above:], lines), delimiter=delimiter, skipinitialspace=True, strict=True
+        chain(head[above:], lines),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        strict=True,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
     )
     while True:
         number = above + reader.line_num + 1
@@ -105,6 +110,15 @@ def read_cells(
             yield number, cells
 
 
+def read_records(
+    path: Path, header: Header, on_bad: OnBad, *, quoted: bool = True
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """For a layout whose columns have distinct names."""
+    head = list(islice(lines := read_lines(path, on_bad), header.number))
+    for number, cells in read_cells(path, head, lines, header, quoted=quoted, on_bad=on_bad):
+        yield number, dict(zip_longest(header.cells, cells[: len(header.cells)], fillvalue=""))
+
+
 def _quoting_problem(error: csv.Error) -> str:
     problem = str(error)
     if "field limit" in problem:
@@ -130,8 +144,8 @@ def _is_header(cells: list[str], names: list[str]) -> bool:
     return all(column_name(cell) == name for cell, name in zip(cells, names, strict=False))
 
 
-def _first_row(path: Path, filled: list[tuple[int, str]], wanted: Wanted) -> Header | None:
-    if filled and filled[0][1].startswith("#") and _width(filled[0][1]) == 1:  # "#1,A" is a row.
+def _first_row(path: Path, filled: list[tuple[int, str]], wanted: Recognised) -> Header | None:
+    if filled and _is_comment(filled[0][1]):
         filled = [(number, line) for number, line in filled if not line.startswith("#")]
     for number, line in filled[:1]:
         fitting = _fitting(line, _DELIMITERS, wanted) or _fitting(line, _LAST_RESORT, wanted)
@@ -145,11 +159,17 @@ def _first_row(path: Path, filled: list[tuple[int, str]], wanted: Wanted) -> Hea
     return None
 
 
+def _is_comment(line: str) -> bool:
+    """A row may start with # too, but has more than one value."""
+    cells = max((_split(line, delimiter) for delimiter in _DELIMITERS + _LAST_RESORT), key=len)
+    return line.startswith("#") and not "".join(cells[1:]).strip()
+
+
 def _filled(head: list[str]) -> list[tuple[int, str]]:
     return [(number, line) for number, line in enumerate(head, 1) if not _NO_ROW.fullmatch(line)]
 
 
-def _fitting(line: str, delimiters: str, wanted: Wanted) -> list[tuple[str, list[str]]]:
+def _fitting(line: str, delimiters: str, wanted: Recognised) -> list[tuple[str, list[str]]]:
     return [(d, cells) for d in delimiters if wanted.fits(cells := _split(line, d))]
 
 

@@ -1,29 +1,31 @@
-"""Entity and alias tables, as a spreadsheet or a script would write them."""
+"""The entities and aliases of a table, as a spreadsheet or a script would write them."""
 
-import ast
-import json
-import re
-import reprlib
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import place
-from spacy_he2eel.formats.tables.columns import Columns, Row, Table
+from spacy_he2eel.formats.tables.bad_rows import BadRows
+from spacy_he2eel.formats.tables.cells import Lists, required, single
+from spacy_he2eel.formats.tables.columns import Columns, Table
 from spacy_he2eel.formats.tables.counts import decimal_mark, parse_count
-from spacy_he2eel.formats.tables.notices import warn
-from spacy_he2eel.formats.tables.rows import NUMBERS_AS_TEXT, holds_objects, read_rows
-from spacy_he2eel.limits import MAX_FIELD_CHARS, check_field
+from spacy_he2eel.formats.tables.kinds import open_entity_rows, source_name
+from spacy_he2eel.formats.tables.notices import silence, warn
+from spacy_he2eel.formats.tables.options import Options, how_to_give
+from spacy_he2eel.formats.tables.rows import Rows, holds_objects, read_rows
 
 _ENTITIES = Table(
-    ("id", "name"), ("aliases", "description", "types", "alt_ids", "count"), "--column", ("count",)
+    ("id", "name"),
+    ("aliases", "description", "types", "alt_ids", "count"),
+    "--column",
+    ("count",),
+    "kb_columns",
 )
 _ALIASES = Table(("alias", "id"), ("count",), "--alias-column")
-_PYTHON_LIST = re.compile(r"""\[(('([^'\\]|\\.)*+'|"([^"\\]|\\.)*+")(, ?|(?=\])))+\]""")
 
 
 class EntityLine(NamedTuple):
@@ -44,91 +46,88 @@ class AliasLine(NamedTuple):
     weight: float
 
 
-def read_entity_table(path: Path, columns: Sequence[str] = ()) -> Iterator[EntityLine]:
-    layout, has_warned = Columns(_ENTITIES, columns), False
-    mark = cache(partial(_decimal_mark, path, layout))
-    for number, row in read_rows(path, layout):
+def read_entity_table(
+    source: Any, columns: Sequence[str] = (), options: Sequence[str] = ()
+) -> Iterator[EntityLine]:
+    """`source` is a Path, or a table in memory."""
+    path, layout, chosen = source_name(source), Columns(_ENTITIES, columns), Options.parse(options)
+    on_bad, lists = BadRows(path, skip=chosen.skip_bad_rows), Lists(chosen.separator)
+    rows, repeats_ids = open_entity_rows(source, layout, chosen, on_bad)
+    merge, names, has_warned = chosen.merge or repeats_ids, dict[str, str](), False
+    mark = _mark_finder(source, lambda: open_entity_rows(source, layout, chosen, _pass)[0])
+    for number, row in rows:
         try:
-            count = parse_count(typed, mark) if (typed := _single(row, "count")) else None
+            count = parse_count(typed, mark) if (typed := single(row, "count")) else None
         except He2eelError as error:  # No refusal: such a table has always been read.
             if not has_warned:
                 warn(f"{place(path, number)}: {str(error).rstrip('.')}. Such counts are not used.")
             count, has_warned = None, True
         try:
-            yield EntityLine(
+            line = EntityLine(
                 number,
-                _required(row, "id"),
-                _required(row, "name"),
-                _list(row, "aliases"),
-                _single(row, "description"),
-                _list(row, "types"),
-                _list(row, "alt_ids"),
+                required(row, "id"),
+                required(row, "name"),
+                lists.items(row, "aliases"),
+                single(row, "description"),
+                lists.items(row, "types"),
+                lists.items(row, "alt_ids"),
                 count,
             )
+            if merge or chosen.skip_bad_rows:
+                line = _under_first_name(line, names, merge=merge)
         except He2eelError as error:
-            raise He2eelError(f"{place(path, number)}: {error}") from None
+            on_bad(He2eelError(f"{place(path, number)}: {error}"))
+        else:
+            yield line
+    on_bad.report()
+    lists.report(path)
 
 
 def read_alias_table(path: Path, columns: Sequence[str] = ()) -> Iterator[AliasLine]:
     layout = Columns(_ALIASES, columns)
-    mark = cache(partial(_decimal_mark, path, layout))
+    mark = _mark_finder(path, partial(read_rows, path, layout))
     for number, row in read_rows(path, layout):
         try:
-            alias, id = _required(row, "alias"), _required(row, "id")
-            yield AliasLine(number, alias, id, parse_count(_single(row, "count"), mark))
+            alias, id = required(row, "alias"), required(row, "id")
+            yield AliasLine(number, alias, id, parse_count(single(row, "count"), mark))
         except He2eelError as error:
             raise He2eelError(f"{place(path, number)}: {error}") from None
 
 
-def _decimal_mark(path: Path, layout: Columns) -> str | None:
-    cells = (_single(row, "count") for _, row in read_rows(path, layout))
-    return "." if holds_objects(path) else decimal_mark(cells)
+def check_one_name(row: EntityLine, earlier_name: str | None) -> None:
+    if earlier_name not in (None, row.name):
+        raise He2eelError(
+            f"the id {row.id!r} is named {row.name!r} here and {earlier_name!r} above. If the "
+            f"later names are aliases, give {how_to_give('merge', True)}. If not, give each "
+            "entity its own id."
+        )
 
 
-def _text(value: Any, field: str) -> str:
-    if isinstance(value, str):
-        text = check_field(value, field).rstrip("\0").strip()
-        if text.isascii() or field in ("id", "alt_ids"):
-            return text
-        return unicodedata.normalize("NFC", text).replace("\xa0", " ")
-    if value is None:
-        return ""
-    raise He2eelError(f"{field} must be text, not {reprlib.repr(value)}")
+def _under_first_name(line: EntityLine, names: dict[str, str], *, merge: bool) -> EntityLine:
+    """The KB would refuse the same rows, but too late to skip them."""
+    if line.id == NIL or "\0" in line.id:
+        raise He2eelError(f"no entity can have the id {line.id!r}")
+    name = names.setdefault(line.id, line.name)
+    if not merge:
+        check_one_name(line, name)
+    return line._replace(name=name, aliases=[line.name, *line.aliases])
 
 
-def _single(row: Row, field: str) -> str:
-    cell = cells[0] if (cells := row[field]) else ""
-    if isinstance(cell, str) and cell.isascii() and len(cell) <= MAX_FIELD_CHARS:  # Most are.
-        return cell.rstrip("\0").strip()
-    return _text(cell, field)
+def _mark_finder(source: Any, read_again: Callable[[], Rows]) -> Callable[[], str | None]:
+    """The table's decimal mark, which is looked for only if a count needs it."""
+
+    def counts() -> Iterator[str]:
+        for _, row in read_again():
+            with suppress(He2eelError):
+                yield single(row, "count")
+
+    def find() -> str | None:
+        with silence():
+            is_typed = not isinstance(source, Path) or holds_objects(source)
+            return "." if is_typed else decimal_mark(counts())
+
+    return cache(find)
 
 
-def _required(row: Row, field: str) -> str:
-    if value := _single(row, field):
-        return value
-    others = [cell for cells in row.values() for cell in cells if cell]
-    raise He2eelError(f"no {field} in the row {reprlib.repr(others)}")
-
-
-def _list(row: Row, field: str) -> list[str]:
-    items = []
-    for cell in row[field]:
-        if cell == "":
-            continue
-        listed = cell if isinstance(cell, list) else _as_list(text := _text(cell, field))
-        if listed is None:  # The whole cell has been checked and normalised.
-            items += [item.rstrip("\0").strip() for item in text.replace("\n", "|").split("|")]
-        else:
-            items += [_text(item, field) for item in listed]
-    return list(filter(None, items))
-
-
-def _as_list(text: str) -> list[Any] | None:
-    if text.startswith("["):
-        # "[18F]FDG" is an alias, not a broken list.
-        with suppress(ValueError, RecursionError):
-            return json.loads(text, **NUMBERS_AS_TEXT)
-        if _PYTHON_LIST.fullmatch(text):  # As pandas writes one.
-            with suppress(ValueError, SyntaxError):
-                return ast.literal_eval(text)
-    return None
+def _pass(error: He2eelError) -> None:
+    """The first reading reports it."""

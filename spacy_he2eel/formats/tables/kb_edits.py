@@ -1,20 +1,21 @@
 """Change a KB folder in place: all of the changes, or none."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import place
-from spacy_he2eel.formats.tables.entities import read_entity_table
-from spacy_he2eel.formats.tables.kb_files import check_one_name, put_entity
+from spacy_he2eel.formats.tables.entities import check_one_name, read_entity_table
+from spacy_he2eel.formats.tables.kb_files import put_entity
+from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 from spacy_he2eel.kb.store import Store
 
 
-def add_entities(folder: Path, table: Path, columns: Sequence[str] = ()) -> tuple[int, int]:
+def add_entities(folder: Path, table: Path, reading: Reading = AS_IT_IS) -> tuple[int, int]:
     """Returns how many of the table's entities were new, and how many the KB had."""
     names: dict[str, str] = {}
     with Store.changing(folder) as store, store.edit() as writer:
-        for row in read_entity_table(table, columns):
+        for row in read_entity_table(table, *reading):
             try:
                 check_one_name(row, names.get(row.id))
                 put_entity(writer, row, keep_types=row.id in names)

@@ -4,8 +4,9 @@ import gc
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice
+from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
@@ -15,9 +16,11 @@ from spacy_he2eel.formats.tables.cached import cached_store
 from spacy_he2eel.formats.tables.entities import (
     AliasLine,
     EntityLine,
+    check_one_name,
     read_alias_table,
     read_entity_table,
 )
+from spacy_he2eel.formats.tables.kinds import source_name
 from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 from spacy_he2eel.kb.database import FILE_NAME
 from spacy_he2eel.kb.processes import Threads, collection_paused
@@ -29,14 +32,18 @@ _progress = partial(progress, delay=1)  # Most tables are read in less than a se
 
 
 class Sources(NamedTuple):
-    """`columns` and `alias_columns` are the FIELD=COLUMN choices for the tables."""
+    """`columns` and `alias_columns` are the FIELD=COLUMN choices for the tables.
 
-    entities: Path
+    `entities` is a Path or a table in memory, and `options` are its NAME=VALUE options.
+    """
+
+    entities: Any
     aliases: Sequence[Path] = ()
     corpora: Sequence[Path] = ()
     url_template: str | None = None
     columns: Sequence[str] = ()
     alias_columns: Sequence[str] = ()
+    options: Sequence[str] = ()
 
 
 def build_kb(out: Path, sources: Sources) -> Store:
@@ -45,14 +52,23 @@ def build_kb(out: Path, sources: Sources) -> Store:
     return Store.open(out)
 
 
-def open_store(path: str | Path, reading: Reading = AS_IT_IS) -> Store:
-    """Open a KB folder, or an entity table as a temporary store."""
-    path = Path(path).expanduser()
+def open_store(source: Any, reading: Reading = AS_IT_IS) -> Store:
+    """Open a KB folder, or an entity table, in a file or in memory, as a temporary store."""
+    if not isinstance(source, str | PathLike):
+        return _build_store(Sources(source, columns=reading.columns, options=reading.options))
+    path = Path(source).expanduser()
     if path.name == FILE_NAME:
         path = path.parent
-    if not path.is_file():
-        return Store.open(path)
-    return cached_store(path, partial(_build_store, Sources(path, columns=reading.columns)))
+    if path.is_file():
+        sources = Sources(path, columns=reading.columns, options=reading.options)
+        return cached_store(path, reading, partial(_build_store, sources))
+    store = Store.open(path)
+    if reading != AS_IT_IS:
+        raise He2eelError(
+            f"{path} is a KB that is built already. --column and --kb-option (kb_columns and "
+            "kb_options) are for an entity table."
+        )
+    return store
 
 
 def put_entity(writer: Writer, row: EntityLine, *, keep_types: bool = True) -> str | None:
@@ -69,24 +85,17 @@ def put_entity(writer: Writer, row: EntityLine, *, keep_types: bool = True) -> s
     )
 
 
-def check_one_name(row: EntityLine, earlier_name: str | None) -> None:
-    if earlier_name not in (None, row.name):
-        raise He2eelError(
-            f"the id {row.id!r} is named {row.name!r} here and {earlier_name!r} above. "
-            "Give each entity its own id, and put other names under aliases."
-        )
-
-
 def _build_store(sources: Sources) -> Store:
     entities = sources.entities
     for path in (entities, *sources.aliases, *sources.corpora):
-        require_file(path)  # Before the slow part.
+        if isinstance(path, Path):
+            require_file(path)  # Before the slow part.
     store = Store()
     with store.edit() as writer:
         writer.set_url_template(sources.url_template)
-        _add_entities(writer, entities, sources.columns)
+        _add_entities(writer, sources)
         if not writer.entities_gained:
-            raise He2eelError(f"{entities} holds no entities")
+            raise He2eelError(f"{source_name(entities)} holds no entities")
         for path in sources.aliases:
             _add_aliases(store, writer, path, sources.alias_columns)
         for path in sources.corpora:
@@ -94,9 +103,11 @@ def _build_store(sources: Sources) -> Store:
     return store
 
 
-def _add_entities(writer: Writer, path: Path, columns: Sequence[str]) -> None:
+def _add_entities(writer: Writer, sources: Sources) -> None:
     """A second thread writes each page while this one reads the next."""
-    rows = iter(_progress(read_entity_table(path, columns), path.name, "entities"))
+    path = source_name(sources.entities)
+    lines = read_entity_table(sources.entities, sources.columns, sources.options)
+    rows = iter(_progress(lines, path.name, "entities"))
     with Threads(1) as thread, collection_paused():
         writing = thread.submit(lambda: None)
         while page := list(islice(rows, _PAGE_ROWS)):

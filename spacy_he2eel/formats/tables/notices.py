@@ -7,12 +7,17 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 
+_MAX_SHOWN = 5
+_IS_SILENT = ContextVar("silent", default=False)
 _RECORD = ContextVar[list[str] | None]("notices", default=None)
 
 
 def warn(message: str) -> None:
     """The message starts with the table's path."""
+    if _IS_SILENT.get():
+        return
     if (record := _RECORD.get()) is not None:
         record.append(message)
     warnings.warn(message, stacklevel=3)
@@ -25,3 +30,31 @@ def recording() -> Iterator[list[str]]:
         yield record
     finally:
         _RECORD.reset(token)
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """For a second reading of a table."""
+    token = _IS_SILENT.set(True)
+    try:
+        yield
+    finally:
+        _IS_SILENT.reset(token)
+
+
+class Tally:
+    """Many cases of one thing, for one warning that shows the first few."""
+
+    def __init__(self, path: Path, what: str, advice: str = "") -> None:
+        self._path, self._what, self._advice = path, what, advice
+        self._number, self._shown = 0, list[str]()
+
+    def add(self, case: str) -> None:
+        self._number += 1
+        if self._number <= _MAX_SHOWN:
+            self._shown.append(case)
+
+    def report(self) -> None:
+        if self._number:
+            cases = "; ".join(self._shown) + "; ..." * (self._number > _MAX_SHOWN)
+            warn(f"{self._path}: {self._what}: {self._number:,} ({cases}). {self._advice}".strip())

@@ -31,4 +31,5 @@ def _pairs(chosen: Mapping[str, Any] | None, what: str) -> tuple[str, ...]:
         f"{name}={value}"
         for name, values in (chosen or {}).items()
         for value in (values if isinstance(values, list | tuple) else [values])
+        if value is not None
     )

@@ -1,45 +1,43 @@
-"""The rows of a table, by field, whatever kind of file holds it."""
+"""The rows of a plain table, by field."""
 
-import csv
-import re
-import reprlib
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.jsonl import parse_objects
+from spacy_he2eel.formats.jsonl import Numbered
 from spacy_he2eel.formats.lines import (
-    JSONL_SUFFIXES,
     WORKBOOK_SUFFIXES,
+    OnBad,
     format_suffix,
     place,
     read_lines,
+    refuse,
 )
-from spacy_he2eel.formats.tables.columns import HEADER_SEARCH_ROWS, Columns, Row, column_name
-from spacy_he2eel.formats.tables.notices import warn
-from spacy_he2eel.limits import MAX_FIELD_CHARS
+from spacy_he2eel.formats.tables.columns import Columns, Row, column_name
+from spacy_he2eel.formats.tables.delimited import read_cells, read_head, require_header
+from spacy_he2eel.formats.tables.json_tables import JSON_SUFFIXES, read_json_records
+from spacy_he2eel.formats.tables.parquet import PARQUET_SUFFIXES, read_parquet
+from spacy_he2eel.formats.tables.values import as_cell
 
-# Numbers stay as typed: the id 1e5 is not 100000.0.
-NUMBERS_AS_TEXT: dict[str, Any] = {"parse_int": str, "parse_float": str, "parse_constant": str}
-
-_DELIMITERS = "\t,;"
-_NO_ROW = re.compile(r"(sep=.)?\s*")  # Excel takes that for the delimiter.
+Rows = Iterator[tuple[int, Row]]
+_Values = Iterable[tuple[int, Sequence[Any]]]
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
-def read_rows(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
+def read_rows(path: Path, columns: Columns, on_bad: OnBad = refuse) -> Rows:
     """With their line numbers, and without the blank ones."""
     if is_workbook(path):
         from spacy_he2eel.formats.tables.workbook import read_sheet  # openpyxl is slow to import.
 
-        return read_sheet(path, columns)
+        return read_sheet(path, columns, on_bad)
+    if format_suffix(path) in PARQUET_SUFFIXES:
+        return rows_of_columns(lambda choose: read_parquet(path, choose), path, columns, on_bad)
     if holds_objects(path):
-        return _read_objects(path, columns)
-    return _read_delimited(path, columns)
+        records = read_json_records(path, columns.has_required, on_bad, as_text=True)
+        return rows_of_records(records, path, columns, on_bad)
+    return _read_delimited(path, columns, on_bad)
 
 
 def is_workbook(path: Path) -> bool:
@@ -49,57 +47,84 @@ def is_workbook(path: Path) -> bool:
 
 
 def holds_objects(path: Path) -> bool:
-    return format_suffix(path) in (*JSONL_SUFFIXES, ".json")
+    """Whether its numbers were written by a program, and so with a decimal point."""
+    return format_suffix(path) in (*JSON_SUFFIXES, *PARQUET_SUFFIXES)
 
 
-def _read_objects(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
-    """Each object is its own header."""
+def rows_of_records(records: Numbered, path: Path, columns: Columns, on_bad: OnBad) -> Rows:
+    """Each record is its own header."""
     layouts: dict[tuple[str, ...], dict[str, list[int]]] = {}
-    for number, record in parse_objects(read_lines(path), path, **NUMBERS_AS_TEXT):
+    has_fitted = False
+    for number, record in records:
         if (keys := tuple(record)) not in layouts:
             layouts[keys] = columns.layout(keys, place(path, number), is_object=True)
-        values = list(record.values())
-        yield number, {field: [values[i] for i in at] for field, at in layouts[keys].items()}
-    if absent := columns.absent_from({column_name(key) for keys in layouts for key in keys}):
-        raise He2eelError(f"{path}: no record has the key {absent[0]!r}")
-
-
-def _read_delimited(path: Path, columns: Columns) -> Iterator[tuple[int, Row]]:
-    lines = read_lines(path)
-    head = list(islice(lines, HEADER_SEARCH_ROWS))
-    header_number, delimiter, header = _find_header(path, head, columns)
-    layout = columns.layout(header, place(path, header_number))
-    header_number -= columns.by_number  # Then that line is a row like the others.
-    names = list(map(column_name, header))
-    cutters = [(field, _cutter(places)) for field, places in layout.items()]
-    # Strict, or a stray quote would silently swallow the rows after it.
-    reader = csv.reader(
-        chain(head[header_number:], lines), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    number = header_number + 1
-    try:
-        for cells in reader:
-            if surplus := "".join(cells[len(header) :]).strip():
-                raise He2eelError(
-                    f"{place(path, number)}: {reprlib.repr(surplus)} lies beyond the table's "
-                    f"{len(header)} columns. Put quotes around a value that holds {delimiter!r}."
-                )
-            if header_number + reader.line_num > number and _holds_a_row(cells, delimiter, header):
-                warn(
-                    f"{place(path, number)}: a quoted value runs on over what looks like other "
-                    "rows. If its quote is a stray one, those rows are lost."
-                )
-            if "".join(cells).strip() and (columns.by_number or not _is_header(cells, names)):
-                yield number, {field: cut(cells) for field, cut in cutters}
-            number = header_number + reader.line_num + 1
-    except csv.Error as error:
-        problem = str(error)
-        if "field limit" in problem:
-            problem = f"a value is over the limit of {MAX_FIELD_CHARS:,} characters"
+            has_fitted = has_fitted or columns.has_required(keys)
+        if has_fitted:
+            values = list(record.values())
+            yield number, {field: [values[i] for i in at] for field, at in layouts[keys].items()}
+        else:
+            _refuse_columns(columns.lacking(place(path, number), keys), on_bad)
+    found = dict.fromkeys(key for keys in layouts for key in keys)
+    if has_fitted and (absent := columns.absent_from(set(map(column_name, found)))):
         raise He2eelError(
-            f"{place(path, number)}: {problem}. A value that starts with a quote must end with "
-            'one, and have its own quotes doubled: """Weird Al"" Yankovic".'
-        ) from error
+            f"{path}: no record has the key {absent[0]!r}. Theirs are {', '.join(found)[:1_000]}."
+        )
+
+
+def rows_of_columns(
+    read: Callable[[Callable[[list[str]], list[int]]], _Values],
+    path: Path,
+    columns: Columns,
+    on_bad: OnBad,
+) -> Rows:
+    """For a table that is stored by column, of which `read` gives only those that are chosen."""
+    fields: list[str] = []
+
+    def choose(header: list[str]) -> list[int]:
+        if not columns.fits(header):
+            raise columns.lacking(str(path), header)
+        layout = columns.layout(header, str(path))
+        fields.extend(field for field, at in layout.items() for _ in at)
+        return [i for at in layout.values() for i in at]
+
+    def rows() -> Rows:
+        for number, values in read(choose):
+            row: Row = {field: [] for field in columns.fields}
+            for field, value in zip(fields, values, strict=True):
+                row[field].append(value)
+            yield number, row
+
+    return as_text(rows(), path, on_bad)
+
+
+def as_text(rows: Rows, path: Path, on_bad: OnBad) -> Rows:
+    """For rows of Python's values."""
+    for number, row in rows:
+        try:
+            row = {field: [as_cell(v, field) for v in values] for field, values in row.items()}
+        except He2eelError as error:
+            on_bad(He2eelError(f"{place(path, number)}: {error}"))
+            continue
+        if any(cell != "" for cells in row.values() for cell in cells):
+            yield number, row
+
+
+def _refuse_columns(error: He2eelError, on_bad: OnBad) -> None:
+    """Advice to skip the row would mislead: every row is likely to be like it."""
+    try:
+        on_bad(error)
+    except He2eelError:
+        raise error from None
+
+
+def _read_delimited(path: Path, columns: Columns, on_bad: OnBad) -> Rows:
+    head = read_head(lines := read_lines(path, on_bad))
+    header = require_header(path, head, columns)
+    layout = columns.layout(header.cells, place(path, header.number + columns.by_number))
+    cutters = [(field, _cutter(places)) for field, places in layout.items()]
+    rows = read_cells(path, head, lines, header, by_number=columns.by_number, on_bad=on_bad)
+    for number, cells in rows:
+        yield number, {field: cut(cells) for field, cut in cutters}
 
 
 def _cutter(places: list[int]) -> Callable[[list[str]], list[str]]:
@@ -107,40 +132,3 @@ def _cutter(places: list[int]) -> Callable[[list[str]], list[str]]:
     if len(places) > 1:
         return lambda cells: [cells[place] for place in places if place < len(cells)]
     return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
-
-
-def _holds_a_row(cells: list[str], delimiter: str, header: list[str]) -> bool:
-    """In prose, a space follows a comma."""
-    lines = (line for cell in cells for line in cell.splitlines()[1:])
-    return any(
-        line.count(delimiter) - line.count(f"{delimiter} ") >= len(header) - 1 for line in lines
-    )
-
-
-def _is_header(cells: list[str], names: list[str]) -> bool:
-    """Exports that were joined end to end repeat it."""
-    if len(cells) < 2 or column_name(cells[0]) != names[0]:
-        return False
-    return all(column_name(cell) == name for cell, name in zip(cells, names, strict=False))
-
-
-def _find_header(path: Path, head: list[str], columns: Columns) -> tuple[int, str, list[str]]:
-    """The first line that some delimiter splits into the required columns."""
-    filled = [(number, line) for number, line in enumerate(head, 1) if not _NO_ROW.fullmatch(line)]
-    for number, line in filled[:1] if columns.by_number else filled:
-        fitting = [(d, cells) for d in _DELIMITERS if columns.fits(cells := _split(line, d))]
-        if len(fitting) > 1 and columns.by_number:
-            raise He2eelError(
-                f"{place(path, number)}: both {fitting[0][0]!r} and {fitting[1][0]!r} could "
-                "separate the columns. Give the table a header."
-            )
-        if fitting:
-            return number, *fitting[0]
-    number, line = filled[0] if filled else (1, "")
-    raise columns.missing(place(path, number), line.strip())
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    with suppress(csv.Error):
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    return []
