@@ -161,6 +161,12 @@ def test_bad_rows_can_be_skipped_and_are_reported(write):
         assert names(store) == {"NVB": ["Norvik"], "ORA": ["Ora"]}
 
 
+def test_ids_that_were_written_as_floats_give_a_warning(write):
+    with pytest.warns(UserWarning, match="every id ends in"):
+        assert names(opened(write("a.csv", "id,name\n12.0,Ora\n"))) == {"12.0": ["Ora"]}
+    opened(write("b.csv", "id,name\n250.0,Ora\n250.1,Lumo\n"))
+
+
 def test_a_population_gives_a_hint(write):
     table = write("a.csv", "id,name,Population\n1,Ora,700\n")
     with pytest.warns(UserWarning, match="--column count=population"):

@@ -1,5 +1,6 @@
 """The entities and aliases of a table, as a spreadsheet or a script would write them."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -25,6 +26,7 @@ _ENTITIES = Table(
     ("count",),
     "kb_columns",
 )
+_WHOLE_FLOAT = re.compile(r"\d+\.0")
 _ALIASES = Table(("alias", "id"), ("count",), "--alias-column")
 
 
@@ -55,6 +57,7 @@ def read_entity_table(
     rows, repeats_ids = open_entity_rows(source, layout, chosen, on_bad)
     merge, names, has_warned = chosen.merge or repeats_ids, dict[str, str](), False
     mark = _mark_finder(source, lambda: open_entity_rows(source, layout, chosen, _pass)[0])
+    float_id: str | None = ""  # None, once an id has not been like one.
     for number, row in rows:
         try:
             count = parse_count(typed, mark) if (typed := single(row, "count")) else None
@@ -78,7 +81,14 @@ def read_entity_table(
         except He2eelError as error:
             on_bad(He2eelError(f"{place(path, number)}: {error}"))
         else:
+            if float_id is not None:
+                float_id = line.id if _WHOLE_FLOAT.fullmatch(line.id) else None
             yield line
+    if float_id:
+        warn(
+            f"{path}: every id ends in .0, as {float_id!r} does, and is kept so. If they were "
+            "whole numbers, write that column again as text."
+        )
     on_bad.report()
     lists.report(path)
 
