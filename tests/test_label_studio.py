@@ -37,10 +37,12 @@ def tasks_of(records, folder, url_template=None):
 def offered(task, folder):
     """For each mention, the ids that the config shows."""
     controls = list(ElementTree.parse(folder / "tasks.xml").iter("Choices"))
-    # Label Studio cannot submit a task that lacks one of the lists.
-    assert len(task["data"]["he2eel_choices"]) == sum("value" in c.attrib for c in controls)
+    assert all(map(len, controls))  # Label Studio cannot submit a task while one is empty.
     for result in task["predictions"][0]["result"]:
         if result["from_name"] == "list":
+            assert result["value"]["choices"][0] in [
+                n["value"] for n in task["data"]["he2eel_lists"]
+            ]
             (shown,) = (
                 c for c in controls if [c.get("whenChoiceValue")] == result["value"]["choices"]
             )
@@ -86,7 +88,7 @@ def test_more_mentions_than_lists_still_have_their_candidates(tmp_path):
     (written,) = tasks_of([linked("a " * 120, *spans)], tmp_path)
     lists = list(offered(written, tmp_path))
     assert all({*span[4], "NIL"} <= set(ids) for span, ids in zip(spans, lists, strict=True))
-    assert max(map(len, lists)) == 7
+    assert max(map(len, lists)) == 13
 
 
 def test_names_and_types_stay_text(tmp_path):

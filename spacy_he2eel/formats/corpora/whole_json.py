@@ -25,6 +25,8 @@ _SPACES = re.compile(r"\s*")
 
 def is_whole_json(path: Path) -> bool:
     """By its content, since JSON Lines may be named .json too."""
+    if not path.is_file():  # A pipe can be read only once.
+        return False
     with open_bytes(path) as file:
         head = file.read(_HEAD_BYTES)
     if _LIST_OF_OBJECTS.match(head):

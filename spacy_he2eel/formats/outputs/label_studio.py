@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from html import escape
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 
 import smart_open
@@ -23,9 +24,10 @@ from spacy_he2eel.formats.outputs.pages import templates_of
 from spacy_he2eel.formats.texts import Record
 from spacy_he2eel.kb.urls import entity_url
 
-# Fixed, so that later tasks fit the same project. Past it, mentions share lists.
-_N_LISTS = 50
-_CHOICES = "he2eel_choices"
+# Fixed, so that later tasks fit the same project. Past it, mentions share lists: the time that
+# Label Studio takes to open a task grows with the square of those that the task fills.
+_N_LISTS = 20
+_CHOICES, _NUMBERS = "he2eel_choices", "he2eel_lists"
 _NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 _TEMPLATES = templates_of("spacy_he2eel.formats.outputs")
 
@@ -65,6 +67,7 @@ def _config(labels: set[str]) -> str:
         labels={label: _literal(label) for label in sorted(labels or {DEFAULT_LABEL})},
         numbers=range(1, _N_LISTS + 1),
         CHOICES=_CHOICES,
+        NUMBERS=_NUMBERS,
         LINK=LINK,
         LIST=LIST,
         TYPED=TYPED,
@@ -86,8 +89,11 @@ def _task(record: Record, url_template: str | None) -> Record:
         results += _results(span, record["text"], f"m{index}", number)
     data = {key: value for key, value in record.items() if key not in ("spans", "decisions")}
     data[_CHOICES] = [list(_choices(names, url_template)) for names in lists.values()]
-    # Submit does nothing while a list of the config is missing from the task.
-    data[_CHOICES] += [[]] * (_N_LISTS + 1 - len(lists))
+    # Without a hotkey that nobody presses, each of these hidden choices would be given a letter.
+    data[_NUMBERS] = [
+        {"value": str(number), "hotkey": f"ctrl+alt+shift+command+{ascii_lowercase[number]}"}
+        for number in range(1, len(lists))
+    ]
     prediction = {"model_version": "he2eel", "score": _certainty(record), "result": results}
     return {"data": data, "predictions": [prediction]}
 

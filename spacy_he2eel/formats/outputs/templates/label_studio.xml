@@ -12,21 +12,20 @@
     <View visibleWhen="no-region-selected">
       <Header size="5" value="Click a mention to check its link. To add one, click a type and select its words."/>
     </View>
-    <View visibleWhen="region-selected">
-      <Header size="5" value="Which entity is it?"/>
-    </View>
     <!-- List 0 is for a mention that you add. Every other mention has the number of its list. -->
-    <Choices name="{{ LINK }}" toName="text" value="${{ CHOICES }}[0]" perRegion="true" choice="single-radio" visibleWhen="choice-unselected" whenTagName="{{ LIST }}"/>
+{# Submit does nothing while any Choices is empty, so the Header is inside each. #}
+    <Choices name="{{ LINK }}" toName="text" value="${{ CHOICES }}[0]" perRegion="true" choice="single-radio" visibleWhen="choice-unselected" whenTagName="{{ LIST }}">
+      <Header size="5" value="Which entity is it?"/>
+    </Choices>
 {% for number in numbers %}
-    <Choices name="{{ LINK }}_{{ number }}" toName="text" value="${{ CHOICES }}[{{ number }}]" perRegion="true" choice="single-radio" visibleWhen="choice-selected" whenTagName="{{ LIST }}" whenChoiceValue="{{ number }}"/>
+    <Choices name="{{ LINK }}_{{ number }}" toName="text" value="${{ CHOICES }}[{{ number }}]" perRegion="true" choice="single-radio" visibleWhen="choice-selected" whenTagName="{{ LIST }}" whenChoiceValue="{{ number }}">
+      <Header size="5" value="Which entity is it?"/>
+    </Choices>
 {% endfor %}
     <TextArea name="{{ TYPED }}" toName="text" perRegion="true" maxSubmissions="1" editable="true" rows="1" placeholder="Or type another id, and press Enter"/>
-    <!-- Without a hotkey of its own, each of these would be given a letter. -->
     <View style="display: none">
-      <Choices name="{{ LIST }}" toName="text" perRegion="true">
-{% for number in numbers %}
-        <Choice value="{{ number }}" hotkey="ctrl+alt+shift+f19"/>
-{% endfor %}
+      <Choices name="{{ LIST }}" toName="text" value="${{ NUMBERS }}" perRegion="true">
+        <Header value="List"/>
       </Choices>
     </View>
   </View>
