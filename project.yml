@@ -12,7 +12,8 @@ vars:
   aida_config: "configs/cpu-base.cfg"
   gpu_id: -1
   version: "0.1.0"
-  # The files of the custom workflow, inside vars.data.
+  # The files of the custom workflow, inside vars.data. The labelled one may be in any format of
+  # docs/formats.md, such as Label Studio's export.
   entities: "entities.csv"
   labelled: "labelled.jsonl"
   # The wikipedia workflow: its dump inside vars.data, and how many paragraphs it trains on.
