@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ class Quoted(NamedTuple):
 
 
 def in_code_points(
-    text: str, spans: Sequence[Quoted], units: dict[str, Unit], findings: Findings
+    text: str, spans: Sequence[Quoted], units: Mapping[str, Unit], findings: Findings
 ) -> list[Mention]:
     """`units` are what else the offsets may count, by the name that a finding gives them."""
 
