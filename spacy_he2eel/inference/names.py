@@ -24,7 +24,7 @@ Ranking = list[tuple[Entity, float]]
 # The scores are calibrated for running text. A name that is an alias, word for word, is hardly
 # ever NIL, and a long one is likelier to hold a link than a sentence is.
 _SAME_WORDS, _NIL_BESIDE_AN_ALIAS = 0.97, 0.008
-_LONG_NAME_WORDS, _ODDS_IN_A_LONG_NAME, _LEAST_LOGIT_OF_A_PART = 5, 4, -4
+_LONG_NAME_WORDS, _ODDS_IN_A_LONG_NAME, _LEAST_LOGIT_OF_A_PART = 5, 4, -6
 
 
 class Name(NamedTuple):
