@@ -11,12 +11,12 @@ install: .venv/installed
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "$(TORCH)"
-	$(BIN)/python -m pip install --quiet --editable ".[dev,parquet,ray,serve]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,obo,parquet,ray,serve]"
 	touch $@
 
 $(OLDEST_VENV)/installed: setup.cfg constraints-oldest.txt
 	$(PYTHON) -m venv $(OLDEST_VENV)
-	$(OLDEST_VENV)/bin/python -m pip install --quiet --constraint constraints-oldest.txt --editable ".[dev,parquet,ray,serve]"
+	$(OLDEST_VENV)/bin/python -m pip install --quiet --constraint constraints-oldest.txt --editable ".[dev,obo,parquet,ray,serve]"
 	$(OLDEST_VENV)/bin/python -m pip check
 	touch $@
 

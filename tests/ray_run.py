@@ -45,4 +45,5 @@ if __name__ == "__main__":
     address = cluster.address_info["gcs_address"]
     command = [sys.executable, "-m", "spacy_he2eel", "link-ray", "--address", address, *options]
     subprocess.run([*command, "bad.parquet", "--output", "bad-out"], stderr=sys.stdout)
-    subprocess.run([*command, "parquet", "--output", "parquet-out"], check=True)
+    table = ["--kb", "table.json", "--column", "id=key", "--kb-option", "separator=;"]
+    subprocess.run([*command, "parquet", "--output", "parquet-out", *table], check=True)

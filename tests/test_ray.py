@@ -1,5 +1,6 @@
 """`he2eel link-ray`, on a real Ray in a network namespace that has only loopback."""
 
+import csv
 import json
 import os
 import shutil
@@ -52,6 +53,8 @@ def ray_run(trained, device, tmp_path_factory):
         table = pa.Table.from_pylist([{"id": r["id"], "text": r["text"]} for r in some[:9]])
         parquet.write_table(table, folder / "parquet" / f"{shard:02}.parquet")
     parquet.write_table(pa.table({"text": ["It rained.", None]}), folder / "bad.parquet")
+    rows = csv.DictReader(tiny.ENTITIES.replace("id,", "key,", 1).replace("|", ";").splitlines())
+    (folder / "table.json").write_text(json.dumps(list(rows)))
     done = subprocess.run(
         [*ONLY_LOOPBACK, sys.executable, Path(__file__).with_name("ray_run.py"), trained],
         cwd=folder,

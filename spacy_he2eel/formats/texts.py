@@ -28,7 +28,7 @@ from spacy_he2eel.formats.text_columns import (
 
 Record = dict[str, Any]
 
-_IN_FOLDERS = (".txt", ".md", *JSONL_SUFFIXES)
+_IN_FOLDERS: tuple[str, ...] = (".txt", ".md", *JSONL_SUFFIXES)
 _TABLES_IN_FOLDERS = (*TEXT_TABLE_SUFFIXES, *BINARY_TABLE_SUFFIXES, *JSONL_SUFFIXES)
 
 

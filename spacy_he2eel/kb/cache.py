@@ -28,7 +28,9 @@ _FOLDER_VARIABLE, _SIZE_VARIABLE = "HE2EEL_CACHE_DIR", "HE2EEL_CACHE_MB"
 _DEFAULT_MEGABYTES, _MAX_FILES = 4_000, 1_000
 # The folder may hold other things. An unfinished entry has more after the suffix.
 _NAME = re.compile(r"[0-9a-f]{32}\.he2eel-v[0-9]+(\.\w+)?")
-_LIBRARIES = "spacy-he2eel anyascii numpy openpyxl PyStemmer regex tokenizers"
+_LIBRARIES = (
+    "spacy-he2eel anyascii fastobo numpy openpyxl pyarrow PyStemmer rdflib regex tokenizers"
+)
 
 
 def folder() -> Path | None:

@@ -1,18 +1,35 @@
 """A batch's gradients, gathered in parts where the GPU has no room for all of it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from random import Random
+from random import Random, random
 from typing import TypeVar
 
 import torch
 from torch import nn
 
 from spacy_he2eel.agent.agent import Agent
-from spacy_he2eel.inference.loop import in_halves_if_need_be
-from spacy_he2eel.learning.samples import Noise, Sample
+from spacy_he2eel.inference.loop import batch_by_pieces, in_halves_if_need_be
+from spacy_he2eel.learning.samples import LabelledText, Noise, Sample, draw_sample
 from spacy_he2eel.learning.supervised import Losses, supervised_losses
 
 _Item = TypeVar("_Item")
+
+_UPDATE_BATCH_PIECES = 4096
+
+
+def add_gradients(agent: Agent, texts: Sequence[LabelledText]) -> float:
+    """Of every window, as one step of the supervised stage with its defaults. Returns the loss."""
+    noise, rng, loss = Noise(), Random(random()), 0.0
+    agent.train()
+    samples = [
+        draw_sample(agent, labelled, window, noise, rng)
+        for labelled in texts
+        for window in labelled.text.windows
+    ]
+    for batch in batch_by_pieces(agent, [sample.view for sample in samples], _UPDATE_BATCH_PIECES):
+        part, share = [samples[i] for i in batch], len(batch) / len(samples)
+        loss += sum(learn_from(agent, part, noise, rng, label_smoothing=0, weight=share).values())
+    return loss
 
 
 def learn_from(

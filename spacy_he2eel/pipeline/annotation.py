@@ -13,6 +13,7 @@ from spacy_he2eel.candidates.alias import linked_entities
 from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
+from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.inference.loop import Episode
 from spacy_he2eel.pipeline import span_groups
 from spacy_he2eel.pipeline.alignment import UNTYPED, AlignedDoc
@@ -55,10 +56,9 @@ class Annotation:
             if bounds.words and ent.label_ not in settings.labels_discard
         }
         if by_label := settings.types_by_label:
-            types = {
-                b: by_label[s.label_] for b, s in self._upstream.items() if s.label_ in by_label
-            }
-            lookup = replace(lookup, types={None: by_label.get(None), **types})
+            types: dict[Bounds | None, frozenset[str] | None] = {None: by_label.get(None)}
+            types |= {b: by_label.get(s.label_, types[None]) for b, s in self._upstream.items()}
+            lookup = replace(lookup, types=types)
         state = State(aligned.text).closing([*discarded, *map(aligned.bounds, layer.closed)])
         detect = settings.mentions == "detect" and layer.is_first
         # In a span group nothing has to make way.
@@ -103,11 +103,13 @@ def layers_of(doc: Doc, spans_key: str | None) -> list[Layer]:
 
 def annotate(doc: Doc, predicted: Iterable[Predicted], settings: Settings, tuning: Tuning) -> Links:
     links, steps, key = Links(), count(1), settings.spans_key
-    given, linked, found = doc.ents if key is None else doc.spans.get(key, ()), {}, list[Span]()
+    spans = doc.ents if key is None else doc.spans.get(key, ())
+    given: dict[tuple[int | None, int, int], Span] = {
+        (n, s.start, s.end): s for n, s in enumerate(spans)
+    }
+    linked, found = dict[int, Span](), list[Span]()
     for start, end, link, place in predicted:
-        span, upstream = doc[start:end], given[place] if place in range(len(given)) else None
-        if upstream and (upstream.start, upstream.end) != (start, end):  # The Doc has changed.
-            upstream = None
+        span, upstream = doc[start:end], given.get((place, start, end))
         if link.is_from_outside:
             (upstream or span)._.kb_name = link.entity.name
             continue

@@ -3,7 +3,6 @@
 import gc
 import inspect
 import os
-import random
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -30,7 +29,7 @@ from spacy_he2eel.agent.serialization import agent_from_bytes
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.tables.reading import Reading
 from spacy_he2eel.inference.decisions import LINK_THEN_SELECT
-from spacy_he2eel.inference.loop import Procedure, batch_by_pieces, infer
+from spacy_he2eel.inference.loop import Procedure, infer
 from spacy_he2eel.inference.steps import SHORTLIST_SIZE
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.in_memory import copy_in_memory_kb
@@ -38,8 +37,8 @@ from spacy_he2eel.kb.index import EntityVectors
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.urls import entity_url
 from spacy_he2eel.kb.workers import is_starting_a_worker
-from spacy_he2eel.learning.gradients import learn_from
-from spacy_he2eel.learning.samples import LabelledText, Noise, draw_sample
+from spacy_he2eel.learning.gradients import add_gradients
+from spacy_he2eel.learning.samples import LabelledText
 from spacy_he2eel.pipeline import explanation, placement, storage
 from spacy_he2eel.pipeline.alignment import UNTYPED, Aligner
 from spacy_he2eel.pipeline.annotation import Annotation, Links, Predicted, annotate, layers_of
@@ -49,7 +48,6 @@ from spacy_he2eel.pipeline.scorer import spans_of
 from spacy_he2eel.pipeline.settings import Settings, Tuning, Types
 from spacy_he2eel.pipeline.shim import AgentShim
 
-_UPDATE_BATCH_PIECES = 4096
 # The KB's evidence for every span is held until a batch is done.
 _BATCH_TOKENS = 50_000
 
@@ -143,7 +141,8 @@ class Linker(TrainablePipe):
         A context is a string, or a row's other cells. With `allow_nil=False`, each name gets its
         best candidate however poor. `types` and `top_k` take the place of those settings.
         """
-        changes = {k: v for k, v in (("types", types), ("top_k", top_k)) if v is not None}
+        given: dict[str, Any] = {"types": types, "top_k": top_k}
+        changes = {name: value for name, value in given.items() if value is not None}
         settings, queries = replace(self.settings, **changes), queries_of(names, contexts)
         aligner, kb = self._ready(), _held(self.kb)
         aligner.check_types(settings, kb)
@@ -331,17 +330,7 @@ class Linker(TrainablePipe):
         validate_examples(examples, "he2eel.update")
         losses = {} if losses is None else losses
         losses.setdefault(self.name, 0.0)
-        agent, noise, rng = self.agent.train(), Noise(), random.Random(random.random())
-        samples = [
-            draw_sample(agent, labelled, window, noise, rng)
-            for labelled in self.labelled_texts(examples)
-            for window in labelled.text.windows
-        ]
-        views = [sample.view for sample in samples]
-        for batch in batch_by_pieces(agent, views, _UPDATE_BATCH_PIECES):
-            part, share = [samples[i] for i in batch], len(batch) / len(samples)
-            terms = learn_from(agent, part, noise, rng, label_smoothing=0, weight=share)
-            losses[self.name] += sum(terms.values())
+        losses[self.name] += add_gradients(self.agent, self.labelled_texts(examples))
         if sgd not in (None, False):
             self.finish_update(sgd)
         return losses

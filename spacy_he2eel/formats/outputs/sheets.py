@@ -29,7 +29,9 @@ def check_sheet(path: Path) -> None:
         if path.suffix.lower() not in PARQUET_SUFFIXES:
             raise He2eelError(f"{path} must end in .parquet, which is compressed already.")
         if not find_spec("pyarrow"):
-            raise He2eelError("Parquet needs pyarrow. Install spacy-he2eel's `parquet` extra.")
+            raise He2eelError(
+                "Parquet needs pyarrow. Install spacy-he2eel with its `parquet` extra."
+            )
 
 
 def write_jsonl(rows: Iterable[Row], path: Path | None) -> None:

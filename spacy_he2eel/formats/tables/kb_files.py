@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,7 +87,7 @@ def put_entity(writer: Writer, row: EntityLine, *, keep_types: bool = True) -> s
 
 def _build_store(sources: Sources) -> Store:
     entities = sources.entities
-    for path in (entities, *sources.aliases, *sources.corpora):
+    for path in (entities, *sources.aliases, *filterfalse(Path.is_dir, sources.corpora)):
         if isinstance(path, Path):
             require_file(path)  # Before the slow part.
     store = Store()

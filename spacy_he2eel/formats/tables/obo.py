@@ -28,7 +28,7 @@ def read_obo(path: Path, on_bad: OnBad) -> dict[str, Term]:
         import fastobo  # type: ignore[import-untyped]
     except ImportError as error:
         raise He2eelError(
-            f"{path}: OBO needs fastobo. Run: pip install 'spacy-he2eel[obo]'"
+            f"{path}: OBO needs fastobo. Install spacy-he2eel with its `obo` extra."
         ) from error
     terms: dict[str, Term] = {}
     for stanza in _stanzas(path, on_bad):

@@ -19,7 +19,7 @@ def read_parquet(
         from pyarrow import ArrowException, parquet
     except ImportError as error:
         raise He2eelError(
-            f"{path}: Parquet needs pyarrow. Run: pip install 'spacy-he2eel[parquet]'"
+            f"{path}: Parquet needs pyarrow. Install spacy-he2eel with its `parquet` extra."
         ) from error
     number = 0
     with open_bytes(path) as file:
