@@ -17,7 +17,7 @@ _Item = TypeVar("_Item")
 _UPDATE_BATCH_PIECES = 4096
 
 
-def add_gradients(agent: Agent, texts: Sequence[LabelledText]) -> float:
+def learn_from_texts(agent: Agent, texts: Sequence[LabelledText]) -> float:
     """Of every window, as one step of the supervised stage with its defaults. Returns the loss."""
     noise, rng, loss = Noise(), Random(random()), 0.0
     agent.train()

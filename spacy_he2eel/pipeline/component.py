@@ -37,7 +37,7 @@ from spacy_he2eel.kb.index import EntityVectors
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.urls import entity_url
 from spacy_he2eel.kb.workers import is_starting_a_worker
-from spacy_he2eel.learning.gradients import add_gradients
+from spacy_he2eel.learning.gradients import learn_from_texts
 from spacy_he2eel.learning.samples import LabelledText
 from spacy_he2eel.pipeline import explanation, placement, storage
 from spacy_he2eel.pipeline.alignment import UNTYPED, Aligner
@@ -330,7 +330,7 @@ class Linker(TrainablePipe):
         validate_examples(examples, "he2eel.update")
         losses = {} if losses is None else losses
         losses.setdefault(self.name, 0.0)
-        losses[self.name] += add_gradients(self.agent, self.labelled_texts(examples))
+        losses[self.name] += learn_from_texts(self.agent, self.labelled_texts(examples))
         if sgd not in (None, False):
             self.finish_update(sgd)
         return losses
