@@ -47,6 +47,8 @@ def test_names_as_columns_have_them(starter):
         "Kelvarra Airlines Inc": "C1",
         "  UNIVERSITY\tOF TORVIK ": "U1",
         "Torvik University": "U1",
+        "Univerity of Ostrand": "U4",
+        "University of Torvik AS": "U1",
         "Dept. of Physics, Univ. of Ostrand,Box 12, Sweden": "U4",
         "Lundmark Inst. of Technol.": "U2",
         7203.0: "C1",

@@ -24,7 +24,7 @@ Ranking = list[tuple[Entity, float]]
 # The scores are calibrated for running text. A name that is an alias, word for word, is hardly
 # ever NIL, and a long one is likelier to hold a link than a sentence is.
 _SAME_WORDS, _NIL_BESIDE_AN_ALIAS = 0.97, 0.008
-_LONG_NAME_WORDS, _ODDS_IN_A_LONG_NAME, _LEAST_LOGIT_OF_A_PART = 5, 4, -6
+_LONG_NAME_WORDS, _ODDS_OF_A_PART, _LEAST_LOGIT_OF_A_PART = 5, 4, -6
 
 
 class Name(NamedTuple):
@@ -96,10 +96,13 @@ def _ranking(jobs: Sequence[_Job], links: Sequence[Link], calibration: Calibrati
     elif jobs[0].logit > -inf:  # Otherwise it may be no name at all, as "Other" is.
         whole = whole._replace(mention_logit=inf)
     best = dict(calibration.apply(whole).ranking)
-    odds = _ODDS_IN_A_LONG_NAME if len(whole.bounds.words) >= _LONG_NAME_WORDS else 1
+    is_long = len(whole.bounds.words) >= _LONG_NAME_WORDS
     for job, link in zip(jobs[1:], parts, strict=True):
         if link.mention_logit == inf:  # No selector has judged it.
             link = link._replace(mention_logit=job.logit)
+        # As "Norvik Bank" is in "Norvik Bank AB".
+        is_full_name = len(link.bounds.words) > 1 and _is_alias(job.subtask.matches)
+        odds = _ODDS_OF_A_PART if is_long or is_full_name else 1
         for entity, score in calibration.apply(link).ranking:
             best[entity] = max(best.get(entity, 0), odds * score / (odds * score + 1 - score))
     return sorted(best.items(), key=lambda pair: -pair[1])

@@ -35,7 +35,7 @@ def labelled_text(
     links: Iterable[Span],
     problems: Counter[str],
     *,
-    is_in_group: bool,
+    is_in_group: bool = False,
 ) -> LabelledText:
     """`links` are spans of the reference. `problems` tallies those that cannot be used."""
     doc, reference, text = example.predicted, example.reference, example.reference.text

@@ -21,12 +21,13 @@ from spacy_he2eel.inference.decisions import POLICY_ALONE, Rule
 from spacy_he2eel.inference.names import Name, Ranking, rank_entities
 from spacy_he2eel.kb.processes import collection_paused
 from spacy_he2eel.kb.store import Store
-from spacy_he2eel.pipeline.abbreviations import written_out
 from spacy_he2eel.pipeline.alignment import Aligner
+from spacy_he2eel.pipeline.respelling import mended, written_out
 from spacy_he2eel.pipeline.settings import Settings, Tuning
 
 MAX_NAME_CHARS, _CONTEXT_CHARS = 1_000, 300
 _BATCH_NAMES = 512
+_IF_MENDED = 0.85  # Enough for a link, and never a sure one.
 _LEAST_SCORE = 0.1  # Also for a model whose threshold is 0, as it leaves NIL to its own score.
 # A name is no sentence, so a full stop stays with its word, and a comma needs no space.
 _TOKEN = re.compile(r"\w+(?:[.&]\w+)*\.?|['’]s\b|\S")
@@ -112,17 +113,22 @@ class NameMatcher:
         return [self._result(name, rankings.get(query, []), least) for name, query in queries]
 
     def _rank(self, queries: Sequence[Query], *, allow_nil: bool) -> list[Ranking]:
-        agent, calibration, texts = self.aligner.agent, self.tuning.calibration, queries
-        vocab, index = self.vocab, None
-        if isinstance(self.kb, Store):  # The user's would keep every word.
-            self.aligner.vectors(self.kb)
-            vocab, index = Vocab(), self.aligner.words(self.kb)
-        if index is not None:
-            names = written_out([query.name for query in queries], index)
-            texts = [query._replace(name=name) for query, name in zip(queries, names, strict=True)]
+        agent, calibration = self.aligner.agent, self.tuning.calibration
+        vocab, names, aliases = self.vocab, [query.name for query in queries], dict[int, str]()
+        if isinstance(self.kb, Store):
+            vocab, vectors = Vocab(), self.aligner.vectors(self.kb)  # The user's would only grow.
+            if (index := self.aligner.words(self.kb)) is not None:
+                names = written_out(names, index)
+            if vectors is not None:
+                aliases = {n: x for n, name in enumerate(names) if (x := mended(name, vectors))}
         with collection_paused():
-            aligned = [self._name(vocab, query) for query in texts]
+            aligned = [
+                self._name(vocab, Query(aliases.get(row, names[row]), query.context))
+                for row, query in enumerate(queries)
+            ]
             rankings = rank_entities(agent, aligned, self.rule, calibration)
+            for row in aliases:
+                rankings[row] = [(entity, _IF_MENDED * score) for entity, score in rankings[row]]
             lost = [n for n, ranking in enumerate(rankings) if not (ranking or allow_nil)]
             if lost and aligned[0].lookup.vectors is not None:
                 # Some vector is always the nearest, which says little.

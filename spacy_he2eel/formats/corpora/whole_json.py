@@ -12,9 +12,7 @@ from spacy_he2eel.formats.corpora.bioc import read_document
 from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.label_studio import read_task
 from spacy_he2eel.formats.corpora.records import LabelledText, objects_from_json
-from spacy_he2eel.formats.lines import SURROGATE, open_bytes, place, read_lines
-
-MAX_JSON_BYTES = 250_000_000
+from spacy_he2eel.formats.lines import SURROGATE, open_bytes, place, read_lines, read_whole
 
 _HEAD_BYTES = 1 << 16
 _LIST_OF_OBJECTS = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*[{\]]")
@@ -71,7 +69,7 @@ def _items(path: Path) -> Iterator[Any]:
 
 def _values(path: Path) -> Iterator[Any]:
     """There may be several: PubTator puts a document on each line."""
-    text, decoder, end = _read(path), json.JSONDecoder(), 0
+    text, decoder, end = read_whole(path, "Split it."), json.JSONDecoder(), 0
     while (spaces := _SPACES.match(text, end)) and (start := spaces.end()) < len(text):
         try:
             value, end = decoder.raw_decode(text, start)
@@ -87,20 +85,3 @@ def _values(path: Path) -> Iterator[Any]:
             near = half.string[max(0, half.start() - 30) : half.start()]
             raise He2eelError(f"{path}: {half[0]!r} is half of a character, after {near!r}")
         yield value
-
-
-def _read(path: Path) -> str:
-    """Not by lines, which have a lower limit: an export is all on one."""
-    data = bytearray()
-    with open_bytes(path) as file:
-        while len(data) <= MAX_JSON_BYTES and (block := file.read(1 << 20)):
-            data += block
-    if len(data) > MAX_JSON_BYTES:
-        raise He2eelError(f"{path} is over the limit of {MAX_JSON_BYTES:,} bytes. Split it.")
-    try:
-        return data.decode().removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        where = place(path, data.count(b"\n", 0, error.start) + 1)
-        raise He2eelError(
-            f"{where}: the byte 0x{data[error.start]:02x} is not UTF-8. Save it as UTF-8 text."
-        ) from error

@@ -1,4 +1,4 @@
-"""Writing out "Univ." and "Technol." as the table's own words."""
+"""Names as the table would write them: "Univ." in full, and "Univerity" mended."""
 
 import re
 from bisect import bisect_left
@@ -8,11 +8,23 @@ from functools import lru_cache
 from tokenizers import Tokenizer
 
 from spacy_he2eel.candidates.lexicon import Lexicon
+from spacy_he2eel.candidates.spelling import misspelt_rows
+from spacy_he2eel.kb.index import EntityVectors
+from spacy_he2eel.kb.keys import alias_key
 from spacy_he2eel.kb.word_index import WordIndex
 
 _SHORTENED = re.compile(r"\b([A-Za-z]{3,9})\.(?!\w)")
 # A full stop may also end a whole word, or one that the table shortens too, as "Corp.".
 _TIMES_AS_COMMON = 5
+_LEAST_MISSPELT = 12  # A shorter name that is one letter off is as likely another.
+
+
+def mended(name: str, vectors: EntityVectors) -> str | None:
+    """The alias that a long name is one letter off, if there is just one."""
+    if len(key := alias_key(name)) < _LEAST_MISSPELT or vectors.store.commonest(key):
+        return None
+    aliases = [row.alias for row, _ in misspelt_rows(vectors.store, name, vectors.alphabet)]
+    return " ".join(aliases[0].split()) if len(set(map(alias_key, aliases))) == 1 else None
 
 
 def written_out(names: Sequence[str], index: WordIndex) -> list[str]:
