@@ -12,6 +12,9 @@ import tiny
 import torch
 from hypothesis import settings
 
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.pipeline.starter import read_starter
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # Tiny models only lose by more.
@@ -56,9 +59,11 @@ def bert(tmp_path_factory):
 def starter_encoder():
     """In Hugging Face's cache, which this process may read and not fill."""
     load = "from spacy_he2eel.pipeline.starter import read_starter; read_starter()"
-    subprocess.run(
-        [sys.executable, "-c", load], env={**os.environ, "HF_HUB_OFFLINE": "0"}, check=True
-    )
+    try:
+        read_starter()
+    except He2eelError:
+        online = {**os.environ, "HF_HUB_OFFLINE": "0"}
+        subprocess.run([sys.executable, "-c", load], env=online, check=True)
 
 
 @pytest.fixture(scope="session")

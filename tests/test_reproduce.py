@@ -3,12 +3,12 @@
 import gzip
 import importlib
 import json
-import os
+import runpy
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
+import mishaps
 import numpy as np
 import pytest
 import srsly
@@ -19,9 +19,17 @@ SETS = ("rss500", "oke15", "oke16", "derczynski")
 
 
 def script(name, *arguments):
-    command = [sys.executable, ROOT / f"experiments/{name}.py", *map(str, arguments)]
-    env = {**os.environ, "OMP_NUM_THREADS": "1"}
-    subprocess.run(command, check=True, env=env)
+    """In a fork, since a new interpreter would spend longer on its imports than on the script."""
+    path = ROOT / f"experiments/{name}.py"
+
+    def work():
+        sys.argv, sys.path[:0] = [str(path), *map(str, arguments)], [str(path.parent)]
+        try:
+            runpy.run_path(str(path), run_name="__main__")
+        except SystemExit as ending:
+            assert not ending.code
+
+    assert mishaps.outcome(mishaps.start(work)) == mishaps.DONE
 
 
 def carry_on(folder, *methods):
