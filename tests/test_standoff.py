@@ -150,3 +150,28 @@ def test_a_bioc_document_past_the_limit(write, monkeypatch):
     monkeypatch.setattr(bioc_xml, "MAX_DOCUMENT_BYTES", 1000)
     with pytest.raises(He2eelError, match="limit of 1,000 bytes"):
         read(write("a.xml", "<collection><document>" + "<a>" * 400))
+
+
+@pytest.mark.parametrize(
+    ("infons", "kb_id", "finding"),
+    [
+        ({"NCBI Gene identifier": "22410,22411"}, "22410", "first link"),
+        ({"identifier": "MESH:D1; MESH:D2"}, "D1", "first link"),
+        ({"identifier": "Paris,_Texas"}, "Paris,_Texas", ""),
+        ({"type": "ORG", "code": "E1"}, "", "code"),
+        ({"identifier": "", "annotator": "7"}, "", ""),
+    ],
+)
+def test_the_ids_of_bioc_corpora(write, infons, kb_id, finding):
+    passage = {"offset": 5, "text": "Zed", "annotations": [LOCATED | {"infons": infons}]}
+    _, links, findings = read(write("a.json", json.dumps({"passages": [passage]})))
+    assert links == [("Zed", kb_id)]
+    assert finding in findings if finding else not findings
+
+
+def test_convert_reads_a_table_with_other_columns(write, tmp_path):
+    table = write("firms.csv", "key,name,alt_ids\nF1,Zed,E0;E1\n")
+    command = ("convert", write("a.json", json.dumps(DOCUMENT)), tmp_path / "a.spacy")
+    tiny.he2eel(*command, "--kb", table, "--column", "id=key", "--kb-option", "separator=;")
+    [record] = read_records(tmp_path / "a.spacy", Findings())
+    assert record.mentions[0].kb_id == "F1"

@@ -5,7 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from spacy_he2eel.cli.options import LangOption, SplitOption, blank_pipeline
+from spacy_he2eel.cli.options import (
+    ColumnOption,
+    LangOption,
+    ReadingOption,
+    SplitOption,
+    blank_pipeline,
+)
 from spacy_he2eel.errors import He2eelError
 
 
@@ -21,6 +27,8 @@ def convert(
     kb: Annotated[
         Path | None, Option(help="Map alt ids and report unknown ids by this KB.")
     ] = None,
+    column: ColumnOption = None,
+    kb_option: ReadingOption = None,
     lang: LangOption = "en",
     partial: Annotated[
         bool, Option("--partial", help="Text outside the spans may hold unlabelled mentions.")
@@ -36,12 +44,16 @@ def convert(
     from spacy_he2eel.formats.corpora.doc_bin import write_doc_bin
     from spacy_he2eel.formats.corpora.findings import Findings
     from spacy_he2eel.formats.tables.kb_files import open_store
+    from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.kb import DiskKB
 
     if dev is not None and dev.resolve() in (source.resolve(), out.resolve()):
         raise He2eelError(f"{dev} is named twice, and would be overwritten.")
+    if kb is None and (column or kb_option):
+        raise He2eelError("--column and --kb-option say how to read the table that --kb names.")
+    reading = Reading.of_flags(column, kb_option)
     nlp, findings = blank_pipeline(lang), Findings()
-    knowledge_base = None if kb is None else DiskKB(nlp.vocab, store=open_store(kb))
+    knowledge_base = None if kb is None else DiskKB(nlp.vocab, store=open_store(kb, reading))
     docs = read_docs(
         source, nlp, kb=knowledge_base, partial=partial, label=label, split=split, findings=findings
     )

@@ -20,7 +20,7 @@ from spacy_he2eel.formats.corpora.records import (
     whole_numbers,
 )
 
-_ID_INFONS = ("identifier", "concept_id", "mesh", "omim", "ncbi gene")
+_ID_INFONS = ("identifier", "concept_id", "mesh", "omim", "ncbi gene", "ncbi taxonomy")
 
 _Json = dict[str, Any]
 
@@ -74,11 +74,21 @@ def _spans(item: _Json, place: str, findings: Findings) -> Iterator[Quoted]:
             continue
         start, length = whole_numbers(locations[0], ("offset", "length"), "location", place)
         infons = {k.lower(): v for k, v in object_from_json(annotation, "infons", place).items()}
-        ids = (string_from_json(infons.get(key), key, place) for key in _ID_INFONS)
-        kb_id = link_of(next(filter(None, ids), ""), place, findings)
+        kb_id = _link(infons, place, findings)
         label = string_from_json(infons.get("type"), "type", place)
         where = f"{place}, the annotation at {start}"
         yield Quoted(Mention(start, start + length, kb_id, label), words or None, where)
+
+
+def _link(infons: _Json, place: str, findings: Findings) -> str:
+    """The standard names no infon for it, so each corpus has its own."""
+    keys = [key for key in _ID_INFONS if key in infons]
+    keys += [key for key in infons if key.endswith(" identifier")]
+    if not keys and (others := sorted(infons.keys() - {"type"})):
+        finding = "Kept with no link: an annotation with no infon that is known to hold an id"
+        findings.note(finding, place, ", ".join(others))
+    ids = (string_from_json(infons[key], key, place) for key in keys)
+    return link_of(next(filter(None, ids), ""), place, findings)
 
 
 def _placed(

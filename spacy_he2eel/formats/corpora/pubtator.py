@@ -15,6 +15,9 @@ from spacy_he2eel.formats.lines import place, read_lines
 
 _PASSAGE = re.compile(r"([^|\t]+)\|([ta])\|(.*)")
 _NO_ENTITY = ("-", "-1")
+# A comma or a semicolon joins only codes: "Paris,_Texas" is one id.
+_CODE = r"\s*(?:[A-Za-z]+:)?[A-Z]?[0-9]+\s*"
+_LISTED_CODES = re.compile(rf"{_CODE}(?:[,;]{_CODE})+")
 
 
 class _Annotation(NamedTuple):
@@ -96,7 +99,7 @@ def _annotation(cells: list[str], where: str, findings: Findings) -> _Annotation
 
 
 def link_of(ids: str, where: str, findings: Findings) -> str:
-    first, *others = re.split(r"[|+]", ids)
+    first, *others = re.split("[,;]" if _LISTED_CODES.fullmatch(ids) else "[|+]", ids)
     if others:
         findings.note("Kept with its first link: a span with several", where, ids)
     kb_id = first.strip().removeprefix("MESH:")
