@@ -162,3 +162,14 @@ def test_what_does_not_apply_to_an_ontology_is_refused(write):
         opened(write("a.obo", OBO), language="de")
     with pytest.raises(He2eelError, match="no columns"):
         opened(write("a.owl", XML), {"id": "label"})
+
+
+def test_a_few_labels_do_not_cost_the_other_terms_their_names(write):
+    turtle = """@prefix : <urn:x#> . @prefix rdfs: <http://www.w3.org/2000/01/rdf-schema#> .
+    @prefix in: <http://www.geneontology.org/formats/oboInOwl#> .
+    :a a rdfs:Class; rdfs:label "Node"; in:hasDefinition "A step" .
+    :ForkNode a rdfs:Class . :JoinNode a rdfs:Class . :XO_0001 a rdfs:Class ."""
+    with pytest.warns(UserWarning, match="want of a label: 1 .*XO_0001"):
+        store = opened(write("a.ttl", turtle))
+    assert sorted(names(store).values()) == [["Fork Node"], ["Join Node"], ["Node"]]
+    assert entity(store, "urn:x#a").description == "A step"

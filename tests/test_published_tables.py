@@ -285,3 +285,19 @@ def test_an_entity_rulers_patterns(write):
             store = opened(table)
         assert names(store) == {"E1": ["Norvik Bank", "NVB"], "Ora": ["Ora"]}
         assert entity(store, "E1").types == ("ORG",)
+
+
+def test_a_record_with_the_keys_of_a_query_result_is_a_record(write):
+    record = {"id": "E1", "name": "Norvik", "head": "Zed", "results": {"2020": 1}}
+    assert names(opened(write("a.json", json.dumps(record)))) == {"E1": ["Norvik"]}
+
+
+def test_the_links_among_geonames_names_are_no_aliases(write):
+    row = geonames_row("1", "Norvik", "Nor,http://localhost/Norvik", "P.PPL", "TX", "5")
+    assert names(opened(write("US.txt", row))) == {"1": ["Norvik", "Nor"]}
+
+
+def test_the_types_in_a_wikidata_query_are_their_labels(write):
+    iri = "http://www.wikidata.org/entity/"
+    table = write("query.csv", f"item,itemLabel,type,typeLabel\n{iri}Q1,Norvik,{iri}Q2,bank\n")
+    assert list(entity(opened(table), "Q1").types) == ["bank"]

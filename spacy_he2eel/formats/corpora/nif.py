@@ -9,7 +9,6 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from rdflib import DCTERMS, OWL, RDF, RDFS, XSD, Graph, Namespace, URIRef
-from rdflib.plugins.parsers.notation3 import BadSyntax
 from rdflib.term import Node
 
 from spacy_he2eel.episode.entities import NIL
@@ -17,7 +16,8 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.nif_iris import NOT_IN_KB, OWN, entity_iri, id_in_kb, short_id
 from spacy_he2eel.formats.corpora.records import LabelledText, Mention, check_mention
-from spacy_he2eel.formats.lines import SURROGATE, place, read_text
+from spacy_he2eel.formats.lines import SURROGATE, read_text
+from spacy_he2eel.formats.turtle import parse_turtle
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.limits import MAX_NIF_CHARS
 
@@ -134,14 +134,7 @@ class _Phrases:
 
 def _parse(path: Path) -> Graph:
     turtle = read_text(path, MAX_NIF_CHARS, "Split the file.")
-    try:
-        return Graph().parse(data=turtle, format="turtle", publicID=f"{OWN}/{quote(path.name)}")
-    except RecursionError:
-        raise He2eelError(f"{path}: the Turtle is nested past what the parser can hold") from None
-    except BadSyntax as error:
-        raise He2eelError(f"{place(path, error.lines + 1)}: not Turtle ({error._why})") from error
-    except Exception as error:  # The parser raises all kinds, Exception itself among them.
-        raise He2eelError(f"{path} is cut short, or is not Turtle") from error
+    return parse_turtle(turtle, path, Graph(), f"{OWN}/{quote(path.name)}")
 
 
 def _in_order(node: Node) -> list[tuple[int, str]]:

@@ -48,14 +48,19 @@ class Lists:
         self._examples: dict[tuple[str, int], tuple[str, str] | None] = {}
 
     def items(self, row: Row, field: str) -> list[str]:
-        items, separator = [], self._separator
-        for column, cell in enumerate(row[field]):
+        if not (cells := row[field]):  # Most tables lack some of these columns.
+            return []
+        items: list[str] = []
+        separator = self._separator
+        for column, cell in enumerate(cells):
             if cell == "":
                 continue
             listed = cell if isinstance(cell, list) else _as_list(text := _text(cell, field))
             if listed is None:  # The whole cell has been checked and normalised.
                 parts = text.replace("\n", separator).split(separator)
-                items += [item.rstrip("\0").strip() for item in parts]
+                if "\0" in text:
+                    parts = [item.rstrip("\0") for item in parts]
+                items += map(str.strip, parts)
                 if self._to_examine and text:
                     self._examine(text, (field, column))
             else:

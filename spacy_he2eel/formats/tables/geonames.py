@@ -92,9 +92,10 @@ def _place(row: dict[str, str], regions: dict[tuple[str, str], str]) -> dict[str
         if code != "ADM1":  # A state's code says something only where it is letters, as TX is.
             within.append(regions.get((country, state), state if state.isalpha() else ""))
         within.append(regions.get((country, ""), country))
+    others = [name for name in row["alternatenames"].split(",") if "://" not in name]  # Links.
     return row | {
         "id": row["geonameid"],
-        "aliases": [row["asciiname"], *row["alternatenames"].split(",")],
+        "aliases": [row["asciiname"], *others],
         "description": f"{kind} in {where}" if (where := ", ".join(filter(None, within))) else kind,
         "types": [kind],
         "count": row["population"],

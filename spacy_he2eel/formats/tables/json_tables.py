@@ -83,13 +83,14 @@ def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _records(value: Any, fits: Callable[[Sequence[str]], bool]) -> Iterable[Any]:
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
-    if isinstance(results := value.get("results"), dict) and "head" in value:
+    is_record = fits(list(value))
+    if isinstance(results := value.get("results"), dict) and "head" in value and not is_record:
         return map(_bound_values, _records(results.get("bindings", []), fits))
     if all(isinstance(record, dict) for record in value.values()):
         return _with_keys(value)
     lists = [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
     # An API wraps its records, as in {"total": 2, "data": [...]}.
-    return lists[0] if len(lists) == 1 and not fits(list(value)) else [value]
+    return lists[0] if len(lists) == 1 and not is_record else [value]
 
 
 def _bound_values(binding: Any) -> Any:

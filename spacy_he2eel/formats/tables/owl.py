@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from rdflib import DCTERMS, OWL, RDF, RDFS, SKOS, Literal, Namespace, URIRef
+from rdflib import DC, DCTERMS, OWL, RDF, RDFS, SKOS, Literal, Namespace, URIRef
 from rdflib.term import Node
 
 from spacy_he2eel.errors import He2eelError
@@ -18,14 +18,17 @@ _XL = Namespace("http://www.w3.org/2008/05/skos-xl#")
 
 # In order of preference.
 _LABELS = (SKOS.prefLabel, _XL.prefLabel, RDFS.label)
-_DEFINITIONS = (_OBO.IAO_0000115, SKOS.definition, DCTERMS.description, RDFS.comment)
+_DEFINITIONS = (
+    _OBO.IAO_0000115, _IN_OWL.hasDefinition, SKOS.definition, DCTERMS.description, DC.description,
+    RDFS.comment,
+)  # fmt: skip
 _SYNONYMS = (
     *(_IN_OWL[f"has{scope}Synonym"] for scope in ("Exact", "Related", "Broad", "Narrow", "")),
     *(space[label] for space in (SKOS, _XL) for label in ("altLabel", "hiddenLabel")),
     _OBO.IAO_0000118,
 )
 _PARENTS = (RDFS.subClassOf, SKOS.broader, RDF.type)
-_REPLACEMENTS = (_OBO.IAO_0100001, DCTERMS.isReplacedBy)
+_REPLACEMENTS = (_OBO.IAO_0100001, _IN_OWL.replacedBy, DCTERMS.isReplacedBy)
 _STATED_ID, _NARROWER = _IN_OWL.id, SKOS.narrower
 _KEPT = {
     *_LABELS, *_DEFINITIONS, *_SYNONYMS, *_PARENTS, *_REPLACEMENTS,
@@ -34,6 +37,7 @@ _KEPT = {
 _TERM_TYPES = {OWL.Class, RDFS.Class, SKOS.Concept, OWL.NamedIndividual, OWL.DeprecatedClass}
 # Their own terms, and their other types, describe an ontology and are not in it.
 _VOCABULARIES = tuple(map(str, (RDF, RDFS, OWL, SKOS, _XL, _IN_OWL)))
+_CODE = re.compile(r"\d{3}")
 _WORD_START = re.compile(r"_+|(?<=[a-z])(?=[A-Z])")
 
 
@@ -49,10 +53,21 @@ def read_owl(path: Path, language: str) -> dict[str, Term]:
         if terms.setdefault(term.id, term) is not term:  # Two IRIs claim one OBO id.
             term.id = str(subject)
             terms[term.id] = term
-    if not any(term.name or term.other_languages for term in terms.values()):
-        for term in terms.values():  # A small ontology often has its names in its IRIs alone.
-            term.name = _WORD_START.sub(" ", re.split("[#/]", term.id)[-1])
+    _name_by_iris(list(terms.values()))
     return terms
+
+
+def _name_by_iris(terms: list[Term]) -> None:
+    """A small ontology often has most of its names in its IRIs alone.
+
+    Where most terms have labels, or an IRI ends in a code, the term only stands for an import's.
+    """
+    bare = [term for term in terms if not (term.name or term.other_languages)]
+    named = [(term, re.split("[#/]", term.id)[-1]) for term in bare]
+    if n_labelled := len(terms) - len(bare):
+        named = [(term, end) for term, end in named if not _CODE.search(end)]
+    for term, end in named if len(named) > n_labelled else ():
+        term.name = _WORD_START.sub(" ", end)
 
 
 class _Ontology:

@@ -12,12 +12,12 @@ from xml.sax.handler import feature_external_ges, feature_namespaces
 from xml.sax.xmlreader import AttributesNSImpl, InputSource
 
 from rdflib import RDF, Graph
-from rdflib.plugins.parsers.notation3 import BadSyntax
 from rdflib.plugins.parsers.rdfxml import RDFXMLHandler
 from rdflib.term import Node
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import open_bytes, place, read_whole
+from spacy_he2eel.formats.turtle import parse_turtle
 from spacy_he2eel.limits import MAX_LINE_CHARS, MAX_XML_ENTITY_CHARS
 
 # For relative IRIs. The file's own address would make its ids depend on where it lies.
@@ -61,12 +61,7 @@ class _Sink(Graph):
 
 def _read_turtle(path: Path, sink: _Sink) -> None:
     text = read_whole(path, "RDF/XML has no such limit.")
-    try:
-        sink.parse(data=text, format="turtle", publicID=BASE)
-    except BadSyntax as error:
-        raise He2eelError(f"{place(path, error.lines + 1)}: not Turtle ({error._why})") from error
-    except Exception as error:  # The parser raises all kinds, Exception itself among them.
-        raise He2eelError(f"{path} is cut short or nested too deep, or is not Turtle") from error
+    parse_turtle(text, path, sink, BASE)
 
 
 def _read_xml(path: Path, sink: _Sink) -> None:

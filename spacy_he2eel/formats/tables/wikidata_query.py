@@ -44,6 +44,8 @@ def item_records(records: Numbered, variable: str, path: Path, separator: str) -
         if (id := _qid(item) or item) and id == name:  # As the service gives one with no label.
             unnamed.add(str(id))
         ours = {"id": id, "name": name}
+        if "typelabel" in values:  # The column `type` is read unasked, and holds IRIs.
+            ours["type"] = None if variable == "type" else values["typelabel"]
         if aliases is not None:
             ours["aliases"] = aliases
         if (description := values.get(f"{variable}description")) is not None:

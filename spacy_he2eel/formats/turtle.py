@@ -1,0 +1,21 @@
+"""Turtle, for ontologies and for NIF."""
+
+from pathlib import Path
+
+from rdflib import Graph
+from rdflib.plugins.parsers.notation3 import BadSyntax
+
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.lines import place
+
+
+def parse_turtle(text: str, path: Path, graph: Graph, base: str) -> Graph:
+    """`base` is what relative IRIs start with."""
+    try:
+        return graph.parse(data=text, format="turtle", publicID=base)
+    except RecursionError:
+        raise He2eelError(f"{path}: the Turtle is nested past what the parser can hold") from None
+    except BadSyntax as error:
+        raise He2eelError(f"{place(path, error.lines + 1)}: not Turtle ({error._why})") from error
+    except Exception as error:  # The parser raises all kinds, Exception itself among them.
+        raise He2eelError(f"{path} is cut short, or is not Turtle") from error
