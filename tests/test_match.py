@@ -4,6 +4,7 @@ import csv
 import datetime
 import json
 import pickle
+from decimal import Decimal
 
 import pandas
 import polars
@@ -23,6 +24,9 @@ U1,University of Torvik,,education,"Torvik, Norway"
 U2,Lundmark Institute of Technology,LIT,education,"Lundmark, Sweden"
 U3,Ostrand University Hospital,,healthcare,"Ostrand, Sweden"
 U4,University of Ostrand,,education,"Ostrand, Sweden"
+B1,Bank of Ireland,,company,
+T1,Norvik Inst.,,company,
+T2,Norvik Institute,,company,
 C1,KELVARA AIRLINES INC,7203,company,Regional airline
 P1,Springfield,,town,"Illinois, United States"
 P2,Springfield,,town,"Oregon, United States"
@@ -53,6 +57,8 @@ def test_names_as_columns_have_them(starter):
         "Lundmark Inst. of Technol.": "U2",
         7203.0: "C1",
         "Grellix Holdings": "NIL",
+        "Bank of Iceland": "NIL",
+        "Norvik Inst.": "T1",
         "Other": "NIL",
         "?": "NIL",
     }
@@ -61,6 +67,12 @@ def test_names_as_columns_have_them(starter):
     first, *_, last = results
     assert first["candidates"][0] == {"id": "C1", "name": first["name"], "score": first["score"]}
     assert last["name"] is None and all(0.5 < result["score"] <= 1 for result in (first, last))
+
+
+def test_spans_are_names_and_a_name_that_is_an_alias_is_not_written_out(starter, monkeypatch):
+    monkeypatch.setattr("spacy_he2eel.pipeline.respelling._commonest_word", lambda *_: "norvikbank")
+    doc = spacy.blank("xx")("Kelvara Airlines flies")
+    assert ids(starter.match([doc[:2], Decimal(7203), "Norvik. Inst"])) == ["C1", "C1", "T1"]
 
 
 def test_context_and_types_tell_namesakes_apart(starter):

@@ -91,6 +91,16 @@ def test_types_reach_an_entity_that_namesakes_would_crowd_out(trained, write, ha
     assert len(offered({"Y": ["ship"]})) >= 30
 
 
+def test_twins_with_other_links_do_not_borrow_each_others_names(trained):
+    nlp, types = spacy.blank("xx"), {"ORG": "company", "PER": "person"}
+    config = {"pretrained": str(trained), "spans_key": "sc", "mentions": "given", "types": types}
+    linker = nlp.add_pipe("he2eel", config={**config, "threshold": 0.5})
+    doc = nlp(with_group(nlp, [(2, 4, "ORG"), (2, 4, "PER")]))
+    rows = [(row["kb_id"], row["name"]) for row in linker.records(doc)]
+    assert rows == [("E1", "Norvik Bank"), ("NIL", None)]
+    assert [decision["reason"] for decision in linker.explain(doc)] == ["best candidate"]
+
+
 def test_a_type_that_no_entity_has_is_named(load):
     with pytest.warns(UserWarning, match=r"'orgs'.*company"):
         assert {id for _, id in tiny.links(load(types=["ORGS"])(TEXT))} <= {"NIL"}
@@ -107,11 +117,16 @@ def test_records_make_a_data_frame(nlp, linker):
     assert list(frame.kb_id) == ["E1", "E3"]
 
 
-def test_columns_are_saved_with_the_pipeline_and_a_change_is_noticed(load, write, tmp_path):
+def test_columns_are_saved_with_the_pipeline_and_a_change_is_noticed(
+    load, trained, write, tmp_path
+):
     table = write("a.csv", "key,other,title\nK1,O1,Norvik Bank\n")
     columns = {"id": "key", "name": "title"}
     load(kb=str(table), kb_columns=columns).to_disk(tmp_path / "saved")
     changed = tiny.load(tmp_path / "saved", kb_columns={**columns, "id": "other"})
     assert "O1" in changed.get_pipe("he2eel").kb
+    assert (
+        "E1" in tiny.load(tmp_path / "saved", kb=str(trained / "he2eel/kb")).get_pipe("he2eel").kb
+    )
     table.unlink()
     assert "K1" in spacy.load(tmp_path / "saved").get_pipe("he2eel").kb

@@ -7,7 +7,9 @@ import openpyxl
 import pandas
 import pytest
 import tiny
+from typer.testing import CliRunner
 
+from spacy_he2eel.cli.main import app
 from spacy_he2eel.errors import He2eelError
 
 ROWS = [["id", "Tweet", "name"], ["7", "Hi,\nwe met Café Lumo.", "Ada"], ["8", "", "Bo"]]
@@ -44,6 +46,30 @@ def test_csv_and_parquet_hold_the_same_rows(trained, tmp_path):
     last = frame.iloc[-1]
     assert (last["document"], last["name"], last["input_name"]) == ("7", "Café Lumo", "Ada")
     assert frame["start"].dtype == "int64"
+
+
+@pytest.mark.parametrize("command", ["link", "match"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "text,n\nOne,1\nTwo, or so,2\nThree,3\n"),
+        ("a.jsonl", '{"text": "One"}\n{oops\n{"text": "Three", "none": {}}\n'),
+    ],
+)
+def test_a_bad_row_does_not_end_the_file(trained, write, tmp_path, command, name, content):
+    options = ["--text-column", "text", "--model", trained]
+    result = CliRunner().invoke(app, list(map(str, [command, write(name, content), *options])))
+    assert [json.loads(line)["text"] for line in result.stdout.splitlines()] == ["One", "Three"]
+    assert result.exit_code == 3 and "Skipped: " in result.stderr
+
+
+def test_parquet_takes_any_cells_and_no_other_sources_types(trained, write, tmp_path):
+    pandas.DataFrame({"text": ["We met Café Lumo."], "n": [1]}).to_parquet(tmp_path / "b.parquet")
+    first = write("a.jsonl", '{"text": "We met Café Lumo.", "n": "007", "none": {}}')
+    options = ("--text-column", "text", "--model", trained, "--output", tmp_path / "out.parquet")
+    tiny.he2eel("link", first, tmp_path / "b.parquet", *options)
+    frame = pandas.read_parquet(tmp_path / "out.parquet")
+    assert (list(frame["n"]), frame["none"][0]) == (["007", "1"], "{}")
 
 
 def test_a_table_without_its_column_names_the_flag(trained, tmp_path):

@@ -31,7 +31,7 @@ def read_text_column(
         if header != (header := list(row)) or not header:
             keys = [own_name(header, wanted) for wanted in (column, *also)]
         cells = _plain(row)
-        if keys[0] is None or isinstance(text := cells[keys[0]], list | dict):
+        if isinstance(text := cells.get(keys[0]), list | dict):
             on_bad(He2eelError(f"{place(path, number)}: no text under {column!r}"))
         else:
             yield TextRow(number, "" if text is None else str(text), cells, keys)

@@ -99,7 +99,8 @@ def _read_rows(column: str, path: Path, on_bad: OnBad) -> Numbered:
     for number, text, cells, (key,) in read_text_column(path, column, on_bad):
         names = beside(("text", "spans", "decisions"), (name for name in cells if name != key))
         record = {new: cells[name] for name, new in names.items()}
-        yield number, {"id": f"{_name(path)}:{number}", **record, "text": text}
+        id = f"{_name(path)}:{number}" if record.get("id") in (None, "") else record["id"]
+        yield number, {**record, "id": id, "text": text}
 
 
 def _read_lines_as_texts(path: Path, on_bad: OnBad) -> Numbered:

@@ -108,6 +108,7 @@ def annotate(doc: Doc, predicted: Iterable[Predicted], settings: Settings, tunin
         (n, s.start, s.end): s for n, s in enumerate(spans)
     }
     linked, found = dict[int, Span](), list[Span]()
+    ranks: dict[tuple[int, int], tuple[bool, float]] = {}
     for start, end, link, place in predicted:
         span, upstream = doc[start:end], given.get((place, start, end))
         if link.is_from_outside:
@@ -123,8 +124,13 @@ def annotate(doc: Doc, predicted: Iterable[Predicted], settings: Settings, tunin
         else:
             label = link.label or next(iter(link.entity.types), UNTYPED)
             found.append(span := Span(doc, start, end, label, kb_id=link.entity.id))
+        # Spans with the same offsets share their extensions, and the best link gets them.
+        if (rank := (link.entity.id != NIL, link.score)) < ranks.setdefault((start, end), rank):
+            continue
+        ranks[start, end] = rank
         _set_extensions(span, link, settings.top_k)
         span._.he2eel_decision = {
+            "kb_id": link.entity.id,
             "reason": _reason(link),
             "step": step,
             "round": link.round_number,
@@ -154,6 +160,8 @@ def relink(doc: Doc, links: Links, settings: Settings, tuning: Tuning) -> None:
         if link := links.get((ent.start_char, ent.end_char)):
             link = _final(link, settings, tuning)
             _set_extensions(ent, link, settings.top_k)
+            if ent._.he2eel_decision:
+                ent._.he2eel_decision["kb_id"] = link.entity.id
             for token in ent:
                 token.ent_kb_id_ = link.entity.id
     hidden = {

@@ -77,7 +77,7 @@ class Linker(TrainablePipe):
         """Opened on first use: `spacy.load` runs the factory again, when its paths may be gone."""
         with placement.loading if self._kb is None else nullcontext():
             if self._kb is None and self.settings.kb is not None:
-                self._kb = storage.read_kb(self.settings.kb, self.vocab, self.settings.reading)
+                self.set_kb(self.settings.kb)
             if self._kb is None and self.settings.pretrained is not None:
                 self._kb = storage.read_pretrained_kb(self.settings.pretrained, self.vocab)
         if self._kb is None:
@@ -98,12 +98,15 @@ class Linker(TrainablePipe):
 
         `columns` and `options` are for a table, as the settings `kb_columns` and `kb_options`.
         """
+        if (columns or options) and (isinstance(kb, KnowledgeBase) or callable(kb)):
+            raise He2eelError("`columns` and `options` are for a table, and this is a KB.")
         if not isinstance(kb, KnowledgeBase) and callable(kb):
             if not isinstance(kb := kb(self.vocab), KnowledgeBase):
                 raise He2eelError(f"A loader must return a KnowledgeBase, not {type(kb).__name__}.")
         elif not isinstance(kb, KnowledgeBase):
-            # The settings are about the table that they name, if they name one.
-            if self.settings.kb in (None, str(kb) if isinstance(kb, str | Path) else None):
+            # The settings are about the table that they name, if they name one, and no folder.
+            path = str(kb) if isinstance(kb, str | Path) else None
+            if self.settings.kb in (None, path) and not (path and Path(path).expanduser().is_dir()):
                 columns = self.settings.kb_columns if columns is None else columns
                 options = self.settings.kb_options if options is None else options
             kb = storage.read_kb(kb, self.vocab, Reading.of(columns, options))
@@ -141,6 +144,8 @@ class Linker(TrainablePipe):
         A context is a string, or a row's other cells. With `allow_nil=False`, each name gets its
         best candidate however poor. `types` and `top_k` take the place of those settings.
         """
+        if isinstance(types, Mapping):
+            raise He2eelError("A name has no label, so `types` must be a list.")
         given: dict[str, Any] = {"types": types, "top_k": top_k}
         changes = {name: value for name, value in given.items() if value is not None}
         settings, queries = replace(self.settings, **changes), queries_of(names, contexts)

@@ -8,6 +8,7 @@ from spacy.tokens import Doc, Span
 from spacy.util import filter_spans
 
 from spacy_he2eel.episode.entities import NIL
+from spacy_he2eel.formats.outputs.extensions import has_own_extensions, name_and_score
 
 UrlOf = Callable[[str], str | None]
 
@@ -25,7 +26,7 @@ def decisions(spans: Iterable[Span]) -> list[dict[str, Any]]:
             "candidates": list(ent._.kb_candidates),
         }
         for ent in spans
-        if ent._.he2eel_decision
+        if ent._.he2eel_decision and has_own_extensions(ent)
     ]
     return sorted(made, key=lambda decision: decision["step"])
 
@@ -38,8 +39,7 @@ def records(spans: Iterable[Span], url_of: UrlOf) -> list[dict[str, Any]]:
             "end": span.end_char,
             "label": span.label_,
             "kb_id": span.kb_id_,
-            "name": span._.kb_name,
-            "score": span._.kb_score,
+            **name_and_score(span),
             "url": url_of(span.kb_id_),
         }
         for span in spans
@@ -63,5 +63,6 @@ def displacy_data(doc: Doc, spans: Iterable[Span], url_of: UrlOf) -> dict[str, A
 
 
 def _caption(ent: Span) -> str:
-    name = NIL if ent.kb_id_ == NIL else ent._.kb_name or ent.kb_id_
-    return name if ent._.kb_score is None else f"{name} {ent._.kb_score:.2f}"
+    name, score = name_and_score(ent).values()
+    name = NIL if ent.kb_id_ == NIL else name or ent.kb_id_
+    return name if score is None else f"{name} {score:.2f}"

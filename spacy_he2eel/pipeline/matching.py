@@ -5,11 +5,11 @@ import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from numbers import Real
+from numbers import Number
 from typing import Any, NamedTuple, cast
 
 from spacy.kb import KnowledgeBase
-from spacy.tokens import Doc
+from spacy.tokens import Doc, Span
 from spacy.util import minibatch
 from spacy.vocab import Vocab
 
@@ -54,16 +54,16 @@ def queries_of(names: Iterable[Any], contexts: Iterable[Any] | None) -> list[tup
 
 
 def query_of(name: Any, context: Any) -> Query:
-    if isinstance(name, bytes | Mapping | list | tuple | set):
+    if (text := _cell(name)) is None:
         raise He2eelError(f"a name must be a string, not {reprlib.repr(name)}")
-    if len(text := _cell(name)) > MAX_NAME_CHARS:
+    if len(text) > MAX_NAME_CHARS:
         raise He2eelError(
             f"the name {reprlib.repr(text)} has {len(text):,} characters, and the limit is "
             f"{MAX_NAME_CHARS:,}. Link it as a text."
         )
     cells = context.values() if isinstance(context, Mapping) else context
-    cells = cells if isinstance(cells, Iterable) and not isinstance(cells, str) else [cells]
-    said = (_cell(cell[:_CONTEXT_CHARS]) for cell in cells if isinstance(cell, str))
+    is_row = isinstance(cells, Iterable) and not isinstance(cells, str | Span | Doc)
+    said = map(_cell, cells if is_row else [cells])
     query = Query(text, ", ".join(cell for cell in said if cell and cell != text)[:_CONTEXT_CHARS])
     if SURROGATE.search(query.name + query.context):
         raise He2eelError(f"the name {text!r}, or its context, holds half of a surrogate pair")
@@ -82,11 +82,13 @@ def _rows(table: Any, rule: str) -> list[Any]:
     return list(table)
 
 
-def _cell(value: Any) -> str:
-    """None, NaN and pandas' NA are empty. A ticker may be a number."""
-    if isinstance(value, Real) and value == value:
-        return str(value).removesuffix(".0")
-    return " ".join(value.split()) if isinstance(value, str) else ""
+def _cell(value: Any) -> str | None:
+    """None for what has no text. NaN and pandas' NA are empty, and a ticker may be a number."""
+    if isinstance(value, str | Span | Doc):
+        return " ".join(str(value).split())
+    if isinstance(value, Number) and not isinstance(value, bool):
+        return str(value).removesuffix(".0") if value == value else ""
+    return "" if value is None or type(value).__name__ in ("NAType", "NaTType") else None
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,8 @@ class NameMatcher:
             if (index := self.aligner.words(self.kb)) is not None:
                 names = written_out(names, index)
             if vectors is not None:
-                aliases = {n: x for n, name in enumerate(names) if (x := mended(name, vectors))}
+                found = (mended(name, vectors, agent.tokenizer) for name in names)
+                aliases = {row: alias for row, alias in enumerate(found) if alias}
         with collection_paused():
             aligned = [
                 self._name(vocab, Query(aliases.get(row, names[row]), query.context))

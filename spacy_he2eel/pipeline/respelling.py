@@ -7,10 +7,11 @@ from functools import lru_cache
 
 from tokenizers import Tokenizer
 
+from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.candidates.lexicon import Lexicon
 from spacy_he2eel.candidates.spelling import misspelt_rows
 from spacy_he2eel.kb.index import EntityVectors
-from spacy_he2eel.kb.keys import alias_key
+from spacy_he2eel.kb.keys import alias_key, split_words
 from spacy_he2eel.kb.word_index import WordIndex
 
 _SHORTENED = re.compile(r"\b([A-Za-z]{3,9})\.(?!\w)")
@@ -19,27 +20,37 @@ _TIMES_AS_COMMON = 5
 _LEAST_MISSPELT = 12  # A shorter name that is one letter off is as likely another.
 
 
-def mended(name: str, vectors: EntityVectors) -> str | None:
+def mended(name: str, vectors: EntityVectors, tokenizer: PieceTokenizer) -> str | None:
     """The alias that a long name is one letter off, if there is just one."""
     if len(key := alias_key(name)) < _LEAST_MISSPELT or vectors.store.commonest(key):
         return None
     aliases = [row.alias for row, _ in misspelt_rows(vectors.store, name, vectors.alphabet)]
-    return " ".join(aliases[0].split()) if len(set(map(alias_key, aliases))) == 1 else None
+    if len(set(map(alias_key, aliases))) != 1:
+        return None
+    # A word that the encoder has whole is no misspelling: "Iceland" is not "Ireland".
+    written = split_words(aliases[0])
+    others = [word for word in name.split() if not set(split_words(word)).issubset(written)]
+    is_real = all(len(pieces) == 1 for pieces in tokenizer.names([w.strip(".,") for w in others]))
+    return None if is_real else " ".join(aliases[0].split())
 
 
 def written_out(names: Sequence[str], index: WordIndex) -> list[str]:
     def fetch(starts: list[str]) -> dict[str, str]:
         return {start: _commonest_word(start, index) for start in starts}
 
-    assert index.store is not None
+    store = index.store
+    assert store is not None
     starts = [start.lower() for name in names for start in _SHORTENED.findall(name)]
-    words = index.store.cached(("written out", index.subwords.digest), starts, fetch, 50_000)
+    words = store.cached(("written out", index.subwords.digest), starts, fetch, 50_000)
 
     def whole(short: re.Match[str]) -> str:
         rest = (words[short[1].lower()] or "")[len(short[1]) :]
         return short[1] + (rest.upper() if short[1].isupper() else rest) if rest else short[0]
 
-    return [_SHORTENED.sub(whole, name) for name in names]
+    def is_alias(name: str) -> bool:
+        return "." in name and bool(store.commonest(alias_key(name)))
+
+    return [name if is_alias(name) else _SHORTENED.sub(whole, name) for name in names]
 
 
 def _commonest_word(start: str, index: WordIndex) -> str:

@@ -105,5 +105,5 @@ class Settings:
 
 
 def _are_types(types: object) -> bool:
-    is_list = isinstance(types, str | list | tuple) and len(types) > 0
+    is_list = isinstance(types, str | list | tuple | set | frozenset) and len(types) > 0
     return is_list and all(isinstance(name, str) for name in cast(Types, types))

@@ -13,6 +13,7 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.doc_bin import write_doc_bin
 from spacy_he2eel.formats.lines import JSONL_SUFFIXES, format_suffix
 from spacy_he2eel.formats.outputs import sheets
+from spacy_he2eel.formats.outputs.extensions import name_and_score
 from spacy_he2eel.formats.outputs.label_studio import write_tasks
 from spacy_he2eel.formats.outputs.pages import templates_of
 from spacy_he2eel.formats.text_columns import beside
@@ -93,8 +94,8 @@ def linked_record(record: Record, doc: Doc, spans_key: str | None) -> Record:
             "end": ent.end_char,
             "kb_id": ent.kb_id_,
             "label": ent.label_,
-            "name": ent._.kb_name,
-            "score": _rounded(ent._.kb_score),
+            **(own := name_and_score(ent)),
+            "score": _rounded(own["score"]),
         }
         for ent in sorted(found, key=lambda span: (span.start, -span.end))
     ]

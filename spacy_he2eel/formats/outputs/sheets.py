@@ -81,14 +81,18 @@ def _write_parquet(
     for row in rows:
         for column, values in cells.items():
             values.append(row.get(column))
-    for source in (source for source in sources if source.suffix.lower() in PARQUET_SUFFIXES):
-        with suppress(OSError, pa.ArrowException):  # Its reader has reported that.
-            types |= {field.name: field.type for field in parquet.read_schema(source)}
+    # Its reader has reported a damaged one. Sources that disagree give no types.
+    with suppress(OSError, ValueError, pa.ArrowException):
+        types = {f.name: f.type for f in pa.unify_schemas(list(map(parquet.read_schema, sources)))}
     arrays = {}
     for column, values in cells.items():
         try:
             arrays[column] = pa.array(values, columns[column])
-        except (pa.ArrowException, OverflowError):  # They are of several types.
+            parquet.write_table(pa.table({"tried": arrays[column][:1]}), pa.BufferOutputStream())
+        except (
+            pa.ArrowException,
+            OverflowError,
+        ):  # Of several types, or of one that Parquet lacks.
             arrays[column] = pa.array(list(map(_as_text, values)), "string")
         wanted = types.get(column) or types.get(column.removeprefix("input_"))
         if columns[column] is None and wanted and "binary" not in str(wanted):
