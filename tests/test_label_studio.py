@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.corpora import whole_json
 from spacy_he2eel.formats.corpora.corpus import read_docs, read_records
 from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.outputs.label_studio import write_tasks
@@ -191,7 +190,7 @@ def test_a_bad_export(tmp_path, content, message):
 
 
 def test_an_export_past_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(whole_json, "MAX_JSON_BYTES", 10)
+    monkeypatch.setattr("spacy_he2eel.formats.lines.MAX_PARSED_BYTES", 10)
     with pytest.raises(He2eelError, match="limit of 10 bytes"):
         read([task()], tmp_path)
 

@@ -27,7 +27,7 @@ def read_text_column(
     path: Path, column: str, on_bad: OnBad, also: Sequence[str] = ()
 ) -> Iterator[TextRow]:
     header: list[str] = []
-    for number, row in read_table_records(path, [column, *also]):
+    for number, row in read_table_records(path, [column, *also], on_bad):
         if header != (header := list(row)) or not header:
             keys = [own_name(header, wanted) for wanted in (column, *also)]
         cells = _plain(row)

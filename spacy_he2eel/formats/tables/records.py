@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.lines import format_suffix, place, read_lines
+from spacy_he2eel.formats.lines import OnBad, format_suffix, place, read_lines, refuse
 from spacy_he2eel.formats.tables.columns import column_name
 from spacy_he2eel.formats.tables.delimited import read_cells, read_head, require_header
 from spacy_he2eel.formats.tables.json_tables import JSON_SUFFIXES, read_json_records
@@ -16,7 +16,7 @@ from spacy_he2eel.formats.tables.rows import is_workbook
 _Records = Iterator[tuple[int, dict[str, Any]]]
 
 
-def read_table_records(path: Path, needed: Sequence[str]) -> _Records:
+def read_table_records(path: Path, needed: Sequence[str], on_bad: OnBad = refuse) -> _Records:
     """Each row's number, as `lines.place` takes it, and its cells by the header as it is typed.
 
     The second column named "note" is keyed "note (2)", and an unnamed third one "column 3".
@@ -25,14 +25,14 @@ def read_table_records(path: Path, needed: Sequence[str]) -> _Records:
     """
     wanted, suffix = _Needed(needed), format_suffix(path)
     if suffix in JSON_SUFFIXES:
-        return _from_json(path, wanted)
+        return _from_json(path, wanted, on_bad)
     if suffix in PARQUET_SUFFIXES:
         return _from_parquet(path, wanted)
     if is_workbook(path):
         from spacy_he2eel.formats.tables.workbook import read_whole_sheet  # Slow to import.
 
         return _keyed(read_whole_sheet(path, wanted))
-    return _from_delimited(path, wanted)
+    return _from_delimited(path, wanted, on_bad)
 
 
 def own_name(keys: Iterable[str], wanted: str) -> str | None:
@@ -59,8 +59,8 @@ class _Needed:
         )
 
 
-def _from_json(path: Path, wanted: _Needed) -> _Records:
-    records = read_json_records(path, wanted.fits, as_text=False)
+def _from_json(path: Path, wanted: _Needed, on_bad: OnBad) -> _Records:
+    records = read_json_records(path, wanted.fits, on_bad, as_text=False)
     for number, record in records:
         if not wanted.fits(list(record)):
             raise wanted.missing(place(path, number), ", ".join(record))
@@ -81,10 +81,10 @@ def _from_parquet(path: Path, wanted: _Needed) -> _Records:
         yield number, dict(zip(keys, values, strict=True))
 
 
-def _from_delimited(path: Path, wanted: _Needed) -> _Records:
-    head = read_head(lines := read_lines(path))
+def _from_delimited(path: Path, wanted: _Needed, on_bad: OnBad) -> _Records:
+    head = read_head(lines := read_lines(path, on_bad))
     header = require_header(path, head, wanted)
-    rows = read_cells(path, head, lines, header)
+    rows = read_cells(path, head, lines, header, on_bad=on_bad)
     yield from _keyed(chain([(header.number, header.cells)], rows))
 
 
