@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from spacy.util import minibatch
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from spacy_he2eel.errors import He2eelError
@@ -91,6 +92,7 @@ def _matched(
 def _adopt(linker: Linker) -> None:
     global _workers_linker
     _workers_linker = linker
+    threadpool_limits(1)  # Or NumPy's threads in each worker would claim every core.
 
 
 def _match(

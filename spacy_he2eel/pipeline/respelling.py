@@ -24,14 +24,14 @@ def mended(name: str, vectors: EntityVectors, tokenizer: PieceTokenizer) -> str 
     """The alias that a long name is one letter off, if there is just one."""
     if len(key := alias_key(name)) < _LEAST_MISSPELT or vectors.store.commonest(key):
         return None
-    aliases = [row.alias for row, _ in misspelt_rows(vectors.store, name, vectors.alphabet)]
-    if len(set(map(alias_key, aliases))) != 1:
-        return None
     # A word that the encoder has whole is no misspelling: "Iceland" is not "Ireland".
-    written = split_words(aliases[0])
-    others = [word for word in name.split() if not set(split_words(word)).issubset(written)]
-    is_real = all(len(pieces) == 1 for pieces in tokenizer.names([w.strip(".,") for w in others]))
-    return None if is_real else " ".join(aliases[0].split())
+    words = [word.strip(".,") for word in name.split()]
+    odd = [w for w, pieces in zip(words, tokenizer.names(words), strict=True) if len(pieces) > 1]
+    rows = misspelt_rows(vectors.store, name, vectors.alphabet) if odd else []
+    if len({alias_key(row.alias) for row, _ in rows}) != 1:
+        return None
+    alias = " ".join(rows[0][0].alias.split())
+    return None if set(split_words(" ".join(odd))) <= set(split_words(alias)) else alias
 
 
 def written_out(names: Sequence[str], index: WordIndex) -> list[str]:
