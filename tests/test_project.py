@@ -1,12 +1,17 @@
 """project.yml, as `spacy project run` reads it."""
 
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 from weasel.util import load_project_config
 
 ROOT = Path(__file__).parent.parent
-PROJECT = load_project_config(ROOT, overrides={"vars.data": "/given"})
+# Loading makes the project's folders, which two test processes would race to do.
+with tempfile.TemporaryDirectory() as folder:
+    shutil.copy(ROOT / "project.yml", folder)
+    PROJECT = load_project_config(Path(folder), overrides={"vars.data": "/given"})
 
 
 @pytest.mark.parametrize("workflow", PROJECT["workflows"])
