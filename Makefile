@@ -14,9 +14,10 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable ".[dev,obo,parquet,ray,serve]"
 	touch $@
 
+# Without Ray, which needs a pyarrow that the oldest NumPy cannot have.
 $(OLDEST_VENV)/installed: setup.cfg constraints-oldest.txt
 	$(PYTHON) -m venv $(OLDEST_VENV)
-	$(OLDEST_VENV)/bin/python -m pip install --quiet --constraint constraints-oldest.txt --editable ".[dev,obo,parquet,ray,serve]"
+	$(OLDEST_VENV)/bin/python -m pip install --quiet --constraint constraints-oldest.txt --editable ".[dev,obo,parquet,serve]"
 	$(OLDEST_VENV)/bin/python -m pip check
 	touch $@
 
