@@ -28,7 +28,7 @@ vars:
   model: "starter"
   split: "dev"
   # The reproduce workflow: how long each run goes on from its checkpoint, on one core.
-  minutes: 6
+  minutes: 2
 
 directories: ["assets", "data", "training", "metrics", "packages"]
 
@@ -63,16 +63,13 @@ workflows:
     - starter-export
   domains: [domains-evaluate]
   reproduce:
-    - reproduce-corpus
+    - aida-kb
+    - aida-convert
     - reproduce-train
+    - reproduce-inference
     - reproduce-rl
-    - reproduce-diagnose
-    - reproduce-retry
-    - reproduce-confirm
-    - reproduce-critics
-    - reproduce-pretrain
-    - reproduce-pretrained-rl
     - reproduce-out-of-domain
+    - reproduce-critics
     - reproduce-report
   wikipedia:
     - wikipedia-kb
@@ -554,161 +551,62 @@ commands:
       - "${vars.sentences}"
     no_skip: true
 
-  - name: reproduce-corpus
-    help: "Build the open KB, and convert AIDA"
-    script:
-      - >-
-        python -m spacy_he2eel kb build data/reproduce/kb
-        --entities '${vars.data}/wikipedia/entities.tsv.gz'
-        --aliases '${vars.data}/wikipedia/aliases.tsv.gz'
-        --corpus '${vars.data}/aida/train.jsonl'
-      - >-
-        python -m spacy_he2eel convert '${vars.data}/aida/train.jsonl'
-        data/reproduce/train.spacy --kb data/reproduce/kb
-      - >-
-        python -m spacy_he2eel convert '${vars.data}/aida/dev.jsonl'
-        data/reproduce/dev.spacy --kb data/reproduce/kb
-    deps:
-      - "${vars.data}/wikipedia/entities.tsv.gz"
-      - "${vars.data}/wikipedia/aliases.tsv.gz"
-      - "${vars.data}/aida/train.jsonl"
-      - "${vars.data}/aida/dev.jsonl"
-    outputs:
-      - "data/reproduce/kb"
-      - "data/reproduce/train.spacy"
-      - "data/reproduce/dev.spacy"
-
   - name: reproduce-train
-    help: "Train the supervised checkpoint that the comparisons share"
+    help: "Train the checkpoint that the comparisons share, without reinforcement learning"
     script:
       - >-
         python -m spacy_he2eel train ${vars.scratch_config} --output training/reproduce
-        --paths.kb data/reproduce/kb
-        --paths.train data/reproduce/train.spacy --paths.dev data/reproduce/dev.spacy
+        --paths.kb data/aida/kb --paths.train data/aida/train.spacy --paths.dev data/aida/dev.spacy
         --stages.supervised.epochs ${vars.epochs} --stages.rl.epochs 0
     deps:
       - "${vars.scratch_config}"
-      - "data/reproduce/train.spacy"
-      - "data/reproduce/dev.spacy"
+      - "data/aida/train.spacy"
+      - "data/aida/dev.spacy"
     outputs: ["training/reproduce/model-best"]
+
+  - name: reproduce-inference
+    help: "Compare hierarchical with pipeline inference"
+    script:
+      - >-
+        python experiments/reproduce/inferences.py training/reproduce/model-best data/aida
+        metrics/reproduce
+    deps: ["training/reproduce/model-best"]
+    outputs: ["metrics/reproduce/inference"]
 
   - name: reproduce-rl
     help: "Go on by reinforcement learning, and by supervision for as long"
     script:
       - >-
-        python experiments/reproduce/carry_on.py training/reproduce/model-best data/reproduce
-        metrics/reproduce/plain control rl checkpoint --minutes ${vars.minutes} --exact
-    deps: ["training/reproduce/model-best"]
-    outputs:
-      - "metrics/reproduce/plain/rl-0.json"
-      - "training/reproduce/model-rl"
-
-  - name: reproduce-diagnose
-    help: "Measure the advantages, the entropy and what order can gain"
-    script:
-      - >-
-        python experiments/reproduce/diagnose.py training/reproduce/model-best data/reproduce
-        metrics/reproduce/diagnosis
-    deps: ["training/reproduce/model-best"]
-    outputs: ["metrics/reproduce/diagnosis"]
-
-  - name: reproduce-retry
-    help: "Go on by other forms of reinforcement learning"
-    script:
-      - >-
-        python experiments/reproduce/carry_on.py training/reproduce/model-best data/reproduce
-        metrics/reproduce/plain no-actor expected-reward on-policy mixed
+        python experiments/reproduce/carry_on.py training/reproduce/model-best data/aida
+        metrics/reproduce/rl checkpoint control reward no-reward algorithm-1
         --minutes ${vars.minutes}
     deps: ["training/reproduce/model-best"]
-    outputs: ["metrics/reproduce/plain/on-policy-0.json"]
+    outputs: ["metrics/reproduce/rl"]
 
-  - name: reproduce-confirm
-    help: "With new seeds, run the control again, and the best of those with and without its reward"
+  - name: reproduce-out-of-domain
+    help: "Score the checkpoint and the dictionary baseline on four other sets"
     script:
       - >-
-        python experiments/reproduce/carry_on.py training/reproduce/model-best data/reproduce
-        metrics/reproduce/new-seeds control mixed no-reward
-        --minutes ${vars.minutes} --first-seed 2
-    deps: ["training/reproduce/model-best"]
-    outputs: ["metrics/reproduce/new-seeds"]
+        python experiments/reproduce/out_of_domain.py training/reproduce/model-best data/aida
+        metrics/reproduce
+        '${vars.data}/out-of-domain/rss500.jsonl' '${vars.data}/out-of-domain/oke15.jsonl'
+        '${vars.data}/out-of-domain/oke16.jsonl' '${vars.data}/out-of-domain/derczynski.jsonl'
+    deps:
+      - "training/reproduce/model-best"
+      - "${vars.data}/out-of-domain/rss500.jsonl"
+      - "${vars.data}/out-of-domain/oke15.jsonl"
+      - "${vars.data}/out-of-domain/oke16.jsonl"
+      - "${vars.data}/out-of-domain/derczynski.jsonl"
+    outputs: ["metrics/reproduce/out-of-domain.json"]
 
   - name: reproduce-critics
     help: "Compare the paper's value function with a value network"
     script:
       - >-
-        python experiments/reproduce/critics.py training/reproduce/model-best data/reproduce
+        python experiments/reproduce/critics.py training/reproduce/model-best data/aida
         metrics/reproduce/critics
     deps: ["training/reproduce/model-best"]
     outputs: ["metrics/reproduce/critics"]
-
-  # Two runs, since the first has a KB without the paragraphs' own anchors.
-  - name: reproduce-pretrain
-    help: "Train another checkpoint, on Wikipedia paragraphs first"
-    script:
-      - >-
-        python experiments/reproduce/sample_paragraphs.py '${vars.data}/wikipedia/paragraphs.jsonl.gz'
-        '${vars.data}/wikipedia/aliases.tsv.gz' data/reproduce
-      - >-
-        python -m spacy_he2eel kb build data/reproduce/pretrain-kb
-        --entities '${vars.data}/wikipedia/entities.tsv.gz'
-        --aliases data/reproduce/pretrain-aliases.tsv
-        --corpus '${vars.data}/aida/train.jsonl'
-      - >-
-        python -m spacy_he2eel train ${vars.scratch_config} --output training/reproduce-wikipedia
-        --paths.kb data/reproduce/pretrain-kb --paths.train data/reproduce/train.spacy
-        --paths.pretrain data/reproduce/pretrain.jsonl --paths.dev data/reproduce/pretrain-dev.jsonl
-        --stages.pretrain.epochs 1 --stages.pretrain.batch_pieces 768
-        --stages.supervised.epochs 0 --stages.rl.epochs 0
-      - >-
-        python -m spacy_he2eel train ${vars.scratch_config} --output training/reproduce-pretrained
-        --components.he2eel.pretrained training/reproduce-wikipedia/model-last
-        --paths.kb training/reproduce/model-best/he2eel/kb
-        --paths.train data/reproduce/train.spacy --paths.dev data/reproduce/dev.spacy
-        --stages.supervised.epochs ${vars.epochs} --stages.rl.epochs 0
-    deps:
-      - "${vars.data}/wikipedia/paragraphs.jsonl.gz"
-      - "training/reproduce/model-best"
-    outputs: ["training/reproduce-pretrained/model-best"]
-
-  - name: reproduce-pretrained-rl
-    help: "Go on from that one too"
-    script:
-      - >-
-        python experiments/reproduce/carry_on.py training/reproduce-pretrained/model-best data/reproduce
-        metrics/reproduce/pretrained control rl checkpoint --minutes ${vars.minutes}
-    deps: ["training/reproduce-pretrained/model-best"]
-    outputs:
-      - "metrics/reproduce/pretrained/rl-0.json"
-      - "training/reproduce-pretrained/model-rl"
-
-  - name: reproduce-out-of-domain
-    help: "Score both models, the dictionary baseline and the candidates on four other sets"
-    script:
-      - >-
-        python experiments/reproduce/out_of_domain.py training/reproduce/model-rl data/reproduce
-        metrics/reproduce/plain
-        '${vars.data}/out-of-domain/rss500.jsonl' '${vars.data}/out-of-domain/oke15.jsonl'
-        '${vars.data}/out-of-domain/oke16.jsonl' '${vars.data}/out-of-domain/derczynski.jsonl'
-      - >-
-        python experiments/reproduce/out_of_domain.py training/reproduce-pretrained/model-rl data/reproduce
-        metrics/reproduce/pretrained
-        '${vars.data}/out-of-domain/rss500.jsonl' '${vars.data}/out-of-domain/oke15.jsonl'
-        '${vars.data}/out-of-domain/oke16.jsonl' '${vars.data}/out-of-domain/derczynski.jsonl'
-      - >-
-        python experiments/benchmarks/recall.py training/reproduce/model-rl --output metrics/reproduce/recall.json
-        '${vars.data}/out-of-domain/rss500.jsonl' '${vars.data}/out-of-domain/oke15.jsonl'
-        '${vars.data}/out-of-domain/oke16.jsonl' '${vars.data}/out-of-domain/derczynski.jsonl'
-    deps:
-      - "training/reproduce/model-rl"
-      - "training/reproduce-pretrained/model-rl"
-      - "${vars.data}/out-of-domain/rss500.jsonl"
-      - "${vars.data}/out-of-domain/oke15.jsonl"
-      - "${vars.data}/out-of-domain/oke16.jsonl"
-      - "${vars.data}/out-of-domain/derczynski.jsonl"
-    outputs:
-      - "metrics/reproduce/plain/out-of-domain.json"
-      - "metrics/reproduce/pretrained/out-of-domain.json"
-      - "metrics/reproduce/recall.json"
 
   - name: reproduce-report
     help: "Write the tables and the plot"

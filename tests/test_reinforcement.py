@@ -13,6 +13,7 @@ from spacy_he2eel.episode.state import State
 from spacy_he2eel.inference.steps import View, score_spans
 from spacy_he2eel.learning.optimizer import AgentOptimizer
 from spacy_he2eel.learning.reinforcement import Algorithm, PolicyOptimisation
+from spacy_he2eel.learning.reward import reward_losses
 from spacy_he2eel.learning.rollout import act
 from spacy_he2eel.learning.samples import Noise, Sample
 from spacy_he2eel.learning.supervised import judge_links
@@ -105,6 +106,27 @@ def test_the_actors_update_alone_raises_reward(nlp, linker, monkeypatch):
     assert mean_reward() > 0.8
 
 
+def test_the_reward_for_f1_alone_teaches_both_levels(nlp, linker):
+    agent, rng = linker.agent, Random(0)
+    with torch.no_grad():  # It doubts every mention, and any outcome is as good as another.
+        for layer in (agent.mention_policy, agent.discriminator.output[-1]):
+            for parameter in layer.parameters():
+                parameter.mul_(0.1)
+    texts = ["[Norvik Bank|E1] rose.", "We met [Café Lumo|E3].", "Then [Norvik Shipping|E2] rose."]
+    samples, optimizer, rewards = plain_samples(nlp, texts), AgentOptimizer(agent), []
+    for _ in range(40):
+        loss = reward_losses(agent.eval(), samples, NO_NOISE, rng, reward_weight=1)["reward"]
+        loss.backward()
+        optimizer.step(learn_rate=0.01, encoder_learn_rate=0)
+        rewards.append(-loss.item())
+    assert rewards[0] < 0.5 and rewards[-1] > 0.9
+    assert [tiny.links(nlp(tiny.record(text)["text"]))[0][1] for text in texts] == [
+        "E1",
+        "E3",
+        "E2",
+    ]
+
+
 # Each town has a club called United, and a nickname in letters that the encoder cannot read.
 # Only the KB knows which town a nickname means, so only that link can tell which club is meant.
 NICKNAMES = {town: f"Ω{letter}" for town, letter in zip(tiny.TOWNS, "αβγδεζηθικλμ", strict=True)}
@@ -134,7 +156,12 @@ def clubs(tmp_path_factory, bert, device):
         settings={
             "stages.supervised.epochs": 2,
             "stages.noise.marked_up": 0.8,
-            "stages.rl": {"steps_per_epoch": 80, "learn_rate": 0.003, "batch_size": 8},
+            "stages.rl": {
+                "method": "algorithm_1",
+                "steps_per_epoch": 80,
+                "learn_rate": 0.003,
+                "batch_size": 8,
+            },
         },
     )
     tiny.train(config, folder / "output", device=device)

@@ -1,6 +1,5 @@
 """The scripts of the `reproduce` workflow, on the tiny world."""
 
-import gzip
 import importlib
 import json
 import runpy
@@ -16,6 +15,7 @@ import tiny
 
 ROOT = Path(__file__).parent.parent
 SETS = ("rss500", "oke15", "oke16", "derczynski")
+METHODS = ("control", "reward", "no-reward", "algorithm-1")
 
 
 def script(name, *arguments):
@@ -33,60 +33,90 @@ def script(name, *arguments):
 
 
 def carry_on(folder, *methods):
-    places = (folder / "model-best", folder, folder / "results/plain")
-    options = ("--minutes", 0.005, "--seeds", 1, "--exact")
-    script("reproduce/carry_on", *places, *methods, *options)
+    places = (folder / "model-best", folder, folder / "results/rl")
+    script("reproduce/carry_on", *places, *methods, "--minutes", 0.002, "--seeds", 1)
 
 
 @pytest.fixture(scope="module")
 def folder(run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reproduce")
-    checkpoint, results = (
-        shutil.copytree(run / "model-best", folder / "model-best"),
-        folder / "results",
-    )
+    checkpoint = shutil.copytree(run / "model-best", folder / "model-best")
+    results = folder / "results"
     for role in ("train", "dev"):
         shutil.copy(run.parent / f"{role}.spacy", folder)
     sets = [folder / f"{name}.jsonl" for name in SETS]
     for seed, path in enumerate(sets, 2):
-        srsly.write_jsonl(path, map(tiny.record, tiny.sentences(8, seed=seed)))
+        # No model finds the names that are added, so each set has a score of its own.
+        texts = [*tiny.sentences(8, seed=seed), *["it [rained|E1]"] * seed]
+        srsly.write_jsonl(path, map(tiny.record, texts))
 
-    retries = ("no-actor", "on-policy", "expected-reward", "mixed", "no-reward")
-    carry_on(folder, "checkpoint", "control", "rl", *retries)
-    script("reproduce/diagnose", checkpoint, folder, results / "diagnosis", "--windows", 4)
+    carry_on(folder, "checkpoint", *METHODS)
+    script("reproduce/inferences", checkpoint, folder, results)
     sizes = ("--steps", 4, "--windows", 4)
     script("reproduce/critics", checkpoint, folder, results / "critics", *sizes)
-    script("reproduce/out_of_domain", folder / "model-rl", folder, results / "plain", *sets)
-    script(
-        "benchmarks/recall",
-        folder / "model-rl",
-        *sets,
-        "--output",
-        results / "recall.json",
-    )
-    for arm in ("pretrained", "new-seeds"):
-        shutil.copytree(results / "plain", results / arm)
+    script("reproduce/out_of_domain", checkpoint, folder, results, *sets)
     script("reproduce/report", results)
     return folder
 
 
-def cells(folder, start):
-    lines = (folder / "results/tables.md").read_text(encoding="utf-8").splitlines()
-    return next(line for line in lines if line.startswith(start)).strip("| ").split(" | ")
+def cells(results, start):
+    lines = (results / "tables.md").read_text(encoding="utf-8").splitlines()
+    line = next(line for line in lines if line.startswith(start))
+    return [cell.strip() for cell in line.split("|")[1:-1]]
 
 
 def test_the_tables_agree_with_the_commands(folder):
-    def evaluate(data):
-        return json.loads(tiny.he2eel("evaluate", folder / "model-rl", folder / data).stdout)
+    def f1(data, *options):
+        printed = tiny.he2eel("evaluate", folder / "model-best", folder / data, *options).stdout
+        return 100 * json.loads(printed)["link_f"]
 
-    scores = evaluate("dev.spacy")
-    expected = [f"{100 * scores[key]:.2f}" for key in ("link_f", "mention_f", "disambiguation_acc")]
-    assert cells(folder, "| No | After RL |")[4] == " / ".join(expected)
-    assert cells(folder, "| he2eel |")[2] == f"{100 * evaluate('oke15.jsonl')['link_f']:.1f}"
-    kb, data, dev = (folder / name for name in ("model-rl/he2eel/kb", "oke15.jsonl", "dev.spacy"))
+    results = folder / "results"
+    assert cells(results, "| he2eel |")[1:5] == [f"{f1(f'{name}.jsonl'):.1f}" for name in SETS]
+    hierarchical = f"| {f1('dev.spacy'):.1f} | "
+    assert hierarchical in (results / "tables.md").read_text(encoding="utf-8").split("##")[1]
+    kb, data, dev = (folder / name for name in ("model-best/he2eel/kb", "oke15.jsonl", "dev.spacy"))
     baseline = json.loads(tiny.he2eel("baseline", kb, data, "--dev", dev).stdout)
-    assert cells(folder, "| Dictionary")[2] == f"{100 * baseline['data']['f1']:.1f}"
-    assert (folder / "results/critics.png").read_bytes().startswith(b"\x89PNG")
+    assert cells(results, "| Dictionary")[2] == f"{100 * baseline['data']['f1']:.1f}"
+    assert (results / "critics.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_each_method_trains_by_its_own_losses(folder):
+    means = {m: srsly.read_json(folder / f"results/rl/{m}-0.json")["means"] for m in METHODS}
+    assert means["reward"]["reward"] < 0 == means["no-reward"]["reward"]
+    assert [m for m in METHODS if "actor" in means[m]] == ["algorithm-1"]
+    assert [m for m in METHODS if "spelling" in means[m]] == ["control"]
+
+
+def test_each_arm_has_its_own_row_and_differences(folder, tmp_path):
+    results = shutil.copytree(folder / "results", tmp_path / "results")
+
+    documents = srsly.read_json(results / "rl/checkpoint-0.json")["counts"]
+
+    def write(name, f1, **others):
+        counts = [[[f1, 100]] * 3] * len(documents)
+        srsly.write_json(results / f"{name}.json", {"counts": counts, **others})
+
+    for method, f1s in zip(METHODS, [(50, 52), (60, 64), (55, 55), (40, 42)], strict=True):
+        for seed, f1 in enumerate(f1s):
+            write(f"rl/{method}-{seed}", f1, steps=f1)
+    write("inference/pipeline", 70, seconds=10)
+    write("inference/hierarchical", 73, seconds=12)
+    script("reproduce/report", results)
+    assert cells(results, "| Supervised")[1:] == [
+        "51",
+        "51.00",
+        "50.00, 52.00",
+        "",
+        "−4.00 (−4.00 to −4.00)",
+    ]
+    assert cells(results, "| Reward")[2:] == [
+        "62.00",
+        "60.00, 64.00",
+        "+11.00 (+11.00 to +11.00)",
+        "+7.00 (+7.00 to +7.00)",
+    ]
+    assert cells(results, "| Algorithm 1")[4].startswith("−10.00")
+    assert cells(results, "| 70.0 |") == ["70.0", "73.0", "+3.0 (+3.0 to +3.0)", "1.20"]
 
 
 def test_eq_8_starts_nearer_to_the_return_than_a_new_network(folder):
@@ -100,7 +130,7 @@ def test_eq_8_starts_nearer_to_the_return_than_a_new_network(folder):
 
 
 def test_a_result_is_made_again_only_for_another_checkpoint(folder):
-    results = [folder / f"results/plain/{name}-0.json" for name in ("checkpoint", "control")]
+    results = [folder / f"results/rl/{name}-0.json" for name in ("checkpoint", "control")]
     stale = srsly.read_json(results[0])
     stale["recipe"][0] = "another"
     srsly.write_json(results[0], stale)
@@ -110,17 +140,6 @@ def test_a_result_is_made_again_only_for_another_checkpoint(folder):
         False,
         True,
     ]
-
-
-def test_pretraining_does_not_find_its_own_anchors_in_the_kb(tmp_path):
-    spans = [{"start": at, "end": at + 1, "kb_id": id} for at, id in ((0, "A"), (2, "B"), (4, "B"))]
-    srsly.write_gzip_jsonl(tmp_path / "texts.gz", [{"text": "a b b", "spans": spans}])
-    table = "alias\tid\tcount\na\tA\t1\nb\tB\t5\na\tB\t1\n"
-    (tmp_path / "aliases.gz").write_bytes(gzip.compress(table.encode()))
-    sources = (tmp_path / "texts.gz", tmp_path / "aliases.gz")
-    script("reproduce/sample_paragraphs", *sources, tmp_path)
-    rows = (tmp_path / "pretrain-aliases.tsv").read_text(encoding="utf-8").splitlines()
-    assert rows[1:] == ["b\tB\t3", "a\tB\t1"]
 
 
 @pytest.fixture

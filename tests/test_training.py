@@ -72,8 +72,19 @@ def test_the_log_has_losses_reward_and_dev_scores_for_each_epoch(run):
     first, last, rl = log[1], log[-3], log[-2]
     for loss in ("loss_mention", "loss_name", "loss_discriminator"):
         assert last[loss] < first[loss]
-    assert {"reward", "entropy", "loss_actor", "loss_name", "loss_behaviour"} <= rl.keys()
+    assert rl["loss_reward"] < -0.5 and "loss_actor" not in rl
     assert rl["link_f"] > 0.9
+
+
+@pytest.mark.parametrize("setting", ["method algorithm_1", "max_episode_steps 3"])
+def test_algorithm_1_runs_where_it_is_named_or_one_of_its_settings_is_given(
+    config, trained, tmp_path, device, setting
+):
+    options = f"--stages.supervised.epochs 0 --stages.rl.epochs 1 --stages.rl.{setting}".split()
+    pretrained = ("--components.he2eel.pretrained", trained)
+    rl, _ = tiny.train(config, tmp_path / "out", *pretrained, *options, device=device)
+    assert {"reward", "entropy", "loss_actor", "loss_name", "loss_behaviour"} <= rl.keys()
+    assert "loss_reward" not in rl and rl["link_f"] > 0.9
 
 
 def test_each_kept_pipeline_scores_what_the_log_says(run, device):
@@ -155,7 +166,13 @@ def test_a_resumed_stage_starts_with_the_sentence_vectors_that_it_had(
     assert all(unbroken[name].equal(resumed[name]) for name in unbroken)
 
 
-def test_a_run_interrupted_in_rl_finishes_and_then_has_nothing_to_do(config, interrupt, device):
+@pytest.mark.parametrize("method", ["reward", "algorithm_1"])
+def test_a_run_interrupted_in_rl_finishes_and_then_has_nothing_to_do(
+    config, interrupt, device, method
+):
+    config.write_text(
+        config.read_text().replace("[stages.rl]", f'[stages.rl]\nmethod = "{method}"')
+    )
     output = interrupt("rl", 2)
     before = list(srsly.read_jsonl(output / "log.jsonl"))
     # As if it was killed between moving the old pipeline away and the new one in.
@@ -216,6 +233,7 @@ def test_a_diverged_epoch_is_not_saved(config, tmp_path):
         ("--stages.supervised.epoch 3", r"\[stages\.supervised\] has no setting 'epoch'"),
         ("--stages.supervised.epochs many", r"stages\.supervised\.epochs = 'many'"),
         ("--stages.rl.parallel_episodes 0", r"stages\.rl\.parallel_episodes = 0.*at least 1"),
+        ("--stages.rl.method ppo", r"stages\.rl\.method = 'ppo'.*'reward' or 'algorithm_1'"),
         ("--stages.noise.drop_gold 2", r"stages\.noise\.drop_gold = 2.*at most 1"),
         ("--stages.rl.epochs 0 --stages.supervised.epochs 0", "nothing to train"),
         ("--gpu-id 99", "--gpu-id is 99"),
@@ -255,6 +273,7 @@ def test_every_config_validates(path):
     assert set(spacy.registry.resolve(filled["corpora"])) >= {"train", "dev"}
     plan = read_plan(filled)
     assert plan.supervised.epochs and plan.rl.epochs
+    assert (plan.rl.method == "algorithm_1") == (path.name == "paper.cfg")
 
 
 def test_stock_spacy_train_runs_the_supervised_stage(bert, table, tmp_path, device, capsys):

@@ -1,4 +1,4 @@
-"""Jobs on a checkpoint, two at a time with one thread each, whose results are kept as JSON."""
+"""Jobs on a checkpoint, up to two at a time on one thread each, with results kept as JSON."""
 
 import json
 import sys
@@ -20,7 +20,7 @@ def run_jobs(jobs: Mapping[str, "partial[Result]"], checkpoint: Path, output: Pa
     """Passes over a job whose result is there, from the same checkpoint and arguments."""
     # The meta holds the dev scores to the last digit, so it changes with the weights.
     digest = sha256((checkpoint / "meta.json").read_bytes()).hexdigest()
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(min(2, torch.get_num_threads())) as pool:
         running = []
         for name, job in jobs.items():
             path, recipe = output / f"{name}.json", [digest, *map(str, job.args)]

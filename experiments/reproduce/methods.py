@@ -1,36 +1,24 @@
 """Ways to go on training from a checkpoint."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-import torch
 from subject import Subject
-from torch import Tensor, nn
+from torch import nn
 
-from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.inference.loop import batch_by_pieces
-from spacy_he2eel.inference.steps import SpanScores, score_spans
 from spacy_he2eel.learning.gradients import add_gradients, learn_from
 from spacy_he2eel.learning.reinforcement import Figures, PolicyOptimisation
+from spacy_he2eel.learning.reward import reward_losses
 from spacy_he2eel.learning.samples import Sample
-from spacy_he2eel.learning.supervised import (
-    JudgedLinks,
-    Losses,
-    discriminator_loss,
-    judge_links,
-    mention_losses,
-)
 from spacy_he2eel.training.plan import Rates
 
 _POOL = 64
-# A fifth of the supervised stage's.
-_RATES = Rates(learn_rate=2e-4, encoder_learn_rate=3e-5)
-# With F1 near 0.9, a right link raises it about as much as a wrong one lowers it.
-_RIGHT_LINK, _WRONG_LINK = 1.0, -0.8
-_MENTION_LOSS_WEIGHT = 0.3
+# Near the rates of the paper. Whole episodes would cover too little text.
+_ALGORITHM_1 = {"learn_rate": 5e-5, "encoder_learn_rate": 1e-5, "max_episode_steps": 3}
 
 
 class Method(NamedTuple):
@@ -38,11 +26,11 @@ class Method(NamedTuple):
 
     step: Callable[[], Figures]
     companion: nn.Module
-    rates: Rates = _RATES
+    rates: Rates
 
 
 def control(subject: Subject) -> Method:
-    """The supervised stage, continued."""
+    """The supervised stage, continued at the rates of the reinforcement stage."""
     batches, plan = _batches(subject), subject.plan
     smoothing = plan.supervised.label_smoothing
 
@@ -50,12 +38,23 @@ def control(subject: Subject) -> Method:
         agent = subject.agent.train()
         return learn_from(agent, next(batches), plan.noise, subject.rng, label_smoothing=smoothing)
 
-    return Method(step, nn.Module())
+    return Method(step, nn.Module(), plan.rl)
 
 
-def algorithm_1(subject: Subject, **changes: float) -> Method:
-    """The reinforcement stage, as the checkpoint's config has it but for `changes`."""
-    algorithm = replace(subject.plan.rl, **changes)  # type: ignore[arg-type]
+def reward(subject: Subject, *, weight: float = 1) -> Method:
+    """The reinforcement stage, as the checkpoint's config has it."""
+    agent, plan, samples = subject.agent, subject.plan, subject.samples()
+    weight *= plan.rl.reward_weight
+    losses = partial(reward_losses, agent, noise=plan.noise, rng=subject.rng, reward_weight=weight)
+
+    def step() -> Figures:
+        return add_gradients([agent.train()], losses, list(islice(samples, plan.rl.batch_size)))
+
+    return Method(step, nn.Module(), plan.rl)
+
+
+def algorithm_1(subject: Subject) -> Method:
+    algorithm = replace(subject.plan.rl, **_ALGORITHM_1)  # type: ignore[arg-type]
     optimisation = PolicyOptimisation(subject.agent, algorithm, subject.plan.noise)
     starts = subject.samples()
 
@@ -66,51 +65,11 @@ def algorithm_1(subject: Subject, **changes: float) -> Method:
     return Method(step, optimisation.behaviour_policy, algorithm)
 
 
-def on_policy(subject: Subject) -> Method:
-    """Each transition is learned from once, while the policy that made it is still current."""
-    method = algorithm_1(subject, memory_size=4, max_episode_steps=1, discount=1.0)
-    return method._replace(rates=_RATES)
-
-
-def expected_reward(subject: Subject, *, mixed: bool = False, reward_weight: float = 1) -> Method:
-    """The policy gradient of both levels, summed over a round's actions in place of sampling one.
-
-    It needs no critic, has no sampling noise, and reaches the encoder. The reward follows F1.
-    `mixed` adds the supervised losses of mentions, D and the vectors in full.
-    """
-    agent, batches = subject.agent, _batches(subject)
-    weight = 1 if mixed else _MENTION_LOSS_WEIGHT
-
-    def losses_of(samples: Sequence[Sample]) -> Losses:
-        span_scores = score_spans(agent, [sample.view for sample in samples])
-        supervised = mention_losses(agent, samples, span_scores)
-        losses = {name: weight * loss for name, loss in supervised.items()}
-        if judged := judge_links(agent, samples, span_scores, subject.plan.noise, subject.rng):
-            chances = judged.scores.log_probs(agent.architecture.name_weight).exp()[
-                judged.scores.present
-            ]
-            taken = _chances_of_mentions(samples, span_scores, judged)[judged.scores.owners]
-            reward = (taken * chances * _rewards(judged)).sum() / len(judged.places)
-            losses["reward"] = -reward_weight * reward
-            if mixed:
-                losses["discriminator"] = discriminator_loss(judged)
-                losses["vector"] = judged.vector_loss
-        return losses
-
-    def step() -> Figures:
-        return add_gradients([agent.train()], losses_of, next(batches))
-
-    return Method(step, nn.Module())
-
-
 METHODS: dict[str, Callable[[Subject], Method]] = {
     "control": control,
-    "rl": algorithm_1,
-    "no-actor": partial(algorithm_1, actor_rate=0),
-    "on-policy": on_policy,
-    "expected-reward": expected_reward,
-    "mixed": partial(expected_reward, mixed=True),
-    "no-reward": partial(expected_reward, mixed=True, reward_weight=0),
+    "reward": reward,
+    "no-reward": partial(reward, weight=0),
+    "algorithm-1": algorithm_1,
 }
 
 
@@ -120,26 +79,3 @@ def _batches(subject: Subject) -> Iterator[list[Sample]]:
         batches = batch_by_pieces(subject.agent, [sample.view for sample in pool], pieces)
         for batch in subject.rng.sample(batches, len(batches)):
             yield [pool[index] for index in batch]
-
-
-def _rewards(judged: JudgedLinks) -> Tensor:
-    """`[outcomes]`. F1 takes no notice of a NIL."""
-    is_link = [e.id != NIL for outcomes in judged.scores.entities for e in outcomes]
-    rewards = torch.where(judged.is_right, _RIGHT_LINK, _WRONG_LINK)
-    return rewards * rewards.new_tensor(is_link)
-
-
-def _chances_of_mentions(
-    samples: Sequence[Sample], span_scores: SpanScores, judged: JudgedLinks
-) -> Tensor:
-    """`[subtasks]`. A gold mention that is too long to be picked has none."""
-    logits = torch.nn.functional.pad(span_scores.logits, (0, 1), value=-torch.inf)
-    rows, starts, extents = zip(
-        *(
-            (row, b.start_word - samples[row].view.window.words.start, len(b.words) - 1)
-            for row, b in judged.places
-        ),
-        strict=True,
-    )
-    extents = tuple(min(extent, logits.shape[2] - 1) for extent in extents)
-    return logits[list(rows), list(starts), list(extents)].sigmoid()

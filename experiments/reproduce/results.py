@@ -22,13 +22,13 @@ class Results:
     def read(self, name: str) -> Any:
         return json.loads((self._folder / f"{name}.json").read_bytes())
 
-    def runs(self, arm: str, method: str) -> list[Any]:
+    def runs(self, method: str) -> list[Any]:
         """One for each seed."""
-        paths = sorted((self._folder / arm).glob(f"{method}-[0-9]*.json"))
+        paths = sorted((self._folder / "rl").glob(f"{method}-[0-9]*.json"))
         return [json.loads(path.read_bytes()) for path in paths]
 
-    def counts(self, arm: str, method: str, inference: str = "hierarchical") -> Counts:
-        return np.array([run[inference] for run in self.runs(arm, method)])
+    def counts(self, method: str) -> Counts:
+        return np.array([run["counts"] for run in self.runs(method)])
 
     def curve(self, critic: str) -> list[Any]:
         return list(self.read(f"critics/{critic}")["curve"])

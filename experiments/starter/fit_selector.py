@@ -105,7 +105,7 @@ def main(
         drawn = torch.multinomial(weights, _STEPS_AN_EPOCH * _BATCH_SPANS, replacement=True)
         for rows in drawn.split(_BATCH_SPANS):
             log_probs, verdicts = spans.judged(selector, rows, shown * _random_mask(names))
-            losses = outcome_losses(log_probs, verdicts, rewards_f1=epoch >= epochs)
+            losses = outcome_losses(log_probs, verdicts, reward_weight=epoch >= epochs)
             optimizer.zero_grad()
             torch.stack([*losses.values()]).sum().backward()
             torch.nn.utils.clip_grad_norm_(selector.parameters(), 1.0)

@@ -12,6 +12,7 @@ from spacy_he2eel.agent.discriminator import Discriminator
 from spacy_he2eel.agent.encoder import Encoder
 from spacy_he2eel.agent.mention_policy import MentionPolicy, Selector
 from spacy_he2eel.agent.name_policy import NamePolicy
+from spacy_he2eel.agent.reviser import Reviser
 from spacy_he2eel.agent.sentence_encoder import SentenceEncoder
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.agent.vector_generator import N_SIMILARITIES, VectorGenerator
@@ -93,7 +94,7 @@ class Agent(nn.Module):
         sentence_encoder: SentenceEncoder | None = None,
     ) -> None:
         super().__init__()
-        architecture.require(parts=(*PARTS, "selector"))
+        architecture.require(parts=(*PARTS, "selector", "reviser"))
         self.tokenizer, self.architecture, self.labels = tokenizer, architecture, list(labels)
         # RoBERTa's family keeps two positions for itself.
         positions = getattr(transformer.config, "max_position_embeddings", inf) - 2
@@ -113,6 +114,7 @@ class Agent(nn.Module):
         self.label_weights = nn.Parameter(torch.zeros(len(labels), self.span_width))
         self.name_policy = self.new_name_policy()
         self.vector_generator = VectorGenerator(span_width=self.span_width)
+        self.reviser = Reviser() if "reviser" in architecture.parts else None
         self.selector: Selector | None = None
         if "selector" in architecture.parts:  # It takes the discriminator's place.
             self.selector = Selector(
@@ -142,6 +144,11 @@ class Agent(nn.Module):
             piece_width=self.encoder.piece_table.shape[1],
             hidden=self.architecture.name_width,
         )
+
+    def set_reviser(self, reviser: Reviser) -> None:
+        parts = list(dict.fromkeys([*self.architecture.parts, "reviser"]))
+        self.architecture = replace(self.architecture, parts=parts)
+        self.reviser = reviser.to(self.device)
 
     def set_labels(self, labels: Sequence[str]) -> None:
         """Predict these mention types from now on, keeping what is known of each."""

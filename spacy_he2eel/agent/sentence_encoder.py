@@ -18,13 +18,16 @@ from spacy_he2eel.agent.encoder import BATCH_PIECES, pad_ids
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.state import State
-from spacy_he2eel.episode.text import Bounds, Pieces, Text
+from spacy_he2eel.episode.text import Bounds, Pieces
+from spacy_he2eel.episode.topic import (
+    ENTITY_PIECES,
+    PASSAGE_PIECES,
+    SHORTEST_REMAINDER,
+    described,
+    passages,
+)
 
 _CACHE_SIZE = 150_000
-_HEADLINE_WORDS, _PASSAGE_WORDS = 20, 80
-_ENTITY_PIECES, _PASSAGE_PIECES = 24, 128
-# What is left of a name that only repeats the mention is noise, and must not be scaled up.
-_SHORTEST_REMAINDER = 0.2
 # Links on each side of a mention: the next few, as in a list or a table, and the wider text's.
 _NEIGHBOURS = (2, 16)
 N_PASSAGES, N_LINK_CONTEXTS = 3, 2 * len(_NEIGHBOURS)
@@ -116,10 +119,10 @@ def read_topic(
 ) -> Topic:
     """All of a mention's candidates resemble it, so what tells them apart is compared too."""
     surfaces = [state.text.surface(*bounds) for state, bounds in mentions]
-    vectors = encoder([*surfaces, *map(_described, outcomes)], _ENTITY_PIECES)
+    vectors = encoder([*surfaces, *map(described, outcomes)], ENTITY_PIECES)
     said, entities = vectors.split([len(surfaces), len(outcomes)])
-    passages = [passage for state, bounds in mentions for passage in _passages(state.text, bounds)]
-    contexts = encoder(passages, _PASSAGE_PIECES).unflatten(0, (len(mentions), N_PASSAGES))
+    around = [passage for state, bounds in mentions for passage in passages(state.text, bounds)]
+    contexts = encoder(around, PASSAGE_PIECES).unflatten(0, (len(mentions), N_PASSAGES))
     contexts = torch.cat([contexts, _link_contexts(encoder, mentions)], dim=1)
     remainders = _apart_from(entities, said[owners])
     plain, fit = (
@@ -150,9 +153,9 @@ def _link_contexts(encoder: SentenceEncoder, mentions: Sequence[tuple[State, Bou
         for side, reach in enumerate(_NEIGHBOURS):
             for link in links[max(here - reach, 0) : here + reach]:
                 if (surface := text.surface(*link.bounds)).casefold() != own_words:
-                    column = columns.setdefault((surface, _described(link.entity)), len(columns))
+                    column = columns.setdefault((surface, described(link.entity)), len(columns))
                     cells.append((row, side, column))
-    vectors = encoder(["", *(string for pair in columns for string in pair)], _ENTITY_PIECES)
+    vectors = encoder(["", *(string for pair in columns for string in pair)], ENTITY_PIECES)
     said, entities = vectors[1::2], vectors[2::2]
     is_neighbour = np.zeros((len(mentions), len(_NEIGHBOURS), len(columns)), np.float32)
     is_neighbour[tuple(np.array(cells, int).reshape(-1, 3).T)] = 1
@@ -160,19 +163,6 @@ def _link_contexts(encoder: SentenceEncoder, mentions: Sequence[tuple[State, Bou
     return torch.cat([weights @ entities, weights @ _apart_from(entities, said)], dim=1)
 
 
-def _described(entity: Entity) -> str:
-    return ": ".join(filter(None, (entity.name, " ".join(entity.types), entity.description)))
-
-
-def _passages(text: Text, bounds: Bounds) -> list[str]:
-    """The headline, the first passage and the mention's. Mentions share them, to save encoding."""
-    start = bounds.start_word - bounds.start_word % _PASSAGE_WORDS
-    # A short last passage reaches back.
-    start = max(min(start, len(text) - _PASSAGE_WORDS), 0)
-    runs = ((0, _HEADLINE_WORDS), (0, _PASSAGE_WORDS), (start, start + _PASSAGE_WORDS))
-    return [text.surface(first, min(end, len(text))) for first, end in runs]
-
-
 def _apart_from(vectors: Tensor, directions: Tensor) -> Tensor:
     rest = vectors - (vectors * directions).sum(-1, keepdim=True) * directions
-    return functional.normalize(rest, dim=-1, eps=_SHORTEST_REMAINDER)
+    return functional.normalize(rest, dim=-1, eps=SHORTEST_REMAINDER)

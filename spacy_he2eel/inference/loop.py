@@ -1,7 +1,7 @@
 """Pipeline and hierarchical inference, over many documents at once.
 
 Both run in rounds: encode the open windows, propose mentions, link them, commit some. Pipeline
-inference is the case of one round.
+inference is the case of one round. For a model with a reviser, the last of several is a revision.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,6 +24,7 @@ from spacy_he2eel.episode.text import Bounds, Window
 from spacy_he2eel.evidence.links import link_evidence
 from spacy_he2eel.inference import decisions, steps
 from spacy_he2eel.inference.decisions import POLICY_ALONE, Proposal, Rule
+from spacy_he2eel.inference.revision import revise
 from spacy_he2eel.inference.steps import View
 
 _Item = TypeVar("_Item")
@@ -55,6 +56,12 @@ class Episode:
     # Where the links decide: every span proposed, and the links that wait for the last round.
     proposals: dict[Bounds, float] = field(default_factory=dict)
     waiting: list[Link] = field(default_factory=list)
+    scored: dict[Bounds, Link] = field(default_factory=dict)  # Each span's latest.
+
+    def links_to_revise(self, before: State, rule: Rule) -> list[Link]:
+        """Those made since `before` and, where the links decide, those that lost to them."""
+        made = {x.bounds: x for x in self.state.links.values() if before.is_open(x.bounds)}
+        return list((self.scored | made if rule.links_decide else made).values())
 
 
 @dataclass(eq=False)
@@ -71,6 +78,18 @@ class _OpenWindow:
 def infer(agent: Agent, episodes: Sequence[Episode], procedure: Procedure) -> None:
     if agent.training:
         agent.eval()
+    rounds, rule = procedure.max_rounds, procedure.rule
+    if agent.reviser is None or rounds is None or rounds == 1:
+        _run_rounds(agent, episodes, procedure)
+        return
+    starts = [episode.state for episode in episodes]
+    _run_rounds(agent, episodes, procedure._replace(max_rounds=rounds - 1))
+    for episode, before in zip(episodes, starts, strict=True):
+        links = revise(agent, before, episode.links_to_revise(before, rule), rounds)
+        episode.state = before.after(rule.rank(links))
+
+
+def _run_rounds(agent: Agent, episodes: Sequence[Episode], procedure: Procedure) -> None:
     work = {episode: _open_windows(episode) for episode in episodes}
     commit = _select if procedure.rule.links_decide and procedure.max_rounds else _commit
     # Until the outermost autocast ends, torch keeps the weights that it has cast to bf16.
@@ -208,7 +227,8 @@ def _select(
 
     The selector sees the new links in its evidence, and gains nothing from encoding them.
     """
-    made = (x._replace(round_number=round_number) for window in windows for x in window.linked)
+    made = [x._replace(round_number=round_number) for window in windows for x in window.linked]
+    episode.scored |= {link.bounds: link for link in made}
     before, links = episode.state, procedure.rule.rank([*episode.waiting, *made])
     standing = list(before.after(links).links.values())[len(before.links) :]
     sure = before.after(link for link in standing if link.score >= _CONFIDENT)

@@ -40,14 +40,11 @@ def learn_from(
     *,
     label_smoothing: float,
     weight: float = 1.0,
-    rewards_f1: bool = False,
 ) -> dict[str, float]:
     """Add the supervised gradients to the agent's, and return the weighted losses."""
 
     def losses(part: Sequence[Sample]) -> Losses:
-        return supervised_losses(
-            agent, part, noise, rng, label_smoothing=label_smoothing, rewards_f1=rewards_f1
-        )
+        return supervised_losses(agent, part, noise, rng, label_smoothing=label_smoothing)
 
     return add_gradients([agent], losses, samples, weight=weight)
 

@@ -6,6 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -13,8 +14,8 @@ from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.encoder import pad_arrays
 from spacy_he2eel.candidates.document import in_context, prepare_matches
 from spacy_he2eel.candidates.lookup import Subtask
-from spacy_he2eel.episode.entities import NIL
-from spacy_he2eel.episode.gold import Gold
+from spacy_he2eel.episode.entities import NIL, Entity
+from spacy_he2eel.episode.gold import Gold, GoldMention
 from spacy_he2eel.episode.state import State
 from spacy_he2eel.evidence.links import link_evidence
 from spacy_he2eel.inference import steps
@@ -22,7 +23,7 @@ from spacy_he2eel.inference.decisions import Proposal, all_proposals, likely_men
 from spacy_he2eel.inference.steps import LinkScores, SpanScores
 from spacy_he2eel.learning.samples import Sample
 
-_REWARD_WEIGHT = 0.3
+_REWARD_SCALE = 0.3
 
 
 class Verdicts(NamedTuple):
@@ -39,13 +40,13 @@ def selector_losses(
     span_scores: SpanScores,
     rng: Random,
     *,
-    rewards_f1: bool,
+    reward_weight: float,
 ) -> dict[str, Tensor]:
     if not (judged := judge_proposals(agent, samples, span_scores, rng)):
         return {}
     _, scores, verdicts = judged
     return outcome_losses(
-        log_chances(scores.by_subtask(scores.logits), verdicts), verdicts, rewards_f1
+        log_chances(scores.by_subtask(scores.logits), verdicts), verdicts, reward_weight
     )
 
 
@@ -87,17 +88,27 @@ def judge_proposals(
     candidates = steps.find_candidates(subtasks, queries, [False] * len(subtasks))
     evidence = link_evidence(subtasks, candidates, agent.architecture.link_features)
     scores = steps.score_candidates(agent, vectors, subtasks, queries, candidates, evidence)
-    tables = []
-    for subtask, gold, entities in zip(subtasks, golds, scores.entities, strict=True):
-        is_given = subtask.context.proposals.get(subtask.bounds, inf) == inf
-        mention = gold.mentions.get(subtask.bounds)
-        meant = mention.entity.id if mention and mention.entity else None
-        right = [meant is None, *(entity.id == meant for entity in entities)]
-        if not any(right):  # Gold is no candidate, and any answer but a link will do.
-            right[0], right[-1] = not is_given, True
-        is_link = [False, *(entity.id != NIL for entity in entities)]
-        tables.append(np.array([[not is_given] + [True] * len(entities), right, is_link]).T)
+    tables = [
+        verdicts_on(
+            entities,
+            gold.mentions.get(subtask.bounds),
+            subtask.context.proposals.get(subtask.bounds, inf) == inf,
+        )
+        for subtask, gold, entities in zip(subtasks, golds, scores.entities, strict=True)
+    ]
     return subtasks, scores, Verdicts(*pad_arrays(tables, vectors.device).unbind(2))
+
+
+def verdicts_on(
+    entities: Sequence[Entity], mention: GoldMention | None, is_given: bool
+) -> NDArray[np.bool_]:
+    """One span's `[1 + outcomes, verdicts]`. The last of its entities is NIL."""
+    meant = mention.entity.id if mention and mention.entity else None
+    right = [meant is None, *(entity.id == meant for entity in entities)]
+    if not any(right):  # Gold is no candidate, and any answer but a link will do.
+        right[0], right[-1] = not is_given, True
+    is_link = [False, *(entity.id != NIL for entity in entities)]
+    return np.array([[not is_given] + [True] * len(entities), right, is_link]).T
 
 
 def log_chances(logits: Tensor, verdicts: Verdicts) -> Tensor:
@@ -105,12 +116,14 @@ def log_chances(logits: Tensor, verdicts: Verdicts) -> Tensor:
     return functional.pad(logits, (1, 0)).masked_fill(~verdicts.allowed, -inf).log_softmax(1)
 
 
-def outcome_losses(log_probs: Tensor, verdicts: Verdicts, rewards_f1: bool) -> dict[str, Tensor]:
+def outcome_losses(
+    log_probs: Tensor, verdicts: Verdicts, reward_weight: float
+) -> dict[str, Tensor]:
     """The reward is the F1 to expect of both levels, were each outcome drawn from the selector."""
     losses = {"selection": -log_probs.masked_fill(~verdicts.right, -inf).logsumexp(1).mean()}
-    if rewards_f1:
+    if reward_weight:
         links = log_probs.exp() * verdicts.is_link
         n_gold = (verdicts.right & verdicts.is_link).any(1).sum()
         f1 = 2 * (links * verdicts.right).sum() / (links.sum() + n_gold + 1)
-        losses["reward"] = -_REWARD_WEIGHT * f1
+        losses["reward"] = -_REWARD_SCALE * reward_weight * f1
     return losses

@@ -52,13 +52,12 @@ def supervised_losses(
     rng: Random,
     *,
     label_smoothing: float,
-    rewards_f1: bool = False,
 ) -> Losses:
     hide_aliases = [rng.random() < noise.drop_span_aliases for _ in samples]
     span_scores = steps.score_spans(agent, [sample.view for sample in samples], hide_aliases)
     losses = mention_losses(agent, samples, span_scores)
     if agent.selector:
-        return losses | selector_losses(agent, samples, span_scores, rng, rewards_f1=rewards_f1)
+        return losses | selector_losses(agent, samples, span_scores, rng, reward_weight=0)
     if judged := judge_links(agent, samples, span_scores, noise, rng):
         scores = judged.scores
         names = scores.by_subtask(scores.trajectories.step_log_probs.sum(1))

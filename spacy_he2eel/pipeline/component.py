@@ -219,6 +219,10 @@ class Linker(TrainablePipe):
     def agent(self) -> Agent:
         return self._ready().agent
 
+    @property
+    def procedure(self) -> Procedure:
+        return _procedure(self.settings, self.tuning, self.agent)
+
     def __call__(self, doc: Doc) -> Doc:
         self.set_annotations([doc], self.predict([doc]))
         return doc

@@ -1,4 +1,4 @@
-"""The custom training loop: pre-training, the supervised stage, then Algorithm 1."""
+"""The custom training loop: pre-training, supervision, reinforcement, and then the reviser."""
 
 import math
 import sys
@@ -24,11 +24,12 @@ from spacy_he2eel.training.checkpoints import Log, RunFolder, recipe_digest
 from spacy_he2eel.training.corpora import Corpora, labelled_texts
 from spacy_he2eel.training.data_check import check_data
 from spacy_he2eel.training.plan import Plan, StagePlan, read_plan
+from spacy_he2eel.training.revision import add_reviser
 from spacy_he2eel.training.stages import ReinforcementStage, Stage, SupervisedStage
 from spacy_he2eel.training.tuning import tune_rounds, tune_scores
 
 _STAGES = ("pretrain", "supervised", "rl")
-_FINAL = "tuning"
+_REVISION, _FINAL = "revision", "tuning"
 
 
 def train(
@@ -90,6 +91,17 @@ def train(
             run.save_last(nlp, stage if epoch + 1 < epochs else None, log, recipe)
 
     if log[-1]["stage"] != _FINAL:
+        if plan.revision.epochs and log[-1]["stage"] != _REVISION:
+            started, best = time.monotonic(), spacy.load(run.best)
+            best_linker, f1 = find_linker(best, gpu_id=gpu_id), best.meta["performance"]["link_f"]
+            fix_random_seed(seed)
+            texts = _prepare(_REVISION, best_linker, labelled)
+            figures = add_reviser(best_linker, texts, plan.revision, Random(seed))
+            best.meta["performance"] = scores = tune_scores(best, best_linker, dev, seen)
+            if scores["link_f"] > f1:
+                run.save_best(best)
+            _log(log, _REVISION, 1, started, {**figures, **scores, **_chosen(best_linker)})
+            run.save_last(nlp, None, log, recipe)
         started, best = time.monotonic(), spacy.load(run.best)
         best_linker = find_linker(best, gpu_id=gpu_id)
         best.meta["performance"] = scores = tune_rounds(best, best_linker, dev, seen)

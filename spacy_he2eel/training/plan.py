@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from math import inf, sqrt
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -17,7 +17,7 @@ _RANGES = {
     **dict.fromkeys(("warmup", "label_smoothing", "discount"), (0, 1)),
     **dict.fromkeys(("follow_gold", "actor_rate", "low_level_rate"), (0, 1)),
     **dict.fromkeys(("batch_pieces", "batch_size", "memory_size"), (1, inf)),
-    **dict.fromkeys(("parallel_episodes", "steps_per_epoch"), (1, inf)),
+    **dict.fromkeys(("parallel_episodes", "steps_per_epoch", "words"), (1, inf)),
     "wrong_link_reward": (-inf, 0),
     "wrong_name_reward": (-inf, 1),
 }
@@ -61,7 +61,16 @@ class SupervisedPlan(StagePlan):
 
 @dataclass(frozen=True)
 class ReinforcementPlan(StagePlan, Algorithm):
+    method: Literal["reward", "algorithm_1"] = "reward"
     steps_per_epoch: int = 100
+    reward_weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class RevisionPlan:
+    epochs: int = 0
+    learn_rate: float = 2e-3
+    words: int = 250_000
 
 
 @dataclass(frozen=True)
@@ -78,6 +87,7 @@ class Plan:
     pretrain: SupervisedPlan = field(default_factory=SupervisedPlan)
     supervised: SupervisedPlan = field(default_factory=SupervisedPlan)
     rl: ReinforcementPlan = field(default_factory=ReinforcementPlan)
+    revision: RevisionPlan = field(default_factory=RevisionPlan)
     noise: Noise = field(default_factory=Noise)
     best: BestEpoch = field(default_factory=BestEpoch)
 
@@ -91,22 +101,30 @@ def read_plan(config: Mapping[str, Any]) -> Plan:
     for section in fields(Plan):
         _refuse_unknown(f"stages.{section.name}", stages.get(section.name, {}), section.type)
     try:
-        plan = TypeAdapter(Plan).validate_python(stages)
+        plan = TypeAdapter(Plan).validate_python(
+            {**stages, "rl": _with_method(stages.get("rl", {}))}
+        )
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, ("stages", *first["loc"])))
         raise He2eelError(f"{place} = {first['input']!r}: {first['msg']}.") from error
     _refuse_out_of_range(plan)
-    if max(plan.pretrain.epochs, plan.supervised.epochs, plan.rl.epochs) < 1:
+    if not any(stage.epochs for stage in (plan.pretrain, plan.supervised, plan.rl)):
         raise He2eelError("No stage in [stages] has any epochs, so there is nothing to train.")
     return plan
+
+
+def _with_method(rl: Mapping[str, Any]) -> dict[str, Any]:
+    """A config that names none, but sets what only Algorithm 1 reads, was written for that."""
+    own = {setting.name for setting in fields(Algorithm)} - {"batch_size"}
+    return {"method": "algorithm_1", **rl} if own & rl.keys() else dict(rl)
 
 
 def _refuse_out_of_range(plan: Plan) -> None:
     for section, settings in asdict(plan).items():
         for name, value in settings.items():
             low, high = _RANGES.get(name, (0, 1 if section == "noise" else inf))
-            if not low <= value <= high:
+            if not isinstance(value, str) and not low <= value <= high:
                 bound = f"at least {low}" if value < low else f"at most {high}"
                 raise He2eelError(f"stages.{section}.{name} = {value!r}: it must be {bound}.")
 

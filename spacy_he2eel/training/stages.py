@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import cycle, islice
 from random import Random
 from statistics import fmean
@@ -13,9 +14,10 @@ from tqdm import tqdm
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.episode.text import Window
 from spacy_he2eel.inference.loop import batch_by_pieces
-from spacy_he2eel.learning.gradients import learn_from
+from spacy_he2eel.learning.gradients import add_gradients, learn_from
 from spacy_he2eel.learning.optimizer import AgentOptimizer
 from spacy_he2eel.learning.reinforcement import Figures, PolicyOptimisation
+from spacy_he2eel.learning.reward import reward_losses
 from spacy_he2eel.learning.samples import LabelledText, Noise, Sample, draw_sample
 from spacy_he2eel.training.plan import Rates, ReinforcementPlan, SupervisedPlan
 
@@ -98,16 +100,20 @@ class SupervisedStage(Stage):
 
 
 class ReinforcementStage(Stage):
-    """Algorithm 1 or, for a model with a selector, the supervised losses with a reward for F1."""
+    """The reward for F1, or Algorithm 1. A model with a selector has no discriminator for that."""
 
     def __init__(self, name: str, agent: Agent, noise: Noise, plan: ReinforcementPlan) -> None:
-        self._plan, self._algorithm = plan, PolicyOptimisation(agent, plan, noise)
-        super().__init__(name, agent, noise, self._algorithm.behaviour_policy)
+        self._plan, self._algorithm, companion = plan, None, nn.Module()
+        if plan.method == "algorithm_1" and not agent.selector:
+            self._algorithm = PolicyOptimisation(agent, plan, noise)
+            companion = self._algorithm.behaviour_policy
+        super().__init__(name, agent, noise, companion)
 
     def _train(self, epoch: int, rng: Random) -> None:
         plan, starts = self._plan, self._samples(rng)
-        take_step = self._reward_f1 if self._agent.selector else self._algorithm.step
-        self._algorithm.start_afresh()  # As a resumed run must: a transition cannot be saved.
+        take_step = self._algorithm.step if self._algorithm else self._reward_f1
+        if self._algorithm:
+            self._algorithm.start_afresh()  # As a resumed run must: a transition cannot be saved.
         with self._progress(epoch, plan.epochs, plan.steps_per_epoch) as bar:
             for step in range(plan.steps_per_epoch):
                 losses, figures = take_step(starts, rng)
@@ -117,5 +123,8 @@ class ReinforcementStage(Stage):
                 bar.update()
 
     def _reward_f1(self, samples: Iterator[Sample], rng: Random) -> tuple[Figures, Figures]:
-        agent, batch = self._agent.train(), list(islice(samples, self._plan.batch_size))
-        return learn_from(agent, batch, self._noise, rng, label_smoothing=0, rewards_f1=True), {}
+        agent, plan = self._agent.train(), self._plan
+        losses = partial(
+            reward_losses, agent, noise=self._noise, rng=rng, reward_weight=plan.reward_weight
+        )
+        return add_gradients([agent], losses, list(islice(samples, plan.batch_size))), {}

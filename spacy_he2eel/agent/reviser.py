@@ -1,0 +1,32 @@
+"""The reviser: what to add to the first round's logits, once the text's other links are known."""
+
+import torch
+from torch import Tensor, nn
+
+_N_FEATURES = 163  # The columns of evidence/coherence.py.
+_HIDDEN = 64
+
+
+class Reviser(nn.Module):
+    """It starts out changing nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(_N_FEATURES))
+        self.deviation = nn.Buffer(torch.ones(_N_FEATURES))
+        self.hidden = nn.Sequential(nn.Linear(2 * _N_FEATURES, _HIDDEN), nn.GELU(), nn.Dropout(0.1))
+        self.output = nn.Linear(_HIDDEN + _N_FEATURES, 1)
+        for weights in self.output.parameters():
+            nn.init.zeros_(weights)
+
+    def standardise(self, features: Tensor) -> None:
+        """By all the outcomes that it will train on. A rare feature is not blown up."""
+        self.mean.copy_(features.mean(0))
+        self.deviation.copy_(features.std(0, correction=0).clamp(min=0.1))
+
+    def forward(self, features: Tensor, chances: Tensor, owners: Tensor) -> Tensor:
+        """`[outcomes]`. Each is seen by itself, and beside what the first round expected."""
+        features = (features - self.mean) / self.deviation
+        expected = torch.zeros_like(features).index_add(0, owners, features * chances[:, None])
+        lead = features - expected[owners]
+        return self.output(torch.cat([self.hidden(torch.cat([features, lead], 1)), lead], 1))[:, 0]

@@ -1,0 +1,22 @@
+"""The strings that are embedded to tell whether an entity suits what a text is about."""
+
+from spacy_he2eel.episode.entities import Entity
+from spacy_he2eel.episode.text import Bounds, Text
+
+ENTITY_PIECES, PASSAGE_PIECES = 24, 128
+# What is left of a name that only repeats the mention is noise, and must not be scaled up.
+SHORTEST_REMAINDER = 0.2
+_HEADLINE_WORDS, _PASSAGE_WORDS = 20, 80
+
+
+def described(entity: Entity) -> str:
+    return ": ".join(filter(None, (entity.name, " ".join(entity.types), entity.description)))
+
+
+def passages(text: Text, bounds: Bounds) -> list[str]:
+    """The headline, the first passage and the mention's. Mentions share them, to save encoding."""
+    start = bounds.start_word - bounds.start_word % _PASSAGE_WORDS
+    # A short last passage reaches back.
+    start = max(min(start, len(text) - _PASSAGE_WORDS), 0)
+    runs = ((0, _HEADLINE_WORDS), (0, _PASSAGE_WORDS), (start, start + _PASSAGE_WORDS))
+    return [text.surface(first, min(end, len(text))) for first, end in runs]

@@ -1,0 +1,100 @@
+"""What a reviser learns from: the first round's own links on labelled text, judged."""
+
+from collections.abc import Iterator, Sequence
+from math import inf
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.agent.encoder import pad_arrays, scatter_rows
+from spacy_he2eel.agent.reviser import Reviser
+from spacy_he2eel.episode.gold import Gold
+from spacy_he2eel.episode.state import Link, State
+from spacy_he2eel.evidence.coherence import outcomes_of
+from spacy_he2eel.inference.loop import Episode, Procedure, infer
+from spacy_he2eel.inference.revision import Block, blocks_of, changes_of
+from spacy_he2eel.learning.samples import LabelledText, forgetting
+from spacy_he2eel.learning.selection import Verdicts, log_chances, outcome_losses, verdicts_on
+
+# The first round knows its training text too well. So a text's entities are familiar, or some
+# are new, or nearly all are, as with a new topic.
+_FORGOTTEN_SHARES = (0, 0.3, 0.9)
+_GIVEN_SHARE = 0.15
+_BLOCKS_IN_BATCH, _WEIGHT_DECAY = 4, 0.05
+
+
+class Lesson(NamedTuple):
+    block: Block
+    logits: Tensor  # [outcomes]: the first round's, against "no mention"
+    verdicts: Verdicts
+
+
+@torch.no_grad()
+def lessons_from(
+    agent: Agent, texts: Sequence[LabelledText], procedure: Procedure, rng: Random
+) -> Iterator[Lesson]:
+    """Some texts are linked with their mentions given."""
+    episodes = [_episode(text, rng) for text in texts]
+    infer(agent, episodes, procedure._replace(max_rounds=1))
+    for episode, (text, gold, *_) in zip(episodes, texts, strict=True):
+        links = episode.links_to_revise(State(text), procedure.rule)
+        yield from (_judged(block, gold) for block in blocks_of(agent, State(text), links))
+
+
+def fit_reviser(
+    lessons: Sequence[Lesson], rng: Random, *, epochs: int, learn_rate: float
+) -> tuple[Reviser, float]:
+    """A new one, on the CPU, with its last epoch's mean loss."""
+    reviser = Reviser()
+    reviser.standardise(torch.cat([lesson.block.features for lesson in lessons]))
+    optimizer = torch.optim.AdamW(reviser.parameters(), weight_decay=_WEIGHT_DECAY)
+    n_links, total = sum(len(lesson.block.links) for lesson in lessons), 0.0
+    for epoch in range(epochs):
+        order, total = rng.sample(lessons, len(lessons)), 0.0
+        for first in range(0, len(order), _BLOCKS_IN_BATCH):
+            progress = (epoch + first / len(order)) / epochs
+            optimizer.param_groups[0]["lr"] = learn_rate * (1 - progress)
+            batch = order[first : first + _BLOCKS_IN_BATCH]
+            loss = torch.stack([_summed_loss(reviser, lesson) for lesson in batch]).sum()
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            total += loss.item()
+    return reviser.eval(), total / n_links
+
+
+def _episode(labelled: LabelledText, rng: Random) -> Episode:
+    mentions, share = labelled.gold.mentions, rng.choice(_FORGOTTEN_SHARES)
+    ids = dict.fromkeys(mention.entity.id for mention in mentions.values() if mention.entity)
+    lookup = forgetting(labelled.lookup, [id for id in ids if rng.random() < share])
+    if rng.random() < _GIVEN_SHARE:
+        return Episode(State(labelled.text), lookup, list(mentions), detect=False)
+    return Episode(State(labelled.text), lookup)
+
+
+def _judged(block: Block, gold: Gold) -> Lesson:
+    tables = [_verdicts(link, gold) for link in block.links]
+    verdicts = Verdicts(*pad_arrays(tables, torch.device("cpu")).unbind(2))
+    mention_logits = torch.tensor([link.mention_logit for link in block.links])
+    logits = block.chances.log() + mention_logits.nan_to_num(posinf=0)[block.owners]
+    return Lesson(block, logits, verdicts)
+
+
+def _verdicts(link: Link, gold: Gold) -> NDArray[np.bool_]:
+    entities = [entity for entity, _ in outcomes_of(link)]
+    table = verdicts_on(entities, gold.mentions.get(link.bounds), link.mention_logit == inf)
+    if not gold.judges(link.bounds):  # It is still a neighbour. Any outcome will do.
+        table[:, 1] = True
+    return table
+
+
+def _summed_loss(reviser: Reviser, lesson: Lesson) -> Tensor:
+    block, logits, verdicts = lesson
+    by_link = scatter_rows(logits + changes_of(reviser, block), verdicts.allowed[:, 1:])
+    losses = outcome_losses(log_chances(by_link, verdicts), verdicts, reward_weight=0)
+    return losses["selection"] * len(block.links)
