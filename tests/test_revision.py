@@ -70,8 +70,7 @@ def write_config(folder, bert, **settings):
 def revising(tmp_path_factory, bert, device):
     """The output folder of a run with a revision stage."""
     folder = tmp_path_factory.mktemp("revising")
-    options = ("--components.he2eel.model.sentence_encoder", bert)
-    tiny.train(write_config(folder, bert), folder / "output", *options, device=device)
+    tiny.train(write_config(folder, bert), folder / "output", device=device)
     return folder / "output"
 
 

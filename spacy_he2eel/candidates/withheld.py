@@ -15,13 +15,14 @@ _Row = TypeVar("_Row", AliasRow, AliasTotal)
 
 
 class Withheld(NamedTuple):
-    """A `forgotten` entity also loses every other text's links, and its description."""
+    """A `forgotten` entity also loses every other text's links and, by default, its description."""
 
     digest: bytes
     links: Counter[tuple[str, str]]
     aliases: Counter[str]
     entities: Counter[str]
     forgotten: frozenset[str] = frozenset()
+    keeps_descriptions: bool = False
 
     @classmethod
     def of(cls, text: str, links: Sequence[tuple[str, str]]) -> Self:
@@ -41,7 +42,8 @@ class Withheld(NamedTuple):
 
     def entity(self, entity: Entity) -> Entity:
         if entity.id in self.forgotten:
-            return entity._replace(corpus_count=0, description="")
+            description = entity.description if self.keeps_descriptions else ""
+            return entity._replace(corpus_count=0, description=description)
         own = self.entities.get(entity.id)
         return entity._replace(corpus_count=max(entity.corpus_count - own, 0)) if own else entity
 

@@ -85,9 +85,7 @@ def _changed(link: Link, changes: Vectors) -> Link:
 
 
 def _embed(agent: Agent, strings: Sequence[str], max_pieces: int) -> Vectors:
-    """By the sentence encoder, or else as the sum of the pieces' vectors."""
-    if agent.sentence_encoder:
-        return agent.sentence_encoder(strings, max_pieces).numpy(force=True)
+    """As the sum of the pieces' vectors. A sentence encoder does no better, and is far slower."""
     rows = {string: row for row, string in enumerate(dict.fromkeys(strings))}
     pieces = agent.tokenizer.starts([string and " " + string for string in rows], max_pieces)
     if agent.selector:

@@ -21,9 +21,9 @@ from spacy_he2eel.inference.revision import Block, blocks_of, changes_of
 from spacy_he2eel.learning.samples import LabelledText, forgetting
 from spacy_he2eel.learning.selection import Verdicts, log_chances, outcome_losses, verdicts_on
 
-# The first round knows its training text too well. So a text's entities are familiar, or some
-# are new, or nearly all are, as with a new topic.
-_FORGOTTEN_SHARES = (0, 0.3, 0.9)
+# The first round knows its training text too well. So in every third text half of the entities
+# are new to it, as with a new topic. And what is learned there is applied with some caution.
+_FORGOTTEN_SHARES, _CAUTION = (0, 0, 0.5), 0.75
 _GIVEN_SHARE = 0.15
 _BLOCKS_IN_BATCH, _WEIGHT_DECAY = 4, 0.05
 
@@ -65,13 +65,17 @@ def fit_reviser(
             optimizer.step()
             optimizer.zero_grad()
             total += loss.item()
+    for weights in reviser.output.parameters():
+        weights.data *= _CAUTION
     return reviser.eval(), total / n_links
 
 
 def _episode(labelled: LabelledText, rng: Random) -> Episode:
     mentions, share = labelled.gold.mentions, rng.choice(_FORGOTTEN_SHARES)
     ids = dict.fromkeys(mention.entity.id for mention in mentions.values() if mention.entity)
-    lookup = forgetting(labelled.lookup, [id for id in ids if rng.random() < share])
+    forgotten = [id for id in ids if rng.random() < share]
+    # Were gold alone to lose its description, the reviser would learn to look for that.
+    lookup = forgetting(labelled.lookup, forgotten, keep_descriptions=True)
     if rng.random() < _GIVEN_SHARE:
         return Episode(State(labelled.text), lookup, list(mentions), detect=False)
     return Episode(State(labelled.text), lookup)

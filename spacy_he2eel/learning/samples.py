@@ -82,13 +82,16 @@ def draw_sample(
     return Sample(View(state, window, lookup), gold)
 
 
-def forgetting(lookup: Lookup, ids: Collection[str]) -> Lookup:
-    """As if these entities had no description, and no labelled text showed them."""
+def forgetting(lookup: Lookup, ids: Collection[str], *, keep_descriptions: bool = False) -> Lookup:
+    """As if no labelled text showed these entities, and they had no description."""
     if lookup.withheld is None:
         return lookup
-    lookup = replace(lookup, withheld=lookup.withheld._replace(forgotten=frozenset(ids)), cache={})
+    withheld = lookup.withheld._replace(
+        forgotten=frozenset(ids), keeps_descriptions=keep_descriptions
+    )
+    lookup = replace(lookup, withheld=withheld, cache={})
     # Each window of a text forgets some of the same entities.
-    known = lookup.text_cache.setdefault("forgotten", {})
+    known = lookup.text_cache.setdefault(("forgotten", keep_descriptions), {})
     known |= altered_entries(lookup, [id for id in ids if id not in known])
     return replace(lookup, altered={**lookup.altered, **{i: known[i] for i in ids if i in known}})
 
