@@ -90,24 +90,28 @@ def train(
             _log(log, name, epoch + 1, started, {**figures, **scores, **_chosen(linker)})
             run.save_last(nlp, stage if epoch + 1 < epochs else None, log, recipe)
 
-    if log[-1]["stage"] != _FINAL:
-        if plan.revision.epochs and log[-1]["stage"] != _REVISION:
-            started, best = time.monotonic(), spacy.load(run.best)
-            best_linker, f1 = find_linker(best, gpu_id=gpu_id), best.meta["performance"]["link_f"]
-            fix_random_seed(seed)
-            texts = _prepare(_REVISION, best_linker, labelled)
-            figures = add_reviser(best_linker, texts, plan.revision, Random(seed))
-            best.meta["performance"] = scores = tune_scores(best, best_linker, dev, seen)
-            if scores["link_f"] > f1:
-                run.save_best(best)
-            _log(log, _REVISION, 1, started, {**figures, **scores, **_chosen(best_linker)})
-            run.save_last(nlp, None, log, recipe)
-        started, best = time.monotonic(), spacy.load(run.best)
-        best_linker = find_linker(best, gpu_id=gpu_id)
-        best.meta["performance"] = scores = tune_rounds(best, best_linker, dev, seen)
-        run.save_best(best)
-        _log(log, _FINAL, 1, started, {**scores, **_chosen(best_linker)})
+    if log[-1]["stage"] == _FINAL:
+        return log[-1]
+    best = spacy.load(run.best)
+    if plan.revision.epochs and log[-1]["stage"] != _REVISION:
+        started, best_linker = time.monotonic(), find_linker(best, gpu_id=gpu_id)
+        fix_random_seed(seed)
+        texts = _prepare(_REVISION, best_linker, labelled)
+        figures = add_reviser(best_linker, texts, plan.revision, Random(seed))
+        scores = tune_scores(best, best_linker, dev, seen)
+        if scores["link_f"] > best.meta["performance"]["link_f"]:
+            best.meta["performance"] = scores
+            run.save_best(best)
+        else:
+            best = spacy.load(run.best)
+        _log(log, _REVISION, 1, started, {**figures, **scores, **_chosen(best_linker)})
         run.save_last(nlp, None, log, recipe)
+
+    started, best_linker = time.monotonic(), find_linker(best, gpu_id=gpu_id)
+    best.meta["performance"] = scores = tune_rounds(best, best_linker, dev, seen)
+    run.save_best(best)
+    _log(log, _FINAL, 1, started, {**scores, **_chosen(best_linker)})
+    run.save_last(nlp, None, log, recipe)
     return log[-1]
 
 
