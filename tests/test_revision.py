@@ -102,6 +102,9 @@ def test_a_changed_link_is_explained_as_the_second_rounds(nlp):
     rounds = [ent._.he2eel_decision["round"] for ent in made]
     assert rounds == [1 + (ent.kb_id_ != id) for ent, id in zip(made, first, strict=True)]
     assert set(rounds) == {1, 2}
+    for doc in nlp.pipe(texts):
+        in_order = [decision["round"] for decision in linker.explain(doc)]
+        assert in_order == sorted(in_order)
 
 
 @pytest.mark.parametrize("mentions", ["detect", "given"])

@@ -182,15 +182,15 @@ _Items = AbstractSet[Hashable]
 
 def _overlap(ours: Sequence[_Items], theirs: Sequence[_Items]) -> Vectors:
     """`[ours, theirs]`: the share of the items of either that both have."""
-    columns = {item: column for column, item in enumerate(dict.fromkeys(chain(*theirs)))}
-
-    def table(sets: Sequence[_Items]) -> Vectors:
-        has = np.zeros((len(sets), len(columns)), np.float32)
-        cells = [(row, columns[i]) for row, items in enumerate(sets) for i in items if i in columns]
-        has[tuple(np.array(cells, int).reshape(-1, 2).T)] = 1
-        return has
-
-    both = table(ours) @ table(theirs).T
+    holders: dict[Hashable, list[int]] = {}
+    for column, items in enumerate(theirs):
+        for item in items:
+            holders.setdefault(item, []).append(column)
+    matched = [[column for item in items for column in holders.get(item, ())] for items in ours]
+    rows = np.arange(len(ours)).repeat(list(map(len, matched)))
+    cells = rows * len(theirs) + np.fromiter(chain.from_iterable(matched), int)
+    both = np.bincount(cells, minlength=len(ours) * len(theirs)).astype(np.float32)
+    both = both.reshape(len(ours), len(theirs))
     sizes = np.add.outer(*(np.array(list(map(len, side)), np.float32) for side in (ours, theirs)))
     return both / np.maximum(sizes - both, 1)
 

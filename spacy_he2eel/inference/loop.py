@@ -85,8 +85,23 @@ def infer(agent: Agent, episodes: Sequence[Episode], procedure: Procedure) -> No
     starts = [episode.state for episode in episodes]
     _run_rounds(agent, episodes, procedure._replace(max_rounds=rounds - 1))
     for episode, before in zip(episodes, starts, strict=True):
-        links = revise(agent, before, episode.links_to_revise(before, rule), rounds)
-        episode.state = before.after(rule.rank(links))
+        links = revise(agent, before, episode.links_to_revise(before, rule))
+        episode.state = _revised(before, episode.state, rule.rank(links), rounds)
+
+
+def _revised(before: State, made: State, ranked: list[Link], round_number: int) -> State:
+    """The links that stand as they were keep their order. The rest are this round's."""
+    standing = {
+        x.bounds: x for x in before.after(ranked).links.values() if before.is_open(x.bounds)
+    }
+    kept = [
+        standing.pop(old.bounds)
+        for old in made.links.values()
+        if old.bounds in standing and standing[old.bounds].entity.id == old.entity.id
+    ]
+    return before.after(
+        [*kept, *(x._replace(round_number=round_number) for x in standing.values())]
+    )
 
 
 def _run_rounds(agent: Agent, episodes: Sequence[Episode], procedure: Procedure) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from spacy_he2eel.inference.decisions import as_mention
 
 # A span less likely than this to be a mention is past saving.
 _LEAST_LOGIT = -4
+_LEAST_REVISED_LOGIT = -30  # Or every score would round to 0.
 # Links that are revised at once, and the neighbours on each side of them. So time stays linear.
 _BLOCK, _MARGIN = 96, 64
 
@@ -53,20 +53,15 @@ def changes_of(reviser: Reviser, block: Block) -> Tensor:
     return reviser(block.features.to(device), block.chances.to(device), block.owners.to(device))
 
 
-def revise(agent: Agent, before: State, links: Sequence[Link], round_number: int) -> list[Link]:
-    """A link whose entity changes counts as made in this round."""
+def revise(agent: Agent, before: State, links: Sequence[Link]) -> list[Link]:
     assert agent.reviser is not None
-    revised = []
+    revised = list[Link]()
     for block in blocks_of(agent, before, links):
         changes = changes_of(agent.reviser, block).double().numpy(force=True)
         by_link = np.split(changes, block.owners.bincount().cumsum(0)[:-1].tolist())
-        for link, own in zip(block.links, by_link, strict=True):
-            new = _changed(link, own)
-            if new.entity.id != link.entity.id:
-                (name,) = agent.tokenizer.names([new.entity.name])
-                new = new._replace(name_pieces=name, round_number=round_number)
-            revised.append(new)
-    return revised
+        revised += map(_changed, block.links, by_link)
+    names = agent.tokenizer.names([link.entity.name for link in revised])
+    return [link._replace(name_pieces=name) for link, name in zip(revised, names, strict=True)]
 
 
 def _changed(link: Link, changes: Vectors) -> Link:
@@ -81,7 +76,7 @@ def _changed(link: Link, changes: Vectors) -> Link:
     ranking = sorted(zip(entities, chances, strict=True), key=lambda pair: -pair[1])
     entity, score = ranking[0] if ranking and ranking[0][1] >= nil else (NIL_ENTITY, nil)
     link = link._replace(entity=entity, score=score, nil_score=nil, ranking=tuple(ranking))
-    return as_mention(link, inf if link.mention_logit == inf else link.mention_logit + total)
+    return as_mention(link, max(link.mention_logit + total, _LEAST_REVISED_LOGIT))
 
 
 def _embed(agent: Agent, strings: Sequence[str], max_pieces: int) -> Vectors:

@@ -1,7 +1,7 @@
 """The policy gradient of both levels, with a reward that follows F1.
 
-It is summed over a round's actions in place of sampling one. So it needs no critic, has no
-sampling noise, and can be let into the encoder. Alone it drifts, so supervised losses go with it.
+It is summed over the spans that are linked and their outcomes, in place of sampling one. So it
+needs no critic, and can be let into the encoder. Alone it drifts, so supervised losses go with it.
 """
 
 from collections.abc import Sequence

@@ -16,7 +16,7 @@ from spacy_he2eel.training.stages import Stage
 
 Log = list[dict[str, Any]]
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _STATE = "training-state.safetensors"
 _COMPANION, _OPTIMIZER, _CACHE = "companion/", "optimizer/", "cache/"
 
@@ -74,8 +74,8 @@ class RunFolder:
         _, description = unpack((self.last / _STATE).read_bytes())
         if (description["format_version"], description["recipe"]) != (_FORMAT_VERSION, recipe):
             raise He2eelError(
-                f"{self.last} was trained with another config or other data, so it cannot be "
-                "resumed. Delete it, or choose another --output."
+                f"{self.last} was trained with another config or other data, or by another "
+                "release, so it cannot be resumed. Delete it, or choose another --output."
             )
         return description["log"]
 

@@ -75,11 +75,7 @@ def train(
             fix_random_seed(rng.getrandbits(31))
             started = time.monotonic()
             figures = stage.run_epoch(epoch, rng)
-            if not all(map(math.isfinite, figures.values())):
-                raise He2eelError(
-                    f"Training diverged in {name} epoch {epoch + 1}: a loss is not finite. "
-                    "Lower that stage's learning rates."
-                )
+            _require_finite(figures, f"{name} epoch {epoch + 1}")
             scores = tune_scores(nlp, linker, dev, seen)
             nlp.meta["performance"] = scores
             if not log:
@@ -89,6 +85,7 @@ def train(
                 run.save_best(nlp)
             _log(log, name, epoch + 1, started, {**figures, **scores, **_chosen(linker)})
             run.save_last(nlp, stage if epoch + 1 < epochs else None, log, recipe)
+        del stage  # With its texts and its optimizer's moments.
 
     if log[-1]["stage"] == _FINAL:
         return log[-1]
@@ -96,8 +93,8 @@ def train(
     if plan.revision.epochs and log[-1]["stage"] != _REVISION:
         started, best_linker = time.monotonic(), find_linker(best, gpu_id=gpu_id)
         fix_random_seed(seed)
-        texts = _prepare(_REVISION, best_linker, labelled)
-        figures = add_reviser(best_linker, texts, plan.revision, Random(seed))
+        figures = add_reviser(best_linker, labelled, plan.revision, Random(seed))
+        _require_finite(figures, "the revision stage")
         scores = tune_scores(best, best_linker, dev, seen)
         if scores["link_f"] > best.meta["performance"]["link_f"]:
             best.meta["performance"] = scores
@@ -113,6 +110,13 @@ def train(
     _log(log, _FINAL, 1, started, {**scores, **_chosen(best_linker)})
     run.save_last(nlp, None, log, recipe)
     return log[-1]
+
+
+def _require_finite(figures: Mapping[str, float], place: str) -> None:
+    if not all(map(math.isfinite, figures.values())):
+        raise He2eelError(
+            f"Training diverged in {place}: a loss is not finite. Lower its learning rates."
+        )
 
 
 def _make_stage(name: str, plan: Plan, linker: Linker) -> Stage:

@@ -110,7 +110,9 @@ def read_plan(config: Mapping[str, Any]) -> Plan:
         raise He2eelError(f"{place} = {first['input']!r}: {first['msg']}.") from error
     _refuse_out_of_range(plan)
     if not any(stage.epochs for stage in (plan.pretrain, plan.supervised, plan.rl)):
-        raise He2eelError("No stage in [stages] has any epochs, so there is nothing to train.")
+        raise He2eelError(
+            "[stages] gives no epochs to pretrain, supervised or rl, so there is nothing to train."
+        )
     return plan
 
 
