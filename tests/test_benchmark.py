@@ -79,7 +79,7 @@ def test_the_bare_encoder_trains_on_the_batches_that_each_stage_had(benchmark, m
     figures = benchmark("--part", "training")["training"]
     pieces = sum(stage["pieces_per_second"] for stage in figures.values())
     assert sum(count for count, _ in replayed) == approx(pieces, rel=0.001)
-    assert replayed[0][1] and not all(learns for _, learns in replayed)  # Rollouts do not learn.
+    assert all(learns for _, learns in replayed)
 
 
 def test_peak_memory_counts_what_was_freed_again():

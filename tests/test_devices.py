@@ -37,7 +37,7 @@ def config(tmp_path_factory, bert):
             "components.he2eel.model.sentence_encoder": str(bert),
             "stages.pretrain.epochs": 1,
             "stages.supervised.epochs": 2,
-            "stages.rl": {"epochs": 2, "steps_per_epoch": 4},
+            "stages.rl": {"method": "algorithm_1", "epochs": 2, "steps_per_epoch": 4},
         },
     )
 

@@ -17,6 +17,7 @@ from spacy_he2eel.learning.reward import reward_losses
 from spacy_he2eel.learning.rollout import act
 from spacy_he2eel.learning.samples import Noise, Sample
 from spacy_he2eel.learning.supervised import judge_links
+from spacy_he2eel.pipeline.settings import Tuning
 
 NO_NOISE = Noise(**dict.fromkeys(vars(Noise()), 0.0))
 
@@ -113,18 +114,18 @@ def test_the_reward_for_f1_alone_teaches_both_levels(nlp, linker):
             for parameter in layer.parameters():
                 parameter.mul_(0.1)
     texts = ["[Norvik Bank|E1] rose.", "We met [Café Lumo|E3].", "Then [Norvik Shipping|E2] rose."]
-    samples, optimizer, rewards = plain_samples(nlp, texts), AgentOptimizer(agent), []
+    samples, optimizer = plain_samples(nlp, texts), AgentOptimizer(agent)
+    linker.tuning = Tuning()
+
+    def sure_links():
+        ents = (ent for text in texts for ent in nlp(tiny.record(text)["text"]).ents)
+        return [ent.kb_id_ for ent in ents if ent.kb_id_ != "NIL" and ent._.kb_score > 0.9]
+
+    assert sure_links() == []
     for _ in range(40):
-        loss = reward_losses(agent.eval(), samples, NO_NOISE, rng, reward_weight=1)["reward"]
-        loss.backward()
+        reward_losses(agent.eval(), samples, NO_NOISE, rng, reward_weight=1)["reward"].backward()
         optimizer.step(learn_rate=0.01, encoder_learn_rate=0)
-        rewards.append(-loss.item())
-    assert rewards[0] < 0.5 and rewards[-1] > 0.9
-    assert [tiny.links(nlp(tiny.record(text)["text"]))[0][1] for text in texts] == [
-        "E1",
-        "E3",
-        "E2",
-    ]
+    assert sure_links() == ["E1", "E3", "E2"]
 
 
 # Each town has a club called United, and a nickname in letters that the encoder cannot read.

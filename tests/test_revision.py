@@ -13,6 +13,8 @@ from simulated_gpu import simulated_gpus
 from spacy_he2eel.agent.reviser import Reviser
 from spacy_he2eel.inference import revision
 from spacy_he2eel.training import loop
+from spacy_he2eel.training.plan import RevisionPlan
+from spacy_he2eel.training.revision import add_reviser
 
 # Each town's name is in two regions, and two names have just one region in common. The encoder
 # reads none of the names, so neither mention of a pair can be linked without the other.
@@ -146,9 +148,13 @@ def test_a_reviser_that_adds_nothing_leaves_the_first_rounds_links(load, has_sel
     assert first and revised == [pytest.approx(link, abs=1e-6) for link in first]
 
 
-def test_the_reviser_runs_on_the_models_device(revising):
+def test_the_reviser_links_and_is_fitted_on_a_simulated_gpu(revising):
     with simulated_gpus(1):
-        assert f1(tiny.load(revising / "model-best", device="cuda")) > 0.95
+        nlp = tiny.load(revising / "model-best", device="cuda")
+        assert f1(nlp) > 0.95
+        examples, plan = tiny.examples(nlp, journeys("Ω", 4)), RevisionPlan(epochs=1)
+        assert add_reviser(nlp.get_pipe("he2eel"), examples, plan, Random(0))["loss_revision"] > 0
+        assert f1(nlp) < 0.95
 
 
 def test_a_reviser_that_gains_nothing_is_not_kept_nor_fitted_again(bert, tmp_path, monkeypatch):

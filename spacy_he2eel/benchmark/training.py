@@ -34,7 +34,7 @@ def measure_training(subject: Subject, train: Path | None) -> Figures:
     if (store := texts[0].lookup.store) is not None:
         name_trie(store, agent.tokenizer)  # Built once in a run of any length.
     supervised = SupervisedPlan(epochs=1, batch_pieces=_BATCH_PIECES[agent.device.type])
-    rl = ReinforcementPlan(epochs=1, steps_per_epoch=_RL_STEPS, max_episode_steps=3)
+    rl = ReinforcementPlan(epochs=1, steps_per_epoch=_RL_STEPS)
     stages = (
         SupervisedStage("supervised", agent, Noise(), supervised),
         SupervisedStage("supervised_second_epoch", agent, Noise(), supervised),
@@ -51,20 +51,15 @@ def measure_training(subject: Subject, train: Path | None) -> Figures:
 
 def _beside_bare(linker: Linker, stage: Stage, rng: Random) -> Figures:
     transformer = linker.agent.encoder.transformer
-    learns: list[bool] = []
-    hook = transformer.register_forward_pre_hook(lambda *_: learns.append(torch.is_grad_enabled()))
-    with hook, recording_masks(linker) as masks:
+    with recording_masks(linker) as masks:
         _, seconds = timed(lambda: stage.run_epoch(0, rng))
     optimizer = torch.optim.AdamW(transformer.parameters(), lr=1e-5, fused=True)
 
     def bare() -> None:
-        for mask, learn in zip(masks, learns, strict=True):
-            with torch.set_grad_enabled(learn):
-                hidden = encode_bare(linker, mask)
-            if learn:
-                hidden.float().square().mean().backward()
-                optimizer.step()
-                optimizer.zero_grad()
+        for mask in masks:
+            encode_bare(linker, mask).float().square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
 
     _, bare_seconds = timed(bare)
     pieces = sum(int(mask.sum()) for mask in masks)

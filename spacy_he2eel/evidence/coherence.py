@@ -167,7 +167,7 @@ def _relations(ours: _Readings, theirs: _Readings) -> Vectors:
         *cosines,
         *(cosine.clip(min=0) ** 3 for cosine in cosines[1:]),
         _overlap(ours.qualifiers, theirs.qualifiers),
-        np.outer(*np.array(is_plain[:1], np.float32), np.array(is_plain[1], np.float32)),
+        np.outer(is_plain[0], is_plain[1]),
         names,
         names == 1,
         shared(_names_about, _own_name) + shared(_own_name, _names_about) > 0,
@@ -192,7 +192,7 @@ def _overlap(ours: Sequence[_Items], theirs: Sequence[_Items]) -> Vectors:
     both = np.bincount(cells, minlength=len(ours) * len(theirs)).astype(np.float32)
     both = both.reshape(len(ours), len(theirs))
     sizes = np.add.outer(*(np.array(list(map(len, side)), np.float32) for side in (ours, theirs)))
-    return both / np.maximum(sizes - both, 1)
+    return np.divide(both, np.maximum(sizes - both, 1), dtype=np.float32)
 
 
 def _id(entity: Entity) -> _Items:
