@@ -68,7 +68,7 @@ def _curve(
     subject = Subject(checkpoint, corpus)
     variant = Variant(subject, has_network=critic == "network", has_baseline=baseline == "with")
     optimizer, starts = AgentOptimizer(subject.agent), subject.samples()
-    dev = subject.first_windows("dev", windows)
+    dev = subject.first_dev_windows(windows)
     curve = [{"step": 0, **_measure(subject, variant, dev)}]
     for step in range(1, steps + 1):
         variant.step(starts, subject.rng)

@@ -8,9 +8,8 @@ import torch
 
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.inference.steps import score_spans
-from spacy_he2eel.learning.equations import entropy
 from spacy_he2eel.learning.reinforcement import PolicyOptimisation
-from spacy_he2eel.learning.rollout import Transition, act, judged_log_probs
+from spacy_he2eel.learning.rollout import Transition, act
 from spacy_he2eel.learning.samples import Sample
 
 # A policy that has gone wrong may pick every word.
@@ -19,11 +18,10 @@ _AT_ONCE = 8
 
 
 class Step(NamedTuple):
-    """`value` and `entropy` are of the state before it, and None where they were not asked for."""
+    """`value` is of the state before it, and None where it was not asked for."""
 
     transition: Transition
     value: float | None
-    entropy: float | None
 
 
 @torch.no_grad()
@@ -60,7 +58,6 @@ def _step(
 ) -> list[Step]:
     transitions = act(agent, samples, Random(0), wrong_reward=-1, follow_gold=0)
     if not judged:
-        return [Step(transition, None, None) for transition in transitions]
+        return [Step(transition, None) for transition in transitions]
     span_scores = score_spans(agent, [sample.view for sample in samples])
-    entropies = entropy(judged_log_probs(agent, samples, span_scores.logits)).tolist()
-    return list(map(Step, transitions, critic.values(samples, span_scores).tolist(), entropies))
+    return list(map(Step, transitions, critic.values(samples, span_scores).tolist()))

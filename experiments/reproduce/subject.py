@@ -40,9 +40,9 @@ class Subject:
             for text, window in self.rng.sample(windows, len(windows)):
                 yield draw_sample(self.agent, text, window, self.plan.noise, self.rng)
 
-    def first_windows(self, role: str, count: int) -> list[Sample]:
-        """Of documents spread over train or dev, with nothing linked and nothing withheld."""
-        texts = self.train if role == "train" else self.linker.labelled_texts(self.dev, warn=False)
+    def first_dev_windows(self, count: int) -> list[Sample]:
+        """Of documents spread over dev, with nothing linked and nothing withheld."""
+        texts = self.linker.labelled_texts(self.dev, warn=False)
         return [
             Sample(View(State(text), text.windows[0], lookup), gold)
             for text, gold, lookup, *_ in texts[:: max(len(texts) // count, 1)][:count]
