@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from spacy_he2eel.agent.precision import last_layer
 from spacy_he2eel.episode.state import N_SHAPES, Marker, Markup
 from spacy_he2eel.episode.text import Pieces
 from spacy_he2eel.episode.vectors import MENTION_WIDTH
@@ -101,8 +102,7 @@ class Encoder(nn.Module):
         attention = "eager" if is_slow else self._own_attention
         if attention != self.transformer.config._attn_implementation:
             self.transformer.set_attn_implementation(attention)
-        with torch.autocast(device, torch.bfloat16, enabled=self.use_bf16):
-            return self.transformer(**inputs).last_hidden_state
+        return last_layer(self, self.device, inputs)
 
     def bags(self, bags: Sequence[Pieces]) -> Tensor:
         """`[bags, piece width]`: each bag's direction from the mean piece, zero if it is empty."""

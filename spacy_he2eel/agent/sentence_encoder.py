@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from spacy_he2eel.agent.encoder import BATCH_PIECES, pad_ids
+from spacy_he2eel.agent.precision import last_layer
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.state import State
@@ -98,9 +99,8 @@ class SentenceEncoder(nn.Module):
     def _encode(self, sequences: Sequence[Pieces]) -> Tensor:
         pieces = pad_ids(sequences, -1, self.transformer.device)
         present = pieces >= 0
-        with torch.autocast(pieces.device.type, torch.bfloat16, enabled=self.use_bf16):
-            output = self.transformer(input_ids=pieces.clamp(min=0), attention_mask=present.long())
-        sums = (output.last_hidden_state.float() * present[..., None]).sum(1)
+        inputs = {"input_ids": pieces.clamp(min=0), "attention_mask": present.long()}
+        sums = (last_layer(self, pieces.device, inputs).float() * present[..., None]).sum(1)
         return functional.normalize(sums, dim=1)
 
 

@@ -1,9 +1,10 @@
 """Words and names to pieces."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, pre_tokenizers
 
 from spacy_he2eel.episode.text import Pieces
 
@@ -13,7 +14,20 @@ _CACHE_SIZE = 200_000
 
 
 class PieceTokenizer:
-    def __init__(self, *, definition: str, opening: Pieces, closing: Pieces, unknown: int) -> None:
+    """`adds_word_start` is for a tokenizer that reads "s" as " s", as SentencePiece's do.
+
+    Weights that do not record it were trained with a word start on every word, and keep that.
+    """
+
+    def __init__(
+        self,
+        *,
+        definition: str,
+        opening: Pieces,
+        closing: Pieces,
+        unknown: int,
+        adds_word_start: bool = False,
+    ) -> None:
         self.opening, self.closing, self._unknown = tuple(opening), tuple(closing), unknown
         self._definition = definition
         self._backend = Tokenizer.from_str(definition)
@@ -22,14 +36,18 @@ class PieceTokenizer:
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True
         self._cache: dict[str, Pieces] = {}
+        self._adds_word_start = adds_word_start
 
     @classmethod
     def from_hugging_face(cls, tokenizer: Any) -> "PieceTokenizer":
+        backend = tokenizer.backend_tokenizer
+        parts = backend.pre_tokenizer.pre_tokenize_str("a") if backend.pre_tokenizer else ()
         return cls(
-            definition=tokenizer.backend_tokenizer.to_str(),
+            definition=backend.to_str(),
             opening=() if tokenizer.cls_token_id is None else (tokenizer.cls_token_id,),
             closing=() if tokenizer.sep_token_id is None else (tokenizer.sep_token_id,),
             unknown=tokenizer.unk_token_id or 0,
+            adds_word_start=any(part != "a" for part, _ in parts),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -38,12 +56,16 @@ class PieceTokenizer:
             "opening": list(self.opening),
             "closing": list(self.closing),
             "unknown": self._unknown,
+            **({"adds_word_start": True} if self._adds_word_start else {}),
         }
 
     def words(self, words: Sequence[str], after_space: Sequence[bool]) -> list[Pieces]:
         """At least one piece for each word, so that each has a place in the encoding."""
         spaced = [" " * space + word for word, space in zip(words, after_space, strict=True)]
-        return [pieces or (self._unknown,) for pieces in self._encode(spaced)]
+        encoded = self._encode(spaced)
+        if self._adds_word_start:
+            encoded = self._as_running_text(words, after_space, encoded)
+        return [pieces or (self._unknown,) for pieces in encoded]
 
     def names(self, names: Sequence[str]) -> list[Pieces]:
         """The first pieces of each name or description. NIL's empty name has none."""
@@ -55,6 +77,21 @@ class PieceTokenizer:
         encodings = self._backend.encode_batch_fast(cut, add_special_tokens=False)
         return [tuple(encoding.ids[:max_pieces]) for encoding in encodings]
 
+    def _as_running_text(
+        self, words: Sequence[str], after_space: Sequence[bool], singly: Sequence[Pieces]
+    ) -> list[Pieces]:
+        """The "s" of "Ada's" goes on where "Ada" ended. No piece spans two words, though."""
+        joined = Tokenizer(self._backend.model)  # It shares the vocabulary.
+        joined.normalizer = self._backend.normalizer
+        joined.pre_tokenizer = _without_word_start(copy.deepcopy(self._backend.pre_tokenizer))
+        rows, pieces = [row for row, space in enumerate(after_space) if not space], list(singly)
+        encodings = joined.encode_batch_fast([words[row][:_MAX_CHARS] for row in rows])
+        for row, encoding in zip(rows, encodings, strict=True):
+            pieces[row] = tuple(encoding.ids[:_MAX_PIECES])
+        # SentencePiece has "</s>" among its ordinary pieces, and a user's must stay text.
+        frame = {*self.opening, *self.closing}
+        return [tuple(self._unknown if p in frame else p for p in word) for word in pieces]
+
     def _encode(self, strings: Sequence[str]) -> list[Pieces]:
         if len(self._cache) > _CACHE_SIZE:
             self._cache = {}
@@ -62,3 +99,14 @@ class PieceTokenizer:
         if new := list({string for string in strings if string not in cache}):
             cache.update(zip(new, self.starts(new, _MAX_PIECES), strict=True))
         return [cache[string] for string in strings]
+
+
+def _without_word_start(step: Any) -> Any:
+    if isinstance(step, pre_tokenizers.Sequence):
+        steps: Any = step  # It can be indexed, and so iterated.
+        return pre_tokenizers.Sequence(list(map(_without_word_start, steps)))
+    if isinstance(step, pre_tokenizers.Metaspace):
+        step.prepend_scheme = "never"
+    elif isinstance(step, pre_tokenizers.ByteLevel):
+        step.add_prefix_space = False
+    return step
