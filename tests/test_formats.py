@@ -138,6 +138,7 @@ def test_the_longest_of_overlapping_spans_is_kept(write, nlp):
         ("a.jsonl", labelled("abc", (0, 2, ["E1"])), "line 1: .*kb_id"),
         ("a.txt", "Plain prose.", "line 1: .*not PubTator"),
         ("a.pubtator", "1|t|Title\n2\t0\t5\tTitle\tT\tE1", "line 2: .*title line"),
+        ("a.pubtator", "1|t|Title\n1 0 5 Title T E1", "line 2: .*not PubTator"),
         ("a.spacy", "junk", "not a DocBin"),
         ("a.tsv", "id\tname", "line 1: .*not AIDA"),
         ("a.tsv", "-DOCSTART- (1 A)\nit\nBank\tI\tBank\tE1", "line 3: .*I after a B"),
@@ -284,6 +285,37 @@ def test_spaces_added_to_pubtators_lines_move_no_span(write, convert):
     [clean], _ = convert(write("a.txt", PUBTATOR))
     [padded], _ = convert(write("b.txt", PUBTATOR.replace("\r\n", " \r\n")))
     assert (padded.text, ents(padded)) == (clean.text, ents(clean))
+
+
+@pytest.mark.parametrize(
+    ("typed", "kb_id"),
+    [
+        *((id, id) for id in ("p|SUB|V|600|E", "|DEL|12|", "c|SUB|G|IVS1+1|A", "C++", "CD4+_cell")),
+        *((ids, "D1") for ids in ("D1|OMIM:2", "D1+D2", "D1|-1", "D1|", "D1,D2")),
+        ("Paris|London", "Paris"),
+    ],
+)
+def test_only_a_composite_pubtator_id_is_cut(write, convert, typed, kb_id):
+    [doc], _ = convert(write("a.pubtator", f"1|t|V600E\n1\t0\t5\tV600E\tMutation\t{typed}\n"))
+    assert [ent.kb_id_ for ent in doc.ents] == [kb_id]
+
+
+def test_a_stray_pubtator_line_is_reported_and_the_rest_is_read(write, convert):
+    [clean], _ = convert(write("a.txt", PUBTATOR))
+    [doc], report = convert(write("b.txt", PUBTATOR.replace("1\t23", "1\tA note\r\n1\t23")))
+    assert ents(doc) == ents(clean)
+    assert "a line that is not PubTator (1)" in report and "b.txt, line 5" in report
+
+
+@pytest.mark.parametrize(
+    ("subject", "id"), [("/data/a.ttl/0", "data/a.ttl/0"), ("one", "one"), ("", "a.ttl")]
+)
+def test_nif_may_have_relative_iris(write, convert, subject, id):
+    turtle = NIF.replace("http://texts.example/9", subject).replace("https://kb.example/E2", "E2")
+    docs, _ = convert(write("a.ttl", turtle))
+    doc = next(doc for doc in docs if doc.ents)
+    assert doc.user_data["id"] == id
+    assert [ent.kb_id_ for ent in doc.ents] == ["E1", "NIL", "NIL", "Café", "E2"]
 
 
 def test_nif(write, convert):

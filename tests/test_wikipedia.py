@@ -117,6 +117,21 @@ def test_a_hatnote_is_not_a_qualifier_nor_a_qualifier_a_template(build):
     assert ids(build({"Tarn (DAB)": "A station.", "Tarn": "{{dab}}"})) == {"Tarn_(DAB)"}
 
 
+@pytest.mark.parametrize(
+    ("lang", "hatnote", "template"),
+    [
+        ("de", "Begriffsklärungshinweis", "Begriffsklärung"),
+        ("en", "Other uses", "Disambiguation"),
+        ("fr", "Voir homonymes", "Homonymie"),
+        ("it", "Nota disambigua", "Disambigua"),
+        ("sv", "Olika betydelser", "Förgrening"),
+    ],
+)
+def test_other_languages_hatnotes_mark_no_disambiguation_page(build, lang, hatnote, template):
+    pages = {"Tarn": "{{" + hatnote + "}}Tarn.", "Ora": "{{" + template + "}}Ora."}
+    assert ids(build(pages, lang=lang)) == {"Tarn"}
+
+
 def test_only_the_most_linked_entities_are_kept(build):
     pages = {
         "Lumo": "It is near [[Tarn]], [[Bay]] and [[Old Ora]].\n\nOnly [[Vik]] is far.",

@@ -8,9 +8,11 @@ from rdflib.plugins.parsers.notation3 import BadSyntax
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import place
 
+# For relative IRIs. The file's own address would make its ids depend on where it lies.
+BASE = "http://he2eel.invalid/"
 
-def parse_turtle(text: str, path: Path, graph: Graph, base: str) -> Graph:
-    """`base` is what relative IRIs start with."""
+
+def parse_turtle(text: str, path: Path, graph: Graph, base: str = BASE) -> Graph:
     try:
         return graph.parse(data=text, format="turtle", publicID=base)
     except RecursionError:

@@ -17,7 +17,7 @@ from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.nif_iris import NOT_IN_KB, OWN, entity_iri, id_in_kb, short_id
 from spacy_he2eel.formats.corpora.records import LabelledText, Mention, check_mention
 from spacy_he2eel.formats.lines import SURROGATE, read_text
-from spacy_he2eel.formats.turtle import parse_turtle
+from spacy_he2eel.formats.turtle import BASE, parse_turtle
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.limits import MAX_NIF_CHARS
 
@@ -41,17 +41,20 @@ def read_nif(path: Path, findings: Findings, store: Store | None) -> Iterator[La
         if (context := graph.value(phrase, NIF.referenceContext)) in texts:
             phrases[context].append(phrase)
         else:
-            findings.note("Not used: a span with no document", f"{path}, <{phrase}>", "")
+            findings.note("Not used: a span with no document", f"{path}, <{_iri(phrase)}>", "")
     for context in sorted(texts, key=_in_order):
-        text, where = texts[context], f"{path}, <{context}>"
+        text, where = texts[context], f"{path}, <{_iri(context)}>"
         is_part = graph.value(context, NIF.referenceContext) not in (None, context)
         if is_part and not phrases[context]:
             continue  # A sentence that repeats a part of its document.
-        if half := SURROGATE.search(text):
-            raise He2eelError(f"{where}: {half[0]!r} is half of a character")
         reader = _Phrases(graph, text, path, findings, store)
-        id = graph.value(context, DCTERMS.identifier) or str(context).partition("#")[0]
-        yield LabelledText(str(id), text, list(map(reader.mention, phrases[context])), where)
+        id = graph.value(context, DCTERMS.identifier) or _iri(context).partition("#")[0]
+        mentions = list(map(reader.mention, phrases[context]))
+        if half := SURROGATE.search(
+            "".join([text, str(id), *(m.kb_id + m.label for m in mentions)])
+        ):
+            raise He2eelError(f"{where}: {half[0]!r} is half of a character")
+        yield LabelledText(str(id), text, mentions, where)
 
 
 def nif_lines(documents: Iterable[tuple[str, dict[str, Any]]], url: str | None) -> Iterator[str]:
@@ -90,7 +93,7 @@ class _Phrases:
         self._findings, self._store = findings, store
 
     def mention(self, phrase: Node) -> Mention:
-        graph, where = self._graph, f"{self._path}, <{phrase}>"
+        graph, where = self._graph, f"{self._path}, <{_iri(phrase)}>"
         try:
             start, end = (int(str(graph.value(phrase, p))) for p in (NIF.beginIndex, NIF.endIndex))
         except ValueError:
@@ -108,8 +111,8 @@ class _Phrases:
         return mention
 
     def _kb_id(self, entity: Node) -> str:
-        same = sorted(map(str, self._graph.objects(entity, OWL.sameAs)))
-        iris = [str(entity), *same]
+        same = sorted(map(_iri, self._graph.objects(entity, OWL.sameAs)))
+        iris = [_iri(entity), *same]
         if self._store is not None:
             for iri in iris:
                 if known := id_in_kb(iri, self._store):
@@ -134,7 +137,11 @@ class _Phrases:
 
 def _parse(path: Path) -> Graph:
     turtle = read_text(path, MAX_NIF_CHARS, "Split the file.")
-    return parse_turtle(turtle, path, Graph(), f"{OWN}/{quote(path.name)}")
+    return parse_turtle(turtle, path, Graph(), BASE + quote(path.name))
+
+
+def _iri(node: Node) -> str:
+    return str(node).removeprefix(BASE)
 
 
 def _in_order(node: Node) -> list[tuple[int, str]]:

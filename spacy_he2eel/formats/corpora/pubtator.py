@@ -14,6 +14,9 @@ from spacy_he2eel.formats.corpora.records import LabelledText, Mention, check_gr
 from spacy_he2eel.formats.lines import place, read_lines
 
 _PASSAGE = re.compile(r"([^|\t]+)\|([ta])\|(.*)")
+# Its tabs are lost, and so would every mention be.
+_SPACED_MENTION = re.compile(r"[^\s,;]+(?:[\s,;]+[0-9]+){2}[\s,;]")
+_OFFSET = re.compile(r"\s*\d{1,18}\s*")
 _NO_ENTITY = ("-", "-1")
 # A comma or a semicolon joins only codes: "Paris,_Texas" is one id.
 _CODE = r"\s*(?:[A-Za-z]+:)?[A-Z]?[0-9]+\s*"
@@ -69,6 +72,8 @@ def _read_articles(path: Path, findings: Findings) -> Iterator[_Article]:
             if article:
                 yield article
             article = _Article(passage[1].strip(), [passage[3]], where)
+        elif not passage and len(cells) < 4 and article and not _SPACED_MENTION.match(line):
+            findings.note("Not used: a line that is not PubTator", where, line)
         elif not passage and len(cells) < 4:
             raise He2eelError(
                 f"{where}: {reprlib.repr(line)} is not PubTator, whose lines are ID|t|title, "
@@ -92,15 +97,26 @@ def _is_relation(cells: list[str]) -> bool:
 
 def _annotation(cells: list[str], where: str, findings: Findings) -> _Annotation:
     _, start, end, quoted, label, ids = (*cells, "", "")[:6]
-    if not (start.strip().isdecimal() and end.strip().isdecimal()):
-        raise He2eelError(f"{where}: the offsets {start!r} and {end!r} must be whole numbers")
-    mention = Mention(int(start), int(end), link_of(ids, where, findings), label.strip())
+    if not (_OFFSET.fullmatch(start) and _OFFSET.fullmatch(end)):
+        offsets = " and ".join(map(reprlib.repr, (start, end)))
+        raise He2eelError(f"{where}: the offsets {offsets} must be whole numbers")
+    mention = Mention(
+        int(start.strip()), int(end.strip()), link_of(ids, where, findings), label.strip()
+    )
     return _Annotation(mention, quoted, where)
 
 
 def link_of(ids: str, where: str, findings: Findings) -> str:
-    first, *others = re.split("[,;]" if _LISTED_CODES.fullmatch(ids) else "[|+]", ids)
+    first, *others = _members(ids)
     if others:
         findings.note("Kept with its first link: a span with several", where, ids)
     kb_id = first.strip().removeprefix("MESH:")
     return NIL if kb_id in _NO_ENTITY else kb_id
+
+
+def _members(ids: str) -> list[str]:
+    """Those of a composite are all codes or all words. "p|SUB|V|600|E" and "C++" are one id."""
+    parts = re.split("[,;]" if _LISTED_CODES.fullmatch(ids) else "[|+]", ids)
+    named = [part.strip() for part in parts if part.strip() not in (*_NO_ENTITY, NIL)]
+    kinds = {any(map(str.isdigit, part)) for part in named if part}
+    return parts if kinds <= {True} or (kinds == {False} and all(named)) else [ids]

@@ -10,7 +10,8 @@ from rdflib.term import Node
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import SURROGATE, RecordNumber
 from spacy_he2eel.formats.tables.terms import Term, short_id
-from spacy_he2eel.formats.tables.triples import BASE, read_triples
+from spacy_he2eel.formats.tables.triples import read_triples
+from spacy_he2eel.formats.turtle import BASE
 
 _OBO = Namespace("http://purl.obolibrary.org/obo/")
 _IN_OWL = Namespace("http://www.geneontology.org/formats/oboInOwl#")

@@ -17,11 +17,9 @@ from rdflib.term import Node
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import open_bytes, place, read_whole
-from spacy_he2eel.formats.turtle import parse_turtle
+from spacy_he2eel.formats.turtle import BASE, parse_turtle
 from spacy_he2eel.limits import MAX_LINE_CHARS, MAX_XML_ENTITY_CHARS
 
-# For relative IRIs. The file's own address would make its ids depend on where it lies.
-BASE = "http://he2eel.invalid/"
 OnTriple = Callable[[Node, Node, Node], None]
 
 _XML = re.compile(rb"\s*<([?!]|[\w:.-]+\s)|\xff\xfe|\xfe\xff")
@@ -61,7 +59,7 @@ class _Sink(Graph):
 
 def _read_turtle(path: Path, sink: _Sink) -> None:
     text = read_whole(path, "RDF/XML has no such limit.")
-    parse_turtle(text, path, sink, BASE)
+    parse_turtle(text, path, sink)
 
 
 def _read_xml(path: Path, sink: _Sink) -> None:
