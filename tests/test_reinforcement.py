@@ -14,7 +14,7 @@ from spacy_he2eel.inference.steps import View, score_spans
 from spacy_he2eel.learning.optimizer import AgentOptimizer
 from spacy_he2eel.learning.reinforcement import Algorithm, PolicyOptimisation
 from spacy_he2eel.learning.reward import reward_losses
-from spacy_he2eel.learning.rollout import act
+from spacy_he2eel.learning.rollout import Transition, act, judged_log_probs
 from spacy_he2eel.learning.samples import Noise, Sample
 from spacy_he2eel.learning.supervised import judge_links
 from spacy_he2eel.pipeline.settings import Tuning
@@ -66,15 +66,35 @@ def test_the_off_policy_update_alone_makes_the_gold_name_likelier(nlp, linker, m
     assert before < 0.8 and gold_name_probability() > 0.9
 
 
-def test_the_actors_update_alone_raises_reward(nlp, linker, monkeypatch):
-    # A tiny model's D is arbitrary on spans that it never met, and so would the advantage be.
-    monkeypatch.setattr(
-        "spacy_he2eel.learning.rollout.state_value", lambda *_, **__: torch.zeros(())
-    )
+@pytest.mark.parametrize(("confidence", "change"), [(0.8, -1), (0.2, 1)])
+def test_the_critic_decides_whether_stopping_early_was_good(
+    nlp, linker, monkeypatch, confidence, change
+):
+    """Stopping earns nothing, so only the value of the open mention can move the actor."""
+    agent, (sample,) = linker.agent, plain_samples(nlp, ["[Norvik Bank|E1] rose."])
+    with torch.no_grad():
+        agent.discriminator.output[-1].weight.zero_()
+        agent.discriminator.output[-1].bias.fill_(math.log(confidence / (1 - confidence)))
+    stop = [Transition(sample, None, 0.0)]
+    monkeypatch.setattr("spacy_he2eel.learning.reinforcement.act", lambda *_, **__: stop)
+
+    def log_chance_of_stopping():
+        logits = score_spans(agent.eval(), [sample.view]).logits
+        return judged_log_probs(agent, [sample], logits)[0, -1].item()
+
+    before = log_chance_of_stopping()
+    algorithm = Algorithm(low_level_rate=0, mention_loss_weight=0, parallel_episodes=1)
+    PolicyOptimisation(agent, algorithm, NO_NOISE).step(cycle([sample]), Random(0))
+    AgentOptimizer(agent).step(learn_rate=0.002, encoder_learn_rate=0)
+    assert change * (log_chance_of_stopping() - before) > 0.1
+
+
+def test_the_actors_update_alone_raises_reward(nlp, linker):
     agent, rng = linker.agent, Random(0)
-    with torch.no_grad():  # The agent can still link a mention, but no longer find one.
+    with torch.no_grad():  # The agent can still link a mention, but doubts every span alike.
         for parameter in agent.mention_policy.parameters():
             parameter.normal_(std=0.05)
+        agent.mention_policy.output.bias.fill_(-1.5)
     texts = ["[Norvik Bank|E1] rose.", "We met [Café Lumo|E3].", "Then [Norvik Shipping|E2] rose."]
     samples = plain_samples(nlp, texts)
 
@@ -103,7 +123,7 @@ def test_the_actors_update_alone_raises_reward(nlp, linker, monkeypatch):
     changed = [name for name, now in agent.state_dict().items() if not now.equal(weights[name])]
     assert {name.split(".")[0] for name in changed} == {"mention_policy"}
     # Stopping at once would earn 0, so the agent has learned to pick the mention.
-    assert before < -0.4
+    assert before < -0.2
     assert mean_reward() > 0.8
 
 
