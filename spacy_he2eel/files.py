@@ -8,7 +8,7 @@ file. No rename replaces a folder that holds anything, or several files at once,
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from spacy_he2eel.errors import He2eelError
@@ -16,6 +16,7 @@ from spacy_he2eel.errors import He2eelError
 # A prefix, since the suffix says how a file is compressed.
 UNFINISHED = ".unfinished."
 _SCRATCH, _FINISHED = ".unfinished", ".finished"
+_being_written: set[Path] = set()
 
 
 @contextmanager
@@ -66,6 +67,13 @@ def latest(folder: Path, name: str) -> Path:
     return unmoved if (unmoved := folder / _FINISHED / name).exists() else folder / name
 
 
+def abandon_writes() -> None:
+    """For a process that is about to end. Half a folder might yet be committed, so folders stay."""
+    for path in list(_being_written):
+        with suppress(OSError):
+            path.unlink()
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """The error of a full disk names no file."""
@@ -80,6 +88,7 @@ def _committing(unfinished: Path, target: Path) -> Iterator[None]:
     """The block writes `unfinished`, a file or a folder."""
     target.parent.mkdir(parents=True, exist_ok=True)
     _remove(unfinished)  # Left by a kill.
+    _being_written.add(unfinished)
     try:
         yield
         for file in filter(Path.is_file, [unfinished, *unfinished.rglob("*")]):
@@ -90,6 +99,7 @@ def _committing(unfinished: Path, target: Path) -> Iterator[None]:
         unfinished.replace(target)
     finally:
         _remove(unfinished)  # On a full disk, the room is needed.
+        _being_written.discard(unfinished)
 
 
 def _remove(path: Path) -> None:

@@ -147,12 +147,12 @@ def test_copies_outlive_the_source_folder(folder, tmp_path):
 def test_the_private_copy_is_deleted(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     kb = opened(folder)
-    assert not list(tmp_path.glob("*.sqlite"))
+    assert not list(tmp_path.glob("he2eel-*"))
     kb.add("E4")
-    assert list(tmp_path.glob("*.sqlite"))
+    assert list(tmp_path.glob("he2eel-*/kb.sqlite"))
     del kb
     gc.collect()
-    assert not list(tmp_path.glob("*.sqlite"))
+    assert not list(tmp_path.glob("he2eel-*"))
 
 
 def test_each_unusable_folder_has_its_own_error(folder, tmp_path):
@@ -185,9 +185,9 @@ def test_a_forked_child_edits_its_own_copy(kb, folder, source, tmp_path, monkeyp
     child = multiprocessing.get_context("fork").Process(target=edit_in_child, args=(kb,))
     child.start()
     child.join(30)
+    assert not list(tmp_path.glob("he2eel-*"))
     kb.add("E4")
     assert child.exitcode == 0 and "E1" in kb
-    assert not list(tmp_path.glob(f"he2eel-kb-{child.pid}-*"))
 
 
 def test_the_stock_entity_linker_accepts_it(folder):

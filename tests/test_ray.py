@@ -1,7 +1,10 @@
 """`he2eel link-ray`, on a real Ray in a network namespace that has only loopback."""
 
+import bz2
 import csv
+import gzip
 import json
+import lzma
 import os
 import shutil
 import subprocess
@@ -20,6 +23,7 @@ parquet = pytest.importorskip("pyarrow.parquet")
 SET_UP = "ip link set lo up && ip addr add 192.0.2.1/32 dev lo && ip route add default dev lo"
 ONLY_LOOPBACK = ["unshare", "-rn", "sh", "-c", f'{SET_UP} && exec "$@"', "sh"]
 N_SHARDS, SHARD_SIZE = 12, 256
+PACKINGS = [("", bytes), (".xz", lzma.compress), (".GZ", gzip.compress), (".bz2", bz2.compress)]
 
 
 def records():
@@ -49,7 +53,9 @@ def ray_run(trained, device, tmp_path_factory):
         (folder / kind / "_SUCCESS").touch()
     for shard in range(N_SHARDS):
         some = everything[shard * SHARD_SIZE :][:SHARD_SIZE]
-        (folder / "jsonl" / f"{shard:02}.jsonl").write_text(as_lines(some), encoding="utf-8-sig")
+        suffix, pack = PACKINGS[shard % len(PACKINGS)]
+        content = pack(as_lines(some).encode("utf-8-sig"))
+        (folder / "jsonl" / f"{shard:02}.jsonl{suffix}").write_bytes(content)
         table = pa.Table.from_pylist([{"id": r["id"], "text": r["text"]} for r in some[:9]])
         parquet.write_table(table, folder / "parquet" / f"{shard:02}.parquet")
     parquet.write_table(pa.table({"text": ["It rained.", None]}), folder / "bad.parquet")
@@ -64,7 +70,7 @@ def ray_run(trained, device, tmp_path_factory):
         timeout=600,
     )
     assert done.returncode == 0, done.stderr
-    alone = tiny.he2eel("link", *sorted(folder.glob("jsonl/*.jsonl")), "--model", trained).stdout
+    alone = tiny.he2eel("link", *sorted(folder.glob("jsonl/*.jsonl*")), "--model", trained).stdout
     expected = [json.loads(line) for line in alone.split("\n")[:-1]]
     for span in (span for record in expected for span in record["spans"]):
         span["score"] = pytest.approx(span["score"], abs=2e-4)  # Batches differ, so rounding does.

@@ -36,6 +36,15 @@ if __name__ == "__main__":
     for method in {"fork", "spawn"} & set(multiprocessing.get_all_start_methods()):
         multiprocessing.set_start_method(method, force=True)
         found[method] = linked(nlp.pipe(texts, n_process=2, batch_size=1))
+    from spacy_he2eel.cli.main import app
+    open("in.jsonl", "w").writelines(json.dumps({"text": text}) + "\\n" for text in texts)
+    multiprocessing.set_start_method("spawn", force=True)
+    command = ["link", "in.jsonl", "--model", sys.argv[1], "--output", "out.jsonl"]
+    app([*command, "--n-process", "2"], standalone_mode=False)
+    found["the command, by spawn"] = [
+        [(r["text"][s["start"]:s["end"]], s["kb_id"], s["name"], s["score"]) for s in r["spans"]]
+        for r in map(json.loads, open("out.jsonl", encoding="utf-8"))
+    ]
     print(json.dumps(found))
 """
 
@@ -174,7 +183,7 @@ def test_spacy_finds_the_factory_without_importing_the_agent(new_process):
     assert not packages & {"agent", "learning", "training"}
 
 
-@pytest.mark.parametrize("how", ["one process", "fork", "spawn"])
+@pytest.mark.parametrize("how", ["one process", "fork", "spawn", "the command, by spawn"])
 def test_other_processes_give_the_same_links(new_process, how):
     found, expected = new_process
     if how == "fork" and sys.platform == "win32":

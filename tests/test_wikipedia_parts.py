@@ -192,5 +192,5 @@ def test_a_signal_leaves_no_worker_and_a_second_job_is_refused(tmp_path, stop):
         with pytest.raises(He2eelError, match="Another job"):
             build(tmp_path / "a.xml", tmp_path / "kb")
         run.send_signal(stop)
-        assert run.wait(60) != 0
+        assert run.wait(60) == -stop
     assert not worker.is_running()

@@ -1,7 +1,6 @@
 """Whether a device computes what the CPU does. It needs no download and no data."""
 
 import math
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from random import Random
@@ -20,6 +19,7 @@ from spacy_he2eel.episode.state import Link, State
 from spacy_he2eel.inference.steps import View, score_spans
 from spacy_he2eel.learning.samples import Noise
 from spacy_he2eel.pipeline.loading import find_linker
+from spacy_he2eel.temporary import temporary_folder
 from spacy_he2eel.training.plan import ReinforcementPlan, SupervisedPlan
 from spacy_he2eel.training.stages import ReinforcementStage, SupervisedStage
 
@@ -32,8 +32,7 @@ _TIMED_DOCS = {"cpu": 4, "cuda": 512}
 def check_device(device: str) -> Figures:
     """Each entry of `"passed"` says whether one check held."""
     spacy.util.fix_random_seed(0)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        folder = Path(name)
+    with temporary_folder() as folder:
         nlp, references = invented.pipeline_and_texts(folder, _TIMED_DOCS[device.split(":")[0]])
         few = references[:_CHECKED_DOCS]
         nlp.to_disk(folder / "from-cpu")

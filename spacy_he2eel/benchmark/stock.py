@@ -1,6 +1,5 @@
 """Stock spaCy at its defaults: `transformer`, `ner` and `entity_linker`."""
 
-import tempfile
 from collections.abc import Iterable, Sequence
 from random import Random
 from typing import Any
@@ -18,6 +17,7 @@ from transformers import PreTrainedTokenizerFast
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.benchmark.subject import link_timed, timed
 from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.temporary import temporary_folder
 
 _FIT_DOCS, _FIT_BATCH_DOCS, _NER_EPOCHS = 100, 2, 4
 _VECTOR_WIDTH = 64
@@ -44,9 +44,9 @@ class StockPipeline:
         self.device = "cuda" if get_current_ops().name == "cupy" else "cpu"
         self._nlp = nlp = spacy.blank(ours.lang or "xx")
         nlp.add_pipe("sentencizer")
-        with tempfile.TemporaryDirectory() as folder:
-            _save_encoder(linker.agent, encoder, folder)
-            transformer: Any = nlp.add_pipe("transformer", config={"model": {"name": folder}})
+        with temporary_folder() as folder:
+            _save_encoder(linker.agent, encoder, str(folder))
+            transformer: Any = nlp.add_pipe("transformer", config={"model": {"name": str(folder)}})
             transformer.model.initialize()
         self._ner: Any = nlp.add_pipe("ner", config={"model": _NER_MODEL})
         self._entity_linker: Any = nlp.add_pipe("entity_linker")

@@ -14,10 +14,12 @@ from spacy_he2eel.cli.options import (
     ModelOption,
     ProcessOption,
     ReadingOption,
+    ResumeOption,
     TypeOption,
     UrlOption,
     refuse_to_overwrite,
     report_skipped,
+    require_output_to_resume,
 )
 from spacy_he2eel.errors import He2eelError
 
@@ -52,9 +54,7 @@ def link(
         typer.Option("--explain", help="Add the order of the decisions, and their candidates."),
     ] = False,
     url_template: UrlOption = None,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with an interrupted job, if there is one.")
-    ] = False,
+    resume: ResumeOption = False,
     n_process: ProcessOption = 1,
     gpu_id: GpuOption = -1,
 ) -> None:
@@ -72,14 +72,13 @@ def link(
     refuse_to_overwrite(output, [*files, kb])
     if url_template is not None:
         check_template(url_template)
-    if resume and output is None:
-        raise He2eelError("--resume needs the --output of the job that was interrupted.")
+    require_output_to_resume(resume, output)
 
     from spacy_he2eel.formats.outputs.label_studio import config_path
     from spacy_he2eel.formats.outputs.linked import Target, choose_writer, label_studio_tasks
     from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.jobs.link import LinkJob
-    from spacy_he2eel.jobs.progress import fingerprint
+    from spacy_he2eel.jobs.progress import model_and_kb
     from spacy_he2eel.pipeline.loading import load_pipeline
 
     write = choose_writer(output)
@@ -96,8 +95,7 @@ def link(
     url_template, spans_key = url_template or linker.url_template, linker.settings.spans_key
     job = LinkJob(nlp, linker, Target(output, url_template, explain, spans_key, tables), n_process)
     options = {
-        "model": [model if model == "starter" else fingerprint(Path(model)), nlp.meta["version"]],
-        "kb": kb and "".join([fingerprint(kb), *reading.columns, *reading.options]),
+        **model_and_kb(model, nlp, kb, reading),
         "inference": linker.settings.inference,
         "explain": explain,
         "type": type,

@@ -17,8 +17,10 @@ from spacy_he2eel.cli.link import link
 from spacy_he2eel.cli.link_ray import link_ray
 from spacy_he2eel.cli.match import match
 from spacy_he2eel.cli.serve import serve
+from spacy_he2eel.cli.stopping import is_stopping, stopping_cleanly
 from spacy_he2eel.cli.train import train
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.temporary import clear_abandoned
 
 app = Typer(
     help="End-to-end entity linking for spaCy.",
@@ -36,12 +38,14 @@ for command in (evaluate, baseline, link, match, serve, link_ray, benchmark, che
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale's encoding may lack a name's letters.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    with warnings.catch_warnings():
+    with stopping_cleanly(), warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
+            clear_abandoned()
             app(prog_name="he2eel")
         except (He2eelError, OSError) as error:
-            _print_line("Error", error)
+            if not is_stopping():  # Or the error is only the signal's doing.
+                _print_line("Error", error)
             sys.exit(1)
 
 

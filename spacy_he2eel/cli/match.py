@@ -12,9 +12,11 @@ from spacy_he2eel.cli.options import (
     ModelOption,
     ProcessOption,
     ReadingOption,
+    ResumeOption,
     TypeOption,
     refuse_to_overwrite,
     report_skipped,
+    require_output_to_resume,
 )
 from spacy_he2eel.errors import He2eelError
 
@@ -39,6 +41,7 @@ def match(
     output: Annotated[
         Path | None, typer.Option(help="A .csv, .parquet or .jsonl file. Default: print JSONL.")
     ] = None,
+    resume: ResumeOption = False,
     n_process: ProcessOption = 1,
     gpu_id: GpuOption = -1,
 ) -> None:
@@ -56,18 +59,21 @@ def match(
             raise He2eelError(f"--output must be a .csv, .parquet or .jsonl file, unlike {output}.")
         check_sheet(output)
     refuse_to_overwrite(output, [file, kb])
+    require_output_to_resume(resume, output)
 
     from spacy_he2eel.jobs.match import MatchJob
+    from spacy_he2eel.jobs.progress import model_and_kb
     from spacy_he2eel.pipeline.loading import load_pipeline
 
     job, reading = (
         MatchJob(file, text_column, context_column or ()),
         Reading.of_flags(column, kb_option),
     )
-    _, linker = load_pipeline(model, kb=kb, inference=None, gpu_id=gpu_id, reading=reading)
+    nlp, linker = load_pipeline(model, kb=kb, inference=None, gpu_id=gpu_id, reading=reading)
     if type:
         linker.configure(types=type)
     if n_process > 1 and linker.agent.device.type != "cpu":
         raise He2eelError("Workers cannot share a GPU. Leave out --n-process.")
-    job.run(linker, output, allow_nil=allow_nil, n_process=n_process)
+    options = {**model_and_kb(model, nlp, kb, reading), "type": type}
+    job.run(linker, output, options, allow_nil=allow_nil, n_process=n_process, resume=resume)
     report_skipped(job.n_skipped)

@@ -46,6 +46,9 @@ SplitOption = Annotated[
 InferenceOption = Annotated[str | None, typer.Option(help="hierarchical or pipeline.")]
 GpuOption = Annotated[int, typer.Option(help="The GPU to use, or -1 to leave it to the config.")]
 ProcessOption = Annotated[int, typer.Option(min=1, help="Worker processes.")]
+ResumeOption = Annotated[
+    bool, typer.Option("--resume", help="Go on with an interrupted job, if there is one.")
+]
 TypeOption = Annotated[
     list[str] | None, typer.Option(help="Link only to entities of this type. May be repeated.")
 ]
@@ -56,6 +59,11 @@ def refuse_to_overwrite(output: Path | None, inputs: Iterable[Path | None]) -> N
     for path in filter(None, inputs):
         if output is not None and output.exists() and path.exists() and output.samefile(path):
             raise He2eelError(f"--output would overwrite the input {path}.")
+
+
+def require_output_to_resume(resume: bool, output: Path | None) -> None:
+    if resume and output is None:
+        raise He2eelError("--resume needs the --output of the job that was interrupted.")
 
 
 def report_skipped(count: int) -> None:

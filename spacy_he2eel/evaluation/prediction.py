@@ -43,7 +43,9 @@ def predict_with_links(
 
 
 def _paired(predicted: Iterable[Doc], references: Sequence[Doc]) -> list[Example]:
-    progress = tqdm(predicted, total=len(references), desc="scoring", leave=False, mininterval=2)
+    progress = tqdm(
+        predicted, total=len(references), desc="scoring", leave=False, mininterval=2, disable=None
+    )
     return [Example(*pair) for pair in zip(progress, references, strict=True)]
 
 

@@ -16,7 +16,7 @@ TOO_DEEP = f"the JSON is nested past the limit of {MAX_JSON_DEPTH} levels"
 
 
 def read_numbered_texts(path: Path, on_bad: OnBad = refuse) -> Numbered:
-    return numbered_texts(parse_objects(read_lines(path, on_bad), path, on_bad), path, on_bad)
+    return _with_texts(parse_objects(read_lines(path, on_bad), path, on_bad), path, on_bad)
 
 
 def parse_objects(
@@ -35,7 +35,7 @@ def parse_objects(
                 yield number, value
 
 
-def numbered_texts(objects: Numbered, path: Path, on_bad: OnBad = refuse) -> Numbered:
+def _with_texts(objects: Numbered, path: Path, on_bad: OnBad) -> Numbered:
     for number, record in objects:
         if isinstance(record.get("text"), str):
             yield number, record

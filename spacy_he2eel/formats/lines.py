@@ -132,7 +132,7 @@ def _not_utf8(byte: bytes) -> str:
 
 
 def progress(items: Iterable[_Item], step: str, unit: str, *, delay: float = 0) -> Iterable[_Item]:
-    return tqdm(items, desc=step, unit=f" {unit}", delay=delay, mininterval=1)
+    return tqdm(items, desc=step, unit=f" {unit}", delay=delay, mininterval=1, disable=None)
 
 
 def place(path: Path, line_number: int) -> str:

@@ -1,18 +1,24 @@
 """Linking files: past their bad records, and on from where an interrupted job stopped."""
 
+import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from spacy.language import Language
+from spacy.tokens.underscore import Underscore
+from spacy.util import minibatch
 from tqdm import tqdm
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.outputs.linked import Linked, Target, Writer, linked
+from spacy_he2eel.formats.outputs.linked import Linked, Target, Writer, linked, passed_through
 from spacy_he2eel.formats.texts import InputForm, Record, read_inputs
 from spacy_he2eel.jobs.progress import Progress
+from spacy_he2eel.jobs.workers import in_workers
 from spacy_he2eel.pipeline.component import Linker
 
 # Small, so that the first results come soon.
@@ -36,12 +42,14 @@ class LinkJob:
         """`options` are what a resumed job must share with the first."""
         records, target = self._records(files, form), self._target
         if target.path is None:
-            write(self._link(records, n_done=0), target)
+            with self._linking(records, n_done=0) as results:
+                write(results, target)
             return
         progress = Progress(target.path, options)
         with progress.opened(resume=resume):
-            progress.add(self._link(records, n_done=progress.skip_done(records)))
-            write(progress, target)
+            with self._linking(records, n_done=_skip_done(progress, records)) as results:
+                progress.add(results)
+            write(_Results(progress), target)
 
     def _records(self, files: Sequence[Path], form: InputForm) -> Iterator[Record]:
         is_empty, max_chars = True, self._nlp.max_length
@@ -56,19 +64,51 @@ class LinkJob:
         self.n_skipped += 1
         tqdm.write(f"Skipped: {error}", file=sys.stderr)
 
-    def _link(self, records: Iterator[Record], *, n_done: int) -> Iterable[Linked]:
+    @contextmanager
+    def _linking(self, records: Iterator[Record], *, n_done: int) -> Iterator[Iterable[Linked]]:
         if (first := next(records, None)) is None:
-            return ()
-        linker, target = self._linker, self._target
-        linker.entity_vectors()  # Once, before any worker starts.
-        texts = ((record["text"], record) for record in chain([first], records))
-        docs = self._nlp.pipe(
-            texts, as_tuples=True, n_process=self._n_process, batch_size=_BATCH_DOCS
-        )
-        results = (
-            linked(record, doc, linker.explain(doc) if target.with_decisions else [], target)
-            for doc, record in docs
-        )
+            yield ()
+            return
+        self._linker.entity_vectors()  # Once, before any worker starts.
+        work = partial(_link, self._nlp, self._linker, self._target, Underscore.get_state())
+        batches = minibatch(chain([first], records), _BATCH_DOCS)
         # On a terminal, printed results are their own progress, and a bar would garble them.
-        is_quiet = target.path is None and sys.stdout.isatty()
-        return tqdm(results, initial=n_done, unit=" docs", delay=1, mininterval=1, disable=is_quiet)
+        is_quiet = not sys.stderr.isatty() or (self._target.path is None and sys.stdout.isatty())
+        with in_workers(work, batches, self._n_process) as done:
+            results = chain.from_iterable(done)
+            yield tqdm(
+                results, initial=n_done, unit=" docs", delay=1, mininterval=1, disable=is_quiet
+            )
+
+
+class _Results:
+    """A writer may go through them twice."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def __iter__(self) -> Iterator[Linked]:
+        return map(Linked._make, self._progress)
+
+
+def _link(
+    nlp: Language, linker: Linker, target: Target, extensions: Any, records: list[Record]
+) -> list[Linked]:
+    Underscore.load_state(extensions)  # A spawned worker has not registered the components' own.
+    texts = ((record["text"], record) for record in records)
+    return [
+        linked(record, doc, linker.explain(doc) if target.with_decisions else [], target)
+        for doc, record in nlp.pipe(texts, as_tuples=True, batch_size=_BATCH_DOCS)
+    ]
+
+
+def _skip_done(progress: Progress, records: Iterator[Record]) -> int:
+    """Takes the records that are linked already, and returns their number."""
+    number = 0
+    for number, done in enumerate(_Results(progress), 1):
+        # As text, since NaN differs from itself.
+        if json.dumps(passed_through(next(records, {}))) != json.dumps(passed_through(done.record)):
+            raise progress.cannot_resume(
+                f"Document {number} of the input is not the one that was linked"
+            )
+    return number

@@ -2,28 +2,28 @@
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from spacy.util import minibatch
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import JSONL_SUFFIXES, format_suffix, place, read_lines
 from spacy_he2eel.formats.outputs import sheets
 from spacy_he2eel.formats.text_columns import TextRow, beside, read_text_column
+from spacy_he2eel.jobs.progress import Progress
+from spacy_he2eel.jobs.workers import in_workers
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.matching import Query, query_of
 
 _COLUMNS = {"kb_id": "string", "kb_name": "string", "kb_score": "double", "kb_candidates": "string"}
 _PAGE_NAMES = 512
-_workers_linker: Linker
+
+_Matched = list[tuple[Query, dict[str, Any]]]
 
 
 class MatchJob:
@@ -31,6 +31,7 @@ class MatchJob:
 
     def __init__(self, path: Path, text_column: str | None, context_columns: Sequence[str]) -> None:
         self._path, self.n_skipped = path, 0
+        self._results: dict[Query, dict[str, Any]] = {}
         # A row that cannot be matched has no query, and keeps its place.
         self._rows: list[tuple[dict[str, Any], Query | None]] = []
         rows = (
@@ -46,12 +47,58 @@ class MatchJob:
                 self._skip(He2eelError(f"{place(path, number)}: {error}"))
                 self._rows.append((cells, None))
 
-    def run(self, linker: Linker, output: Path | None, *, allow_nil: bool, n_process: int) -> None:
-        queries = list(dict.fromkeys(query for _, query in self._rows if query))
-        results = dict(zip(queries, _matched(linker, queries, allow_nil, n_process), strict=True))
+    def run(
+        self,
+        linker: Linker,
+        output: Path | None,
+        options: dict[str, Any],
+        *,
+        allow_nil: bool,
+        n_process: int,
+        resume: bool,
+    ) -> None:
+        """`options` are what a resumed job must share with the first."""
+        linker.entity_vectors()  # Once, before any worker starts.
+        work = partial(_match, linker, allow_nil)
+        if output is None:
+            with self._matching(work, n_process, is_quiet=sys.stdout.isatty()) as pages:
+                self._write(pages, None)
+            return
+        progress = Progress(output, {"command": "match", **options, "allow-nil": allow_nil})
+        with progress.opened(resume=resume):
+            self._results.update((Query(*q), result) for page in progress for q, result in page)
+            with self._matching(work, n_process, is_quiet=False) as pages:
+                progress.add(pages)
+            self._write(iter(()), output)
+
+    @contextmanager
+    def _matching(
+        self, work: Callable[[list[Query]], _Matched], n_process: int, *, is_quiet: bool
+    ) -> Iterator[Iterator[_Matched]]:
+        """The names that have no result yet, a page at a time, in the order of the rows."""
+        queries = dict.fromkeys(q for _, q in self._rows if q and q not in self._results)
+        pages = list(minibatch(queries, _PAGE_NAMES))
+
+        def kept(page: _Matched) -> _Matched:
+            self._results.update(page)
+            bar.update(len(page))
+            return page
+
+        with (
+            in_workers(work, pages, min(n_process, len(pages))) as done,
+            tqdm(total=len(queries), unit=" names", delay=1, disable=is_quiet or None) as bar,
+        ):
+            yield map(kept, done)
+
+    def _write(self, pending: Iterator[_Matched], output: Path | None) -> None:
+        def result(query: Query | None) -> dict[str, Any]:
+            if query and query not in self._results:
+                next(pending)
+            return self._results[query] if query else {}
+
         names = beside(_COLUMNS, (key for cells, _ in self._rows for key in cells))
         rows = (
-            {names[key]: cell for key, cell in cells.items()} | (results[query] if query else {})
+            {names[key]: cell for key, cell in cells.items()} | result(query)
             for cells, query in self._rows
         )
         if output is None or format_suffix(output) in JSONL_SUFFIXES:
@@ -71,35 +118,10 @@ def _lines(path: Path) -> Iterator[TextRow]:
             yield TextRow(number, name, {"text": name}, ["text"])
 
 
-def _matched(
-    linker: Linker, queries: Sequence[Query], allow_nil: bool, n_process: int
-) -> Iterator[dict[str, Any]]:
-    linker.entity_vectors()  # Once, before any worker starts.
-    pages = list(minibatch(queries, _PAGE_NAMES))
-    with ExitStack() as stack:
-        results: Iterator[list[dict[str, Any]]] = (_match(p, allow_nil, linker) for p in pages)
-        if (n_process := min(n_process, len(pages))) > 1:
-            pool = ProcessPoolExecutor(n_process, initializer=_adopt, initargs=(linker,))
-            stack.callback(pool.shutdown, cancel_futures=True)
-            results = pool.map(partial(_match, allow_nil=allow_nil), pages)
-        flat = (result for page in results for result in page)
-        try:
-            yield from tqdm(flat, total=len(queries), unit=" names", delay=1, disable=None)
-        except BrokenProcessPool as error:
-            raise He2eelError("A worker died, perhaps for lack of memory. Use fewer.") from error
-
-
-def _adopt(linker: Linker) -> None:
-    global _workers_linker
-    _workers_linker = linker
-    threadpool_limits(1)  # Or NumPy's threads in each worker would claim every core.
-
-
-def _match(
-    page: list[Query], allow_nil: bool, linker: Linker | None = None
-) -> list[dict[str, Any]]:
+def _match(linker: Linker, allow_nil: bool, page: list[Query]) -> _Matched:
     names, contexts = zip(*page, strict=True)
-    results = (linker or _workers_linker).match(names, contexts=contexts, allow_nil=allow_nil)
+    results = linker.match(names, contexts=contexts, allow_nil=allow_nil)
     rounded = json.loads(json.dumps(results), parse_float=lambda score: round(float(score), 4))
     fields = ("kb_id", "name", "score", "candidates")
-    return [dict(zip(_COLUMNS, map(result.get, fields), strict=True)) for result in rounded]
+    cells = (dict(zip(_COLUMNS, map(result.get, fields), strict=True)) for result in rounded)
+    return list(zip(page, cells, strict=True))

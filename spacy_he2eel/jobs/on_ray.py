@@ -2,9 +2,10 @@
 
 import json
 import os
+import signal
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,8 @@ from ray.data.datasource import BlockBasedFileDatasink
 from ray.data.exceptions import ExecutionTimeoutError
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.jsonl import numbered_texts, parse_objects
-from spacy_he2eel.formats.lines import decode_lines, format_suffix, place
+from spacy_he2eel.formats.jsonl import read_numbered_texts
+from spacy_he2eel.formats.lines import format_suffix, place
 from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 
 _BATCH_DOCS = 256
@@ -48,9 +49,13 @@ def link_shards(
 ) -> None:
     """All JSONL or all Parquet, and the output is the same."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    _connect(address, n_actors)
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        ray.data.DataContext.get_current().raise_original_map_exception = True
+        _connect(address, n_actors)
+        signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would exit with the status 15.
+        context = ray.data.DataContext.get_current()
+        context.raise_original_map_exception = True
+        context.enable_progress_bars = sys.stderr.isatty()
         options: dict[str, Any] = {
             "fn_constructor_args": (job,),
             "batch_format": "pyarrow",
@@ -65,9 +70,10 @@ def link_shards(
             rows = ray.data.read_parquet(paths, file_extensions=None, merge_schema=True)
             rows.map_batches(_ParquetLinker, **options).write_parquet(str(output))
         else:
-            # Ray's JSON reader would force one schema on the users' other fields, and its text
-            # reader also ends a line at U+2028.
-            lines = ray.data.read_binary_files(paths, include_paths=True).flat_map(_checked_lines)
+            # Ray's JSON reader would force one schema on the users' other fields, its text reader
+            # also ends a line at U+2028, and none unpacks .xz or .GZ.
+            files = ray.data.from_items(paths, override_num_blocks=len(paths))
+            lines = files.flat_map(_checked_lines)
             lines.map_batches(_JsonlLinker, **options).write_datasink(_JsonlSink(output))
     except (ray.exceptions.RayError, ExecutionTimeoutError) as error:
         # A task's error carries its cause. A dead actor's has it at the end of a traceback.
@@ -101,9 +107,7 @@ def _pool_size(wanted: int | None, use_gpu: bool) -> int:
 
 
 def _checked_lines(shard: dict[str, Any]) -> Iterator[dict[str, str]]:
-    path = Path(shard["path"])
-    objects = parse_objects(decode_lines(BytesIO(shard["bytes"]), path), path)
-    for number, record in numbered_texts(objects, path):
+    for number, record in read_numbered_texts(path := Path(shard["item"])):
         yield {"line": json.dumps(record), "place": place(path, number)}
 
 

@@ -1,24 +1,33 @@
-"""What a `link` job has done so far, kept beside its output so that it can be resumed."""
+"""What a job has done so far, kept beside its output so that it can be resumed."""
 
 import hashlib
 import json
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from spacy.language import Language
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import writing
-from spacy_he2eel.formats.outputs.linked import Linked, passed_through
-from spacy_he2eel.formats.texts import Record
+from spacy_he2eel.formats.tables.reading import Reading
 
 FORMAT_VERSION = 1
 SUFFIX = ".progress"
 
 
-def fingerprint(path: Path) -> str:
+def model_and_kb(model: str, nlp: Language, kb: Path | None, reading: Reading) -> dict[str, Any]:
+    """Options that change when either does."""
+    return {
+        "model": [model if model == "starter" else _fingerprint(Path(model)), nlp.meta["version"]],
+        "kb": kb and "".join([_fingerprint(kb), *reading.columns, *reading.options]),
+    }
+
+
+def _fingerprint(path: Path) -> str:
     """Changes when a file here does. A package's name stands for itself."""
     path = path.expanduser()
     files = sorted(filter(Path.is_file, path.rglob("[!.]*"))) if path.is_dir() else [path]
@@ -27,7 +36,7 @@ def fingerprint(path: Path) -> str:
 
 
 class Progress:
-    """A line with the job's options, and then a line for each linked document."""
+    """A line with the job's options, and then a line for each result."""
 
     def __init__(self, output: Path, options: dict[str, Any]) -> None:
         self.path = output.with_name(output.name + SUFFIX)
@@ -35,7 +44,7 @@ class Progress:
 
     @contextmanager
     def opened(self, *, resume: bool) -> Iterator[None]:
-        """The file goes when the block ends well, or with nothing linked."""
+        """The file goes when the block ends well, or with nothing done."""
         with self._sole_job():
             if self.is_empty():
                 with writing(self.path):
@@ -60,32 +69,27 @@ class Progress:
             return not file.readline().endswith(b"\n")
         return True
 
-    def __iter__(self) -> Iterator[Linked]:
+    def __iter__(self) -> Iterator[Any]:
         with self.path.open("rb") as file:
             file.readline()
             for line in file:
-                yield Linked(*self._parse(line))
+                yield self._parse(line)
 
-    def skip_done(self, records: Iterator[Record]) -> int:
-        """Takes the records that are linked already, and returns their number."""
-        number = 0
-        for number, done in enumerate(self, 1):
-            if _line(passed_through(next(records, {}))) != _line(passed_through(done.record)):
-                raise self._cannot_resume(
-                    f"Document {number} of the input is not the one that was linked"
-                )
-        return number
-
-    def add(self, results: Iterable[Linked]) -> None:
-        for result in results:
-            with writing(self.path), self.path.open("ab") as file:
-                file.write(_line(result))
+    def add(self, results: Iterable[Any]) -> None:
+        try:
+            for result in results:
+                with writing(self.path), self.path.open("ab") as file:
+                    file.write(_line(result))
+        except BaseException:
+            if not self.is_empty():
+                print(f"The work so far is in {self.path}. --resume goes on.", file=sys.stderr)
+            raise
 
     def _reopen(self) -> None:
         with self.path.open("r+b") as file:
             header = self._parse(first := file.readline())
             if changed := [key for key, value in self._header.items() if header.get(key) != value]:
-                raise self._cannot_resume(f"The job was started with another {changed[0]}")
+                raise self.cannot_resume(f"The job was started with another {changed[0]}")
             # A kill may have left half a line.
             file.truncate(len(first) + sum(len(line) for line in file if line.endswith(b"\n")))
 
@@ -93,7 +97,7 @@ class Progress:
         try:
             return json.loads(line)
         except ValueError as error:
-            raise self._cannot_resume("The record of the job is corrupt") from error
+            raise self.cannot_resume("The record of the job is corrupt") from error
 
     @contextmanager
     def _sole_job(self) -> Iterator[None]:
@@ -111,7 +115,7 @@ class Progress:
                 path.unlink()
             lock.release()
 
-    def _cannot_resume(self, reason: str) -> He2eelError:
+    def cannot_resume(self, reason: str) -> He2eelError:
         return He2eelError(f"{reason}, so it cannot be resumed. Delete {self.path} to start again.")
 
 

@@ -16,6 +16,7 @@ from weakref import WeakSet
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import replacing
 from spacy_he2eel.kb.workers import is_starting_a_worker
+from spacy_he2eel.temporary import make_folder, remove_folder
 
 FILE_NAME = "kb.sqlite"
 FORMAT_VERSION = 2
@@ -74,6 +75,13 @@ class Database:
     def open(cls, folder: Path) -> Self:
         require_kb(folder)
         return cls.reading((folder / FILE_NAME).resolve())
+
+    @classmethod
+    def copy_of(cls, folder: Path) -> Self:
+        """It holds no file of the folder open."""
+        database = cls.open(folder)
+        with database.transaction():
+            return database
 
     @classmethod
     def reading(cls, path: Path) -> Self:
@@ -141,7 +149,7 @@ class Database:
             raise unreadable(source, error) from error
 
     def _connect(self, path: Path, *, private: bool) -> None:
-        uri = f"{path.as_uri()}?mode={'rw' if private else 'ro'}"
+        uri = f"{_uri(path)}?mode={'rw' if private else 'ro'}"
         # First, so that a file that takes this one's place meanwhile is not taken for it.
         status = path.stat()
         try:
@@ -181,12 +189,11 @@ class Database:
             self.connection.backup(copy)
 
     def _new_private_file(self) -> Path:
-        handle, name = tempfile.mkstemp(prefix=f"he2eel-kb-{os.getpid()}-", suffix=".sqlite")
-        os.close(handle)
+        folder = make_folder()
         # Unlike weakref's, this finalizer runs only in the process that made it, and also when
         # a worker exits. It holds the attributes, not the object, to reach the last connection.
-        Finalize(self, _delete_private_file, (Path(name), vars(self)), exitpriority=-1)
-        return Path(name)
+        Finalize(self, _delete_private_file, (folder, vars(self)), exitpriority=-1)
+        return folder / FILE_NAME
 
 
 def _before_fork() -> None:
@@ -204,9 +211,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 
 
-def _delete_private_file(path: Path, attributes: dict[str, Any]) -> None:
+def _delete_private_file(folder: Path, attributes: dict[str, Any]) -> None:
     attributes["connection"].close()  # Windows cannot delete an open file.
-    path.unlink(missing_ok=True)
+    remove_folder(folder)
+
+
+def _uri(path: Path) -> str:
+    """SQLite takes no host in a URI. A network share's goes in the path: file:////host/share."""
+    uri = path.as_uri()
+    return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)
 
 
 def _checked_version(connection: sqlite3.Connection, path: Path) -> int:

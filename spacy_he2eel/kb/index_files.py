@@ -1,10 +1,7 @@
 """The vector indexes that lie beside a KB's database, one for each encoder."""
 
 import json
-import os
 import re
-import shutil
-import tempfile
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -19,6 +16,7 @@ from numpy.typing import NDArray
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import UNFINISHED, replacing
 from spacy_he2eel.kb.workers import is_starting_a_worker
+from spacy_he2eel.temporary import make_folder, remove_folder
 
 Bytes = NDArray[np.uint8]
 
@@ -64,11 +62,14 @@ class IndexFiles:
         if not is_starting_a_worker():
             return type(self), (self.files,)
         if not all(name in self._paths and self._paths[name].exists() for name in self.files):
-            folder = Path(tempfile.mkdtemp(prefix=f"he2eel-index-{os.getpid()}-"))
-            Finalize(self, shutil.rmtree, (folder, True), exitpriority=-1)
+            folder = make_folder()
+            Finalize(self, remove_folder, (folder,), exitpriority=-1)
             self.save(folder)
             self._paths = {name: folder / Path(name).name for name in self.files}
         return self._mapping, ([self._paths[name] for name in self.files],)
+
+    def in_memory(self) -> Self:
+        return type(self)({name: data.copy() for name, data in self.files.items()})
 
     def get(self, digest: str) -> Bytes | None:
         return next((data for name, data in self.files.items() if name.startswith(digest)), None)

@@ -63,7 +63,14 @@ def build_index(store: Store, subwords: Subwords, digests: Collection[str]) -> d
     codes, postings = np.empty((len(numbers), VECTOR_WIDTH), np.int8), [np.zeros(0, np.uint64)]
 
     def term_pages(results: Iterable[_Page]) -> Iterator[TermPage]:
-        bar = tqdm(total=len(numbers), desc="indexing", unit=" entities", delay=2, mininterval=2)
+        bar = tqdm(
+            total=len(numbers),
+            desc="indexing",
+            unit=" entities",
+            delay=2,
+            mininterval=2,
+            disable=None,
+        )
         with bar:
             for place, page in enumerate(results):
                 if page.vectors:

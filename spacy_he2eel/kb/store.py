@@ -124,6 +124,13 @@ class Store:
         return store
 
     @classmethod
+    def copy_of(cls, folder: Path) -> Self:
+        """It holds no file of the folder open."""
+        store = cls(Database.copy_of(folder))
+        store.index_files = IndexFiles.open(folder, store._had_revision).in_memory()
+        return store
+
+    @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         try:
             database, indexes = srsly.msgpack_loads(data)

@@ -27,6 +27,7 @@ from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.hugging_face import copy_encoder
 from spacy_he2eel.agent.serialization import agent_from_bytes
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.outputs.extensions import register_extensions
 from spacy_he2eel.formats.tables.reading import Reading
 from spacy_he2eel.inference.decisions import LINK_THEN_SELECT
 from spacy_he2eel.inference.loop import Procedure, infer
@@ -502,6 +503,7 @@ def _rebuild(
     kb: KnowledgeBase | bytes | None,
     kb_class: type | None = None,
 ) -> Linker:
+    register_extensions()  # This process may never have imported the factory.
     linker = Linker(vocab, model, name, settings=settings, scorer=scorer)
     linker.tuning, linker._added_labels = tuning, added_labels
     linker._kb = storage.read_bytes(kb, vocab).kb if isinstance(kb, bytes) else kb

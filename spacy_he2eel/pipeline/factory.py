@@ -7,11 +7,11 @@ from inspect import signature
 from typing import Any
 
 from spacy.language import Language
-from spacy.tokens import Span
 from spacy.training import Example
 from spacy.util import registry
 from thinc.api import Model
 
+from spacy_he2eel.formats.outputs.extensions import register_extensions
 from spacy_he2eel.pipeline.scorer import score_links
 
 DEFAULT_MODEL = {
@@ -24,9 +24,7 @@ DEFAULT_MODEL = {
     },
 }
 
-for extension in ("kb_name", "kb_score", "kb_candidates", "he2eel_decision"):
-    if not Span.has_extension(extension):
-        Span.set_extension(extension, default=None)
+register_extensions()
 
 
 @Language.factory(

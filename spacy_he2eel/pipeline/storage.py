@@ -1,7 +1,7 @@
 """What a saved component holds, as a folder or as bytes. Reading either runs no code from it."""
 
 import json
-import tempfile
+import os
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping
@@ -22,12 +22,16 @@ from spacy_he2eel.formats.tables.kb_files import open_store
 from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.in_memory import copy_in_memory_kb
+from spacy_he2eel.kb.store import Store
 from spacy_he2eel.pipeline.settings import Tuning
 from spacy_he2eel.pipeline.starter import DEMO_KB, STARTER, read_starter
+from spacy_he2eel.temporary import temporary_folder
 
 FORMAT_VERSION = 2
 _HEADER, _WEIGHTS, _KB = "he2eel.json", "agent.safetensors", "kb"
 _IN_MEMORY_FILES = ("contents", "strings.json")
+# Windows renames no folder that holds an open file, and saving over a pipeline must.
+_OPEN_FILES_ARE_FIXED = os.name == "nt"
 
 
 class Saved(NamedTuple):
@@ -62,7 +66,8 @@ def write_folder(saved: Saved, folder: Path, *, keep_kb: bool = False) -> None:
         srsly.write_json(unfinished / _HEADER, header)
 
 
-def read_folder(folder: Path, vocab: Vocab, *, with_kb: bool = True) -> Saved:
+def read_folder(folder: Path, vocab: Vocab, *, with_kb: bool = True, copy: bool = False) -> Saved:
+    """With `copy`, the KB needs the folder no more."""
     header = _read_header(latest(folder, _HEADER))
     try:
         tuning, kb_setting = Tuning.from_dict(header["tuning"]), header["kb_setting"]
@@ -79,16 +84,21 @@ def read_folder(folder: Path, vocab: Vocab, *, with_kb: bool = True) -> Saved:
     kb = None
     if with_kb and its_kb:
         kb = _kb_class(its_kb[0])(vocab, its_kb[1])
-        kb.from_disk(latest(folder, _KB))
+        if type(kb) is DiskKB and (copy or _OPEN_FILES_ARE_FIXED):
+            kb.store = Store.copy_of(latest(folder, _KB))
+        else:
+            kb.from_disk(latest(folder, _KB))
+            if copy and isinstance(kb, DiskKB):  # A subclass may read more than the store.
+                kb.from_bytes(kb.to_bytes())
     return Saved(weights, tuning, kb, kb_setting, header.get("model_settings"), reading)
 
 
 def write_bytes(saved: Saved) -> bytes:
     """The folder's files in one message, since a KnowledgeBase need only know `to_disk`."""
-    with tempfile.TemporaryDirectory() as name:
-        write_folder(saved, Path(name))
-        files = sorted(path for path in Path(name).rglob("*") if path.is_file())
-        return srsly.msgpack_dumps({p.relative_to(name).as_posix(): p.read_bytes() for p in files})
+    with temporary_folder() as root:
+        write_folder(saved, root)
+        files = sorted(path for path in root.rglob("*") if path.is_file())
+        return srsly.msgpack_dumps({p.relative_to(root).as_posix(): p.read_bytes() for p in files})
 
 
 def read_bytes(data: bytes, vocab: Vocab, *, with_kb: bool = True) -> Saved:
@@ -98,18 +108,15 @@ def read_bytes(data: bytes, vocab: Vocab, *, with_kb: bool = True) -> Saved:
         raise He2eelError(
             "These bytes are truncated or corrupt, or are no he2eel component."
         ) from error
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name).resolve()
+    with temporary_folder() as made:
+        folder = made.resolve()
         for relative, content in files.items():
             path = (folder / relative).resolve()
             if not path.is_relative_to(folder):
                 raise He2eelError(f"These bytes are no saved he2eel component: {relative!r}.")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-        saved = read_folder(folder, vocab, with_kb=with_kb)
-        if isinstance(saved.kb, DiskKB):
-            saved.kb.from_bytes(saved.kb.to_bytes())  # Its file is about to go.
-        return saved
+        return read_folder(folder, vocab, with_kb=with_kb, copy=True)
 
 
 def read_kb(source: Any, vocab: Vocab, reading: Reading = AS_IT_IS) -> DiskKB:

@@ -20,7 +20,8 @@ def add_reviser(
 ) -> dict[str, float]:
     """Returns the figures to log. Where the first round finds nothing, nothing is added."""
     agent, lessons = linker.agent, list[Lesson]()
-    read = tqdm(list(_readings(examples, plan.words, rng)), "revision", leave=False, mininterval=2)
+    readings = list(_readings(examples, plan.words, rng))
+    read = tqdm(readings, "revision", leave=False, mininterval=2, disable=None)
     for batch in minibatch_by_words(read, _WORDS_AT_ONCE):
         texts = labelled_texts(linker, batch, warn=False)
         lessons += lessons_from(agent, texts, linker.procedure, rng)

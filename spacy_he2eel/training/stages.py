@@ -66,7 +66,11 @@ class Stage:
 
     def _progress(self, epoch: int, epochs: int, total: int) -> "tqdm[Never]":
         return tqdm(
-            total=total, desc=f"{self.name} {epoch + 1}/{epochs}", leave=False, mininterval=2
+            total=total,
+            desc=f"{self.name} {epoch + 1}/{epochs}",
+            leave=False,
+            mininterval=2,
+            disable=None,
         )
 
 

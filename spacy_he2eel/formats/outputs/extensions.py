@@ -1,8 +1,14 @@
-"""A linked span's name and score."""
+"""A linked span's extensions."""
 
 from typing import Any
 
 from spacy.tokens import Span
+
+
+def register_extensions() -> None:
+    for extension in ("kb_name", "kb_score", "kb_candidates", "he2eel_decision"):
+        if not Span.has_extension(extension):
+            Span.set_extension(extension, default=None)
 
 
 def has_own_extensions(span: Span) -> bool:

@@ -7,7 +7,6 @@ import faulthandler
 import gc
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -38,18 +37,13 @@ class Workers:
         self.size = size or usable_cores()
         self.threads = ThreadPoolExecutor(self.size)
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
-        self._lock, self._is_open = threading.RLock(), True
+        self._lock, self._is_open = threading.Lock(), True
 
     def __enter__(self) -> Self:
-        is_main = threading.current_thread() is threading.main_thread()
-        if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, self._terminate)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._kill()
-        if signal.getsignal(signal.SIGTERM) == self._terminate:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self.threads.shutdown(cancel_futures=True)
         for process in self._processes.values():
             process.communicate()
@@ -104,13 +98,6 @@ class Workers:
             self._is_open = False
             for process in self._processes.values():
                 process.kill()
-
-    def _terminate(self, *_: object) -> None:
-        self._kill()
-        for process in list(self._processes.values()):
-            process.wait()
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTERM)
 
 
 @contextmanager
