@@ -18,7 +18,7 @@ from spacy_he2eel.cli.link_ray import link_ray
 from spacy_he2eel.cli.match import match
 from spacy_he2eel.cli.serve import serve
 from spacy_he2eel.cli.stopping import is_stopping, stopping_cleanly
-from spacy_he2eel.cli.train import train
+from spacy_he2eel.cli.train import fine_tune, train
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.temporary import clear_abandoned
 
@@ -30,7 +30,9 @@ app = Typer(
 )
 app.add_typer(kb.app, name="kb")
 app.command()(convert)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(train)
+_WITH_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
+app.command(context_settings=_WITH_OVERRIDES)(fine_tune)
+app.command(context_settings=_WITH_OVERRIDES)(train)
 for command in (evaluate, baseline, link, match, serve, link_ray, benchmark, check_gpu, cache):
     app.command()(command)
 

@@ -22,12 +22,12 @@ SUFFIX = ".progress"
 def model_and_kb(model: str, nlp: Language, kb: Path | None, reading: Reading) -> dict[str, Any]:
     """Options that change when either does."""
     return {
-        "model": [model if model == "starter" else _fingerprint(Path(model)), nlp.meta["version"]],
-        "kb": kb and "".join([_fingerprint(kb), *reading.columns, *reading.options]),
+        "model": [model if model == "starter" else fingerprint(Path(model)), nlp.meta["version"]],
+        "kb": kb and "".join([fingerprint(kb), *reading.columns, *reading.options]),
     }
 
 
-def _fingerprint(path: Path) -> str:
+def fingerprint(path: Path) -> str:
     """Changes when a file here does. A package's name stands for itself."""
     path = path.expanduser()
     files = sorted(filter(Path.is_file, path.rglob("[!.]*"))) if path.is_dir() else [path]

@@ -99,7 +99,7 @@ def _build_store(sources: Sources) -> Store:
         for path in sources.aliases:
             _add_aliases(store, writer, path, sources.alias_columns)
         for path in sources.corpora:
-            _count_corpus(store, writer, path)
+            count_corpus(store, writer, path)
     return store
 
 
@@ -150,7 +150,7 @@ def _holds_priors(rows: Iterable[AliasLine]) -> bool:
     return has_fraction
 
 
-def _count_corpus(store: Store, writer: Writer, path: Path) -> None:
+def count_corpus(store: Store, writer: Writer, path: Path) -> None:
     from spacy_he2eel.formats.corpora.corpus import read_records  # Tables need no spaCy.
 
     findings = Findings()

@@ -65,6 +65,10 @@ def _whole_xml(path: Path) -> Iterator[None]:
     except ParseError as error:
         # Its line number would be within a batch, not the file.
         raise DamagedDump(path, f"{path} is not whole XML ({ErrorString(error.code)})") from error
+    except He2eelError:
+        raise
+    except (LookupError, ValueError) as error:  # The encoding that it declares.
+        raise He2eelError(f"{path} cannot be read ({error}). {_EXPECTED}") from error
 
 
 def _site(siteinfo: Element, language: str) -> Site:
