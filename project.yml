@@ -32,7 +32,7 @@ vars:
 
 directories: ["assets", "data", "training", "metrics", "packages"]
 
-# docs/benchmarks.md gives the terms of these files, and how to make the two that have no URL.
+# docs/data.md gives the terms of these files, and how to make the two that have no URL.
 assets:
   - dest: "assets/ncbi-disease/train.pubtator"
     url: "https://raw.githubusercontent.com/yannistannier/textmining/c4b7e27ea30589629dfdb2e2867d9e712f7748d1/NCBItrainset_corpus.txt"

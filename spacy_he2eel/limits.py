@@ -1,4 +1,4 @@
-"""Bounds on what is read, far above real use. docs/faults.md states them."""
+"""Bounds on what is read, far above real use. docs/limits.md states them."""
 
 from spacy_he2eel.errors import He2eelError
 

@@ -1,9 +1,6 @@
 """The two promises: what a release offered still works, and what it saved still opens."""
 
-import dataclasses
-import inspect
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -11,58 +8,15 @@ import pytest
 import spacy
 import srsly
 import tiny
-import typer
-from spacy.tokens import Span
+from interface import documented, on_offer
 
-from spacy_he2eel.cli.main import app
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb import DiskKB
-from spacy_he2eel.training.plan import Plan
 
 ROOT = Path(__file__).parent.parent
 RELEASES = sorted(path.parent for path in ROOT.glob("tests/releases/*/interface.txt"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-
-
-def commands(command, name="he2eel"):
-    if hasattr(command, "commands"):
-        for word, inner in command.commands.items():
-            yield from commands(inner, f"{name} {word}")
-        return
-    yield f"command {name}"
-    for parameter in command.params:
-        yield from (f"flag {name} {flag}" for flag in parameter.opts if flag.startswith("--"))
-        if parameter.envvar:
-            yield f"variable {parameter.envvar}"
-
-
-def members(kind, owner):
-    for name, member in inspect.getmembers(owner):
-        yield f"{kind} {name}"
-        if inspect.isfunction(member):
-            yield from (
-                f"parameter {kind} {name} {p}" for p in inspect.signature(member).parameters
-            )
-
-
-def on_offer():
-    """More than is public, in the words of `interface.txt`."""
-    nlp = spacy.blank("xx")
-    linker = nlp.add_pipe("he2eel")
-    yield from commands(typer.main.get_command(app))
-    yield from (f"setting {name}" for name in nlp.get_pipe_config("he2eel"))
-    yield from members("component", type(linker))
-    yield from members("DiskKB", DiskKB)
-    yield from (f"extension {name}" for name in dir(Span(nlp.make_doc("a"), 0, 1)._))
-    for registry in (spacy.registry.architectures, spacy.registry.scorers, spacy.registry.readers):
-        for name, function in registry.get_all().items():
-            if name.startswith("spacy_he2eel."):
-                yield f"registered {name}"
-                yield from (f"parameter {name} {p}" for p in inspect.signature(function).parameters)
-    for section in dataclasses.fields(Plan):
-        yield from (f"stages {section.name} {f.name}" for f in dataclasses.fields(section.type))
-    project = srsly.read_yaml(ROOT / "project.yml")
-    yield from (f"{kind} {name}" for kind in ("workflows", "vars") for name in project[kind])
+before_counts = pytest.mark.parametrize("release", RELEASES[:1], ids=lambda path: path.name)
 
 
 def promised(release):
@@ -76,16 +30,20 @@ def test_no_name_setting_or_flag_has_gone(release):
     assert issubclass(He2eelError, ValueError)
 
 
-def test_the_docs_list_every_promise_and_every_flag_and_setting():
-    def words(*pages):
-        return set(re.findall(r"[\w.-]*\w", " ".join(p.read_text(encoding="utf-8") for p in pages)))
-
-    kinds = ("command ", "flag ", "setting ")
-    lines = promised(RELEASES[-1]) | {line for line in on_offer() if line.startswith(kinds)}
-    page = ROOT / "docs/interface.md"
-    listed = words(page, ROOT / "docs/training.md") - {"--"}
-    assert not {line for line in lines if line.split()[-1] not in listed} - {"setting factory"}
-    assert not {line.split()[-1] for line in lines if line.startswith("flag ")} - words(page)
+def test_the_docs_list_every_promise_in_its_own_place_and_nothing_that_is_not_there():
+    listed, offered = set(documented()), set(on_offer())
+    always_public = (
+        "command ",
+        "flag ",
+        "setting ",
+        "stages ",
+        "registered ",
+        "workflows ",
+        "vars ",
+    )
+    assert not {line for line in offered if line.startswith(always_public)} - listed
+    assert not set().union(*map(promised, RELEASES)) - listed
+    assert not listed - offered
 
 
 def links(nlp, text):
@@ -147,7 +105,7 @@ def test_results_keep_their_keys(release, trained, linker, nlp, tmp_path):
         assert results[kind].keys() >= set(keys)
 
 
-@each_release
+@before_counts
 def test_a_released_kb_takes_counts_and_is_not_changed_by_reading(saved, tmp_path):
     before = (saved / "kb/kb.sqlite").read_bytes()
     kb = DiskKB(spacy.Vocab()).from_disk(saved / "kb")
@@ -163,7 +121,7 @@ def test_a_released_kb_takes_counts_and_is_not_changed_by_reading(saved, tmp_pat
             kb.add("E1", count=bad)
 
 
-@each_release
+@before_counts
 @pytest.mark.filterwarnings("ignore:.*W095")
 def test_a_released_pipeline_takes_no_notice_of_a_tables_counts(release, write):
     def scores(header, *counts):

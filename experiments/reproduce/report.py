@@ -1,4 +1,4 @@
-"""Write the tables and the plot of docs/reproduce.md."""
+"""Write the tables and the plot of docs/accuracy.md."""
 
 from pathlib import Path
 from statistics import fmean
