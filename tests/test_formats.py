@@ -139,6 +139,9 @@ def test_the_longest_of_overlapping_spans_is_kept(write, nlp):
         ("a.txt", "Plain prose.", "line 1: .*not PubTator"),
         ("a.pubtator", "1|t|Title\n2\t0\t5\tTitle\tT\tE1", "line 2: .*title line"),
         ("a.pubtator", "1|t|Title\n1 0 5 Title T E1", "line 2: .*not PubTator"),
+        pytest.param(
+            "a.pubtator", f"1|t|Title\n1\t0\t{'9' * 5000}\tTitle\tT\tE1", "line 2", id="long offset"
+        ),
         ("a.spacy", "junk", "not a DocBin"),
         ("a.tsv", "id\tname", "line 1: .*not AIDA"),
         ("a.tsv", "-DOCSTART- (1 A)\nit\nBank\tI\tBank\tE1", "line 3: .*I after a B"),
@@ -149,6 +152,9 @@ def test_the_longest_of_overlapping_spans_is_kept(write, nlp):
         ("a.ttl", "<urn:a> <urn:b> <urn:c> .", "no nif:isString"),
         ("a.ttl", NIF.replace("endIndex 11", "endIndex 99"), "#a>: .*0-99"),
         ("a.ttl", NIF.replace("nif:endIndex 11 ;", ""), "#a>: .*endIndex"),
+        ("a.ttl", NIF.replace("example/10", r"example/\ud800"), "half of a character"),
+        ("a.ttl", NIF.replace("example/E2", r"example/\ud800"), "half of a character"),
+        ("a.ttl", NIF.replace("#Firm", r"#\ud800"), "half of a character"),
         ("a.html", "<a/>", "cannot tell the format"),
     ],
 )

@@ -42,6 +42,11 @@ def built(table, *options):
     return held("kb")
 
 
+@pytest.mark.parametrize("name", ["a.xml", "a.zip", "a.obo", "a.ttl"])
+def test_a_table_under_another_formats_name_is_read_as_a_table(write, name):
+    assert built(write(name, CLEAN)) == built(write("clean.csv", CLEAN))
+
+
 def workbook(*, formats=(), hidden=(), **sheets):
     book = openpyxl.Workbook()
     book.remove(book.active)

@@ -211,6 +211,7 @@ def test_a_damaged_dump_leaves_the_earlier_files(build, tmp_path, name, damage):
     [
         ("", "not whole XML"),
         ("<html/>", "not <mediawiki>"),
+        ('<?xml version="1.0" encoding="nonsense"?><mediawiki/>', "unknown encoding"),
         ("<mediawiki/>", "no <siteinfo>"),
         ("<mediawiki><siteinfo/></mediawiki>", "no articles"),
     ],
