@@ -57,6 +57,8 @@ def links(nlp, text):
 def saved(release, tmp_path, monkeypatch):
     """A copy, whose indexes must be used as they are."""
     monkeypatch.delattr("spacy_he2eel.kb.indexing.build_index")
+    if stemmer := srsly.read_json(release / "expected.json").get("stemmer"):
+        monkeypatch.setattr("Stemmer.version", lambda: stemmer)  # Else it makes its own index.
     return shutil.copytree(release, tmp_path / "release")
 
 
@@ -86,6 +88,8 @@ def test_a_released_kb_is_whole_and_can_be_changed(saved, write):
         entity = kb.get(id)
         assert (entity.id, entity.name, entity.description) == (id, name, description)
         assert list(entity.types) == types
+    for id, count in expected.get("counts", {}).items():
+        assert kb.get(id).count == count
     for alias, priors in expected["priors"].items():
         found = {c.entity_: c.prior_prob for c in kb.get_alias_candidates(alias)}
         assert found == pytest.approx(priors)
