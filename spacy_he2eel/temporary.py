@@ -49,9 +49,11 @@ def temporary_folder() -> Iterator[Path]:
 
 
 def remove_all() -> None:
-    """For a process that is about to end without its exit handlers."""
+    """For a process that is about to end without its exit handlers, and has killed its workers."""
     for folder in list(_made):
         remove_folder(folder)
+    _clear.cache_clear()
+    clear_abandoned()
 
 
 def clear_abandoned() -> None:

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 import spacy
 import tiny
+from typer.testing import CliRunner
 
+from spacy_he2eel.cli.main import app
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.training.fine_tuning import CONFIG
 
@@ -50,6 +52,9 @@ def test_it_learns_from_four_fifths_scores_the_rest_and_resumes_only_on_the_same
 
     weights = Path("out/model-best/he2eel/agent.safetensors")
     written = weights.stat().st_mtime_ns
+    with pytest.raises(He2eelError, match="no setting"):
+        fine_tune("--stages.rl.epoch", 3)
+    Path("a.jsonl").touch()
     assert fine_tune("--resume") == scores and weights.stat().st_mtime_ns == written
     tiny.write_corpus(Path("a.jsonl"), TEXTS[::-1] * 2)
     with pytest.raises(He2eelError, match="other data"):
@@ -72,7 +77,17 @@ def test_labels_that_cannot_teach_or_judge_are_refused_before_anything_is_writte
     assert not Path("out").exists()
 
 
-def test_it_does_not_overwrite_its_input():
+@pytest.mark.parametrize("labelled", ["a.jsonl", "out/data/train.spacy"])
+def test_it_overwrites_neither_its_input_nor_the_users_own_data(labelled):
     Path("out/data").mkdir(parents=True)
+    theirs = tiny.write_corpus(Path("out/data/train.spacy"), TEXTS)
+    before = theirs.read_bytes()
     with pytest.raises(He2eelError, match="overwritten"):
-        fine_tune(labelled=tiny.write_corpus(Path("out/data/train.spacy"), TEXTS))
+        fine_tune(labelled=labelled)
+    assert theirs.read_bytes() == before and list(theirs.parent.iterdir()) == [theirs]
+
+
+@pytest.mark.parametrize("wrong", [["--resum"], ["--model", "x"], ["--model=x.y"]])
+def test_an_unknown_option_is_named(wrong):
+    result = CliRunner().invoke(app, ["fine-tune", "a.jsonl", "--kb=a", "--output=out", *wrong])
+    assert result.exit_code == 2 and f"{wrong[0][:7]} is no option" in result.output

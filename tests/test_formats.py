@@ -296,9 +296,10 @@ def test_spaces_added_to_pubtators_lines_move_no_span(write, convert):
 @pytest.mark.parametrize(
     ("typed", "kb_id"),
     [
-        *((id, id) for id in ("p|SUB|V|600|E", "|DEL|12|", "c|SUB|G|IVS1+1|A", "C++", "CD4+_cell")),
-        *((ids, "D1") for ids in ("D1|OMIM:2", "D1+D2", "D1|-1", "D1|", "D1,D2")),
-        ("Paris|London", "Paris"),
+        *((id, id) for id in ("p|SUB|V|600|E", "|DEL|12|", "c|SUB|G|IVS1+1|A", "c|DEL|A")),
+        *((id, id) for id in ("C++", "CD4+", "CD4+_cell", "Paris,_Texas")),
+        *((ids, "D1") for ids in ("D1|OMIM:2", "D1+D2", "D1|-1", "D1|", "D1,D2", "D1|None")),
+        *((ids, "Paris") for ids in ("Paris|London", "Paris|Apollo_11")),
     ],
 )
 def test_only_a_composite_pubtator_id_is_cut(write, convert, typed, kb_id):

@@ -7,10 +7,14 @@ import json
 import lzma
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 import tiny
 
@@ -41,12 +45,19 @@ def as_lines(some):
 
 
 @pytest.fixture(scope="module")
-def ray_run(trained, device, tmp_path_factory):
-    """The folder of a finished run, what it printed, and what one process makes of its input."""
+def environment(device, tmp_path_factory):
     if device != "cpu":
         pytest.skip("one run is enough")
     if not shutil.which("unshare") or subprocess.run([*ONLY_LOOPBACK, "true"]).returncode:
         pytest.skip("cannot make a network namespace")
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray asks which cloud it is on.
+    return {**os.environ, "HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+@pytest.fixture(scope="module")
+def ray_run(trained, environment, tmp_path_factory):
+    """The folder of a finished run, what it printed, and what one process makes of its input."""
     folder, everything = tmp_path_factory.mktemp("ray"), records()
     for kind in ("jsonl", "parquet"):
         (folder / kind).mkdir()
@@ -64,7 +75,7 @@ def ray_run(trained, device, tmp_path_factory):
     done = subprocess.run(
         [*ONLY_LOOPBACK, sys.executable, Path(__file__).with_name("ray_run.py"), trained],
         cwd=folder,
-        env={**os.environ, "RAY_USAGE_STATS_ENABLED": "0"},
+        env=environment,
         capture_output=True,
         text=True,
         timeout=600,
@@ -109,6 +120,39 @@ def test_an_actors_refusal_reaches_the_user(ray_run):
     folder, printed, _ = ray_run
     assert 'needs a string in its "text" column' in printed.split("Ray stopped: ")[-1]
     assert not (folder / "bad-out" / "_SUCCESS").exists()
+
+
+def processes_using(folder):
+    found = psutil.process_iter(["name", "environ", "open_files"])
+    return [
+        process.info["name"]
+        for process in found
+        if (process.info["environ"] or {}).get("TMPDIR") == folder
+        or any(file.path.startswith(folder) for file in process.info["open_files"] or ())
+    ]
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize("moment", ["starting", "linking"])
+def test_sigterm_leaves_no_process_and_only_rays_logs(
+    trained, environment, table, write, tmp_path, moment
+):
+    shard = write("a.jsonl", as_lines(records() * 20))
+    job = ["link-ray", shard, "--output", "out", "--model", trained, "--kb", table, "--actors", "1"]
+    # Not under tmp_path: a socket's path must be short.
+    with tempfile.TemporaryDirectory() as scratch:
+        has_come = {
+            "starting": lambda: "raylet" in processes_using(scratch),
+            "linking": lambda: list(Path(scratch).glob("he2eel-*/kb.sqlite")),
+        }[moment]
+        command = [*ONLY_LOOPBACK, sys.executable, "-m", "spacy_he2eel", *job]
+        with subprocess.Popen(command, cwd=tmp_path, env=environment | {"TMPDIR": scratch}) as run:
+            while run.poll() is None and not has_come():
+                time.sleep(0.01)
+            run.terminate()
+        assert run.returncode == -signal.SIGTERM and processes_using(scratch) == []
+        assert [path.name for path in Path(scratch).iterdir()] == ["ray"]
+    assert not (tmp_path / "out" / "_SUCCESS").exists()
 
 
 @pytest.mark.parametrize(

@@ -183,6 +183,15 @@ def test_a_closed_pipe_ends_the_job_quietly(job):
     assert Path("errors").read_text() == "" and names_in("tmp") == []
 
 
+def test_a_job_runs_with_its_output_and_errors_closed(job):
+    def prepare():
+        sys.stdout = sys.stderr = None  # As Python starts under >&- 2>&-.
+
+    with running(*job, "--output", "out/a.jsonl", prepare=prepare) as pid:
+        assert ending(pid) == 0
+    assert len(list(srsly.read_jsonl("out/a.jsonl"))) == len(LINES)
+
+
 def test_an_error_in_a_worker_is_the_jobs_own(job, monkeypatch):
     def refuse(*_, **__):
         raise He2eelError("No such luck.")

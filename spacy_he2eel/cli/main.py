@@ -1,8 +1,10 @@
 """The he2eel command: its subcommands, and how problems reach the user."""
 
 import io
+import os
 import sys
 import warnings
+from pathlib import Path
 from typing import Any
 
 from typer import Typer
@@ -38,6 +40,9 @@ for command in (evaluate, baseline, link, match, serve, link_ray, benchmark, che
 
 
 def main() -> None:
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream) is None:  # It was closed, as by >&-.
+            setattr(sys, stream, Path(os.devnull).open("w"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale's encoding may lack a name's letters.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with stopping_cleanly(), warnings.catch_warnings():

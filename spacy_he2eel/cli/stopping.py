@@ -84,10 +84,22 @@ def _watch(signals: socket.socket) -> NoReturn:
 
 
 def _clean_up() -> None:
-    import psutil
-
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            child.kill()
+    _kill_descendants()
     files.abandon_writes()
     temporary.remove_all()
+
+
+def _kill_descendants() -> None:
+    """All are halted first, or one that was just being started would lose its parent and stay."""
+    import psutil
+
+    halted: set[psutil.Process] = set()
+    while found := set(psutil.Process().children(recursive=True)) - halted:
+        halted |= found
+        for process in found:
+            with suppress(psutil.Error):
+                process.suspend()
+    for process in halted:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(halted, timeout=1)  # Until then they hold the locks on their folders.

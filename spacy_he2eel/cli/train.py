@@ -1,7 +1,6 @@
 """he2eel train and he2eel fine-tune"""
 
 import gc
-import hashlib
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,12 +25,10 @@ def train(
     resume: _Resume = False,
 ) -> None:
     """Train through every stage. Override the config with --section.key value."""
-    from spacy.cli._util import parse_config_overrides
-
     from spacy_he2eel.formats.lines import require_file
 
     require_file(config)
-    overrides = parse_config_overrides(context.args)
+    overrides = _overrides(context.args)
     print(json.dumps(_train(config, output, overrides, gpu_id=gpu_id, resume=resume)))
 
 
@@ -48,25 +45,30 @@ def fine_tune(
     resume: _Resume = False,
 ) -> None:
     """Fine-tune the starter on your texts, and print F1 on a held-out fifth, before and after."""
-    from spacy.cli._util import parse_config_overrides
-
     from spacy_he2eel.formats.tables.reading import Reading
-    from spacy_he2eel.jobs.progress import fingerprint
     from spacy_he2eel.pipeline.loading import require_gpu
     from spacy_he2eel.training.checkpoints import RunFolder
     from spacy_he2eel.training.fine_tuning import CONFIG, FineTuning
 
     require_gpu(gpu_id)
-    overrides, reading = parse_config_overrides(context.args), Reading.of_flags(column, kb_option)
+    overrides, reading = _overrides(context.args), Reading.of_flags(column, kb_option)
     job = FineTuning(labelled, kb, reading, output)
     if not (resume and RunFolder(output).can_resume()):
         job.prepare()
     paths = {f"paths.{role}": str(path) for role, path in job.paths.items()}
-    inputs = fingerprint(labelled), fingerprint(kb), reading
     # In the config, so that a run refuses to resume once its inputs have changed.
-    paths["paths.inputs"] = "v" + hashlib.sha256(repr(inputs).encode()).hexdigest()
+    paths["paths.inputs"] = f"v{job.inputs_digest}"
     _train(CONFIG, output, paths | overrides, gpu_id=gpu_id, resume=resume)
     print(json.dumps(job.compare(gpu_id)))
+
+
+def _overrides(arguments: list[str]) -> dict[str, Any]:
+    from spacy.cli._util import parse_config_overrides
+
+    for argument in arguments:
+        if argument.startswith("--") and "." not in (option := argument.partition("=")[0]):
+            raise typer.BadParameter(f"{option} is no option, nor a setting's --section.key.")
+    return parse_config_overrides(arguments)
 
 
 def _train(

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,10 +50,9 @@ def link_shards(
 ) -> None:
     """All JSONL or all Parquet, and the output is the same."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        _connect(address, n_actors)
-        signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would exit with the status 15.
+        with _keeping_our_sigterm():
+            _connect(address, n_actors)
         context = ray.data.DataContext.get_current()
         context.raise_original_map_exception = True
         context.enable_progress_bars = sys.stderr.isatty()
@@ -82,7 +82,23 @@ def link_shards(
             cause = error.cause
         raise He2eelError(f"Ray stopped: {cause}") from error
     finally:
-        ray.shutdown()
+        # A stopped command kills what it started. Ray would leave its agents without a parent.
+        if not isinstance(sys.exception(), KeyboardInterrupt):
+            ray.shutdown()
+
+
+@contextmanager
+def _keeping_our_sigterm() -> Iterator[None]:
+    """As it starts, Ray installs a handler that only exits, with the status 15."""
+    ours = signal.getsignal(signal.SIGTERM)
+    try:
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, ours)
+    except SystemExit:
+        signal.raise_signal(signal.SIGTERM)
+        raise
 
 
 def _connect(address: str | None, n_actors: int | None) -> None:

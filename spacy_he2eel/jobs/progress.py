@@ -35,6 +35,10 @@ def fingerprint(path: Path) -> str:
     return hashlib.sha256(repr(states or str(path)).encode()).hexdigest()
 
 
+class _CannotResumeError(He2eelError):
+    pass
+
+
 class Progress:
     """A line with the job's options, and then a line for each result."""
 
@@ -59,6 +63,10 @@ class Progress:
             try:
                 yield
                 self.path.unlink()
+            except BaseException as error:
+                if not (self.is_empty() or isinstance(error, _CannotResumeError)):
+                    print(f"The work so far is in {self.path}. --resume goes on.", file=sys.stderr)
+                raise
             finally:
                 if self.is_empty():
                     self.path.unlink(missing_ok=True)
@@ -76,14 +84,9 @@ class Progress:
                 yield self._parse(line)
 
     def add(self, results: Iterable[Any]) -> None:
-        try:
-            for result in results:
-                with writing(self.path), self.path.open("ab") as file:
-                    file.write(_line(result))
-        except BaseException:
-            if not self.is_empty():
-                print(f"The work so far is in {self.path}. --resume goes on.", file=sys.stderr)
-            raise
+        for result in results:
+            with writing(self.path), self.path.open("ab") as file:
+                file.write(_line(result))
 
     def _reopen(self) -> None:
         with self.path.open("r+b") as file:
@@ -116,7 +119,9 @@ class Progress:
             lock.release()
 
     def cannot_resume(self, reason: str) -> He2eelError:
-        return He2eelError(f"{reason}, so it cannot be resumed. Delete {self.path} to start again.")
+        return _CannotResumeError(
+            f"{reason}, so it cannot be resumed. Delete {self.path} to start again."
+        )
 
 
 def _line(value: Any) -> bytes:

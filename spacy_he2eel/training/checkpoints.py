@@ -25,8 +25,13 @@ def recipe_digest(config: Config, corpora: Iterable[Path]) -> str:
     """Of all that a resumed run must share with the first: the config, the corpora and the KB."""
     components = config.interpolate().get("components", {}).values()
     kbs = [Path(c["kb"]).expanduser() for c in components if isinstance(c.get("kb"), str)]
-    digest = hashlib.sha256(config.to_str().encode())
-    for path in (*corpora, *kbs, *(file for kb in kbs for file in sorted(kb.glob("[!.]*")))):
+    in_kbs = (file for kb in kbs for file in sorted(kb.glob("[!.]*")))
+    return digest_of(config.to_str(), (*corpora, *kbs, *in_kbs))
+
+
+def digest_of(settings: str, files: Iterable[Path]) -> str:
+    digest = hashlib.sha256(settings.encode())
+    for path in files:
         if path.is_file() and path.suffix != ".index":  # The checkpoint has its own.
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -1,6 +1,7 @@
 """Around the training loop, for `he2eel fine-tune`: its data before, and a comparison after."""
 
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import spacy
@@ -21,6 +22,7 @@ from spacy_he2eel.kb.store import Store
 from spacy_he2eel.pipeline.loading import load_pipeline
 from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
 from spacy_he2eel.pipeline.starter import STARTER
+from spacy_he2eel.training.checkpoints import digest_of
 
 # A copy of configs/fine-tune.cfg, which is not installed.
 CONFIG = Path(__file__).with_name("fine-tune.cfg")
@@ -38,9 +40,22 @@ class FineTuning:
             for name in (*self.paths.values(), output / "model-best", output / "model-last"):
                 if source.is_relative_to(name.resolve()):
                     raise He2eelError(f"{source} would be overwritten. Choose another --output.")
+        self._stamp = output / "data" / "inputs.sha256"
+        taken = [path for path in self.paths.values() if path.exists()]
+        if taken and not self._stamp.exists():
+            raise He2eelError(
+                f"{taken[0]} is not from fine-tune, and would be overwritten. "
+                "Choose another --output."
+            )
+        sources = labelled.expanduser(), kb.expanduser()
+        files = [f for path in sources for f in (path, *sorted(path.rglob("[!.]*")))]
+        self.inputs_digest = digest_of(f"{version('spacy-he2eel')} {reading}", files)
 
     def prepare(self) -> None:
         """Every fifth text is held out, and the mentions of the rest go into a copy of the KB."""
+        is_there = all(path.exists() for path in (self._stamp, *self.paths.values()))
+        if is_there and self._stamp.read_bytes() == self.inputs_digest.encode():
+            return  # No two KB files are alike, so a new one would keep the last run from resuming.
         nlp, store = spacy.blank("en"), open_store(self._kb, self._reading)
         docs = read_docs(self._labelled, nlp, kb=DiskKB(nlp.vocab, store=store))
         parts = dict(zip(("train", "dev"), hold_out(docs, self._labelled), strict=True))
@@ -50,11 +65,13 @@ class FineTuning:
                     f"None of the {which} of {self._labelled} links to an id of {self._kb}. "
                     "Check the ids, or label more texts."
                 )
+        replace_text(self._stamp, "")
         for role, part in parts.items():
             write_doc_bin(part, self.paths[role])
         with store.edit() as writer:
             count_corpus(store, writer, self.paths["train"])
         store.save(self.paths["kb"])
+        replace_text(self._stamp, self.inputs_digest)
 
     def compare(self, gpu_id: int) -> dict[str, float]:
         """F1 on the held-out texts. It also writes the page of the new pipeline's errors."""

@@ -18,9 +18,11 @@ _PASSAGE = re.compile(r"([^|\t]+)\|([ta])\|(.*)")
 _SPACED_MENTION = re.compile(r"[^\s,;]+(?:[\s,;]+[0-9]+){2}[\s,;]")
 _OFFSET = re.compile(r"\s*\d{1,18}\s*")
 _NO_ENTITY = ("-", "-1")
-# A comma or a semicolon joins only codes: "Paris,_Texas" is one id.
+# One id, in tmVar's notation: "p|SUB|V|600|E".
+_VARIANT = re.compile(r"\s*[a-z]?\|(?:SUB|DEL|INS|DUP|INDEL|FS)\|")
+# A comma, a semicolon or a plus joins only codes: "Paris,_Texas" and "CD4+" are one id each.
 _CODE = r"\s*(?:[A-Za-z]+:)?[A-Z]?[0-9]+\s*"
-_LISTED_CODES = re.compile(rf"{_CODE}(?:[,;]{_CODE})+")
+_LISTED_CODES = re.compile(rf"{_CODE}(?:[,;+]{_CODE})+")
 
 
 class _Annotation(NamedTuple):
@@ -115,8 +117,10 @@ def link_of(ids: str, where: str, findings: Findings) -> str:
 
 
 def _members(ids: str) -> list[str]:
-    """Those of a composite are all codes or all words. "p|SUB|V|600|E" and "C++" are one id."""
-    parts = re.split("[,;]" if _LISTED_CODES.fullmatch(ids) else "[|+]", ids)
-    named = [part.strip() for part in parts if part.strip() not in (*_NO_ENTITY, NIL)]
-    kinds = {any(map(str.isdigit, part)) for part in named if part}
-    return parts if kinds <= {True} or (kinds == {False} and all(named)) else [ids]
+    if _VARIANT.match(ids):
+        return [ids]
+    return [
+        member
+        for part in ids.split("|")
+        for member in (re.split("[,;+]", part) if _LISTED_CODES.fullmatch(part) else [part])
+    ]
