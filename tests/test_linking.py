@@ -222,3 +222,11 @@ def test_the_scorer_averages_over_links_and_not_over_docs():
     pairs = [("[a|E1] [b|E1] [c|E1]",) * 2, ("[a|E1]", "[a|E2]")]
     examples = [Example(*(tiny.gold_doc(nlp, marked) for marked in pair)) for pair in pairs]
     assert nlp.add_pipe("he2eel").score(examples)["link_f"] == approx(0.75)
+
+
+@pytest.mark.parametrize(
+    ("gap", "is_one"), [("\n", True), (" \r\n", True), ("\n\n", False), ("\r\n \r\n\n", False)]
+)
+def test_a_mention_crosses_a_line_break_but_no_blank_line(nlp, gap, is_one):
+    found = [ent.text for ent in nlp(f"\n\nWe met Norvik{gap}Bank.\n\n").ents]
+    assert found == [f"Norvik{gap}Bank"] if is_one else not any("\n" in text for text in found)

@@ -337,3 +337,13 @@ def test_training_reads_any_format_and_checks_the_data_first(config, tmp_path, w
         "They flatter the scores",
         "dev documents that the KB was built from: 1. They flatter the scores",
     ]
+
+
+def test_a_labelled_mention_across_a_blank_line_stops_no_stage(bert, tmp_path):
+    texts = [f"We met [Norvik\n\nBank|E1] {n} times. [Café Lumo|E3] rose." for n in range(4)]
+    config = tiny.write_project(
+        tmp_path, encoder=bert, entities=tiny.ENTITIES, train=texts, dev=texts[:1], settings={}
+    )
+    log = tiny.train(config, tmp_path / "out")
+    assert [row["stage"] for row in log] == ["supervised", "rl", "tuning"]
+    assert all(row["loss_mention"] < 1000 for row in log[:2])

@@ -64,8 +64,9 @@ class State:
     def legal_spans(self, window: Window, max_words: int) -> NDArray[np.bool_]:
         """The mention actions, `[start word in window, length - 1]`."""
         room, rooms = 0, []  # How many open words stand in a row from each.
+        closed, paragraph_ends = self.closed_words, self.text.paragraph_ends
         for word in reversed(window.words):
-            room = 0 if word in self.closed_words else room + 1
+            room = 0 if word in closed else 1 if word in paragraph_ends else room + 1
             rooms.append(room if word in window.owned else 0)
         return np.arange(max_words) < np.array(rooms[::-1])[:, None]
 

@@ -1,5 +1,7 @@
 """A document as the agent sees it: words, their pieces and case, and the windows over them."""
 
+import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -10,6 +12,7 @@ from typing import NamedTuple
 Pieces = tuple[int, ...]
 
 _LONGEST_ACRONYM = 3
+_BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 
 
 class Bounds(NamedTuple):
@@ -56,6 +59,12 @@ class Text:
     def words(self) -> list[str]:
         ends = zip(self.start_chars, self.end_chars, strict=True)
         return [self.chars[start:end] for start, end in ends]
+
+    @cached_property
+    def paragraph_ends(self) -> frozenset[int]:
+        """The words before a blank line. The encoder sees no white space, and reads on."""
+        blanks = _BLANK_LINE.finditer(self.chars)
+        return frozenset(bisect_right(self.start_chars, blank.start()) - 1 for blank in blanks)
 
     @cached_property
     def distinct_pieces(self) -> Pieces:
