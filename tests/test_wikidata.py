@@ -102,7 +102,12 @@ def test_a_truncated_dump_leaves_the_earlier_kb(tmp_path, name, cut):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "no item with a name"), ("<xml/>", "Give a Wikidata"), ('{"a": 1}', "not a Wikidata")],
+    [
+        ("", "no item with a name"),
+        ("<xml/>", "Give a Wikidata"),
+        ('{"a": 1}', "not a Wikidata"),
+        pytest.param("9" * 5000, "too many digits", id="long number"),
+    ],
 )
 def test_other_files_are_refused(tmp_path, text, message):
     with pytest.raises(He2eelError, match=message):

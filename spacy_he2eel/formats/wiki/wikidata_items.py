@@ -60,6 +60,8 @@ def _read_entities(path: Path) -> Iterator[tuple[int, Any]]:
         raise DamagedDump(path, f"{place(path, number)}: the JSON is nested too deeply") from None
     except He2eelError as error:
         raise DamagedDump(path, str(error)) from error
+    except ValueError:
+        raise DamagedDump(path, f"{place(path, number)}: a number has too many digits") from None
     if is_open:
         raise DamagedDump(path, f"{path} ends at line {number}, before its closing bracket")
 
