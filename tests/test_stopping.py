@@ -247,7 +247,7 @@ def test_stopped_training_goes_on_and_draws_no_bar_in_a_file(tmp_path, bert):
         assert ending(pid) == -signal.SIGTERM
     assert names_in("tmp") == [] and names_in("out") == ["log.jsonl", "model-best", "model-last"]
     errors = Path("errors").read_bytes()
-    assert b"supervised 1 " in errors and b"\r" not in errors
+    assert b"supervised 1 " in errors and b"--resume" in errors and b"\r" not in errors
     first = next(srsly.read_jsonl("out/log.jsonl"))
     log = tiny.train(config, Path("out"), "--resume")
     assert log[0] == first and [row["stage"] for row in log] == ["supervised", "rl", "tuning"]

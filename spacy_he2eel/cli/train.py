@@ -2,6 +2,9 @@
 
 import gc
 import json
+import re
+import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -53,13 +56,19 @@ def fine_tune(
     require_gpu(gpu_id)
     overrides, reading = _overrides(context.args), Reading.of_flags(column, kb_option)
     job = FineTuning(labelled, kb, reading, output)
-    if not (resume and RunFolder(output).can_resume()):
-        job.prepare()
+    job.require_room(resume=resume)
     paths = {f"paths.{role}": str(path) for role, path in job.paths.items()}
     # In the config, so that a run refuses to resume once its inputs have changed.
-    paths["paths.inputs"] = f"v{job.inputs_digest}"
-    _train(CONFIG, output, paths | overrides, gpu_id=gpu_id, resume=resume)
-    print(json.dumps(job.compare(gpu_id)))
+    paths["paths.inputs"] = f"v{job.inputs_digest()}"
+    with warnings.catch_warnings():
+        # Each fault is reported once, at its place in the user's own files.
+        for path in job.paths.values():
+            warnings.filterwarnings("ignore", re.escape(f"{path}: "))
+        if not (resume and RunFolder(output).can_resume()):
+            job.prepare()
+        _train(CONFIG, output, paths | overrides, gpu_id=gpu_id, resume=resume)
+        warnings.simplefilter("ignore")
+        print(json.dumps(job.compare(gpu_id)))
 
 
 def _overrides(arguments: list[str]) -> dict[str, Any]:
@@ -81,6 +90,10 @@ def _train(
     gc.set_threshold(50_000)  # Training keeps millions of small objects, and frees few by cycle.
     try:
         return run(config, output, overrides=overrides, gpu_id=gpu_id, resume=resume)
+    except KeyboardInterrupt:
+        if (output / "model-last").exists():
+            print(f"The finished epochs are in {output}. --resume goes on.", file=sys.stderr)
+        raise
     except ConfigValidationError as error:
         brief = ConfigValidationError.from_error(error, show_config=False)
         raise He2eelError(f"{config}: {' '.join(brief.text.split())}") from error

@@ -43,7 +43,9 @@ def load_pipeline(
 
 def require_pipeline(model: str) -> None:
     if not (model == STARTER or is_package(model) or (Path(model) / "config.cfg").is_file()):
-        raise He2eelError(f"{model} is neither a pipeline folder nor an installed pipeline.")
+        best = Path(model, "model-best")
+        hint = f" Did you mean {best}?" if best.is_dir() else ""
+        raise He2eelError(f"{model} is neither a pipeline folder nor an installed pipeline.{hint}")
 
 
 def find_linker(nlp: Language, *, gpu_id: int = -1) -> Linker:

@@ -1,7 +1,6 @@
 """Around the training loop, for `he2eel fine-tune`: its data before, and a comparison after."""
 
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import spacy
@@ -26,6 +25,7 @@ from spacy_he2eel.training.checkpoints import digest_of
 
 # A copy of configs/fine-tune.cfg, which is not installed.
 CONFIG = Path(__file__).with_name("fine-tune.cfg")
+_LINKS_TO_JUDGE_BY = 100
 
 
 class FineTuning:
@@ -36,26 +36,28 @@ class FineTuning:
             "dev": output / "data" / "dev.spacy",
             "kb": output / "data" / "kb",
         }
-        for source in (labelled.resolve(), kb.resolve()):
-            for name in (*self.paths.values(), output / "model-best", output / "model-last"):
-                if source.is_relative_to(name.resolve()):
-                    raise He2eelError(f"{source} would be overwritten. Choose another --output.")
-        self._stamp = output / "data" / "inputs.sha256"
-        taken = [path for path in self.paths.values() if path.exists()]
-        if taken and not self._stamp.exists():
+        self._best, self._report = output / "model-best", output / "errors.html"
+        self._mark = output / "data" / ".fine-tune"  # Tells our files from a user's own.
+        self._sources = labelled.expanduser().resolve(), kb.expanduser().resolve()
+
+    def require_room(self, *, resume: bool) -> None:
+        others = (self._output / name for name in ("model-last", "log.jsonl"))
+        for path in (*self.paths.values(), self._best, self._report, *others):
+            holds_input = any(source.is_relative_to(path.resolve()) for source in self._sources)
+            if holds_input or (path.exists() and not self._mark.exists()):
+                raise He2eelError(f"{path} would be overwritten. Choose another --output.")
+        if self._best.exists() and not resume:
             raise He2eelError(
-                f"{taken[0]} is not from fine-tune, and would be overwritten. "
-                "Choose another --output."
+                f"{self._output} holds an earlier run. Pass --resume to go on with it, or choose "
+                "another --output."
             )
-        sources = labelled.expanduser(), kb.expanduser()
-        files = [f for path in sources for f in (path, *sorted(path.rglob("[!.]*")))]
-        self.inputs_digest = digest_of(f"{version('spacy-he2eel')} {reading}", files)
+
+    def inputs_digest(self) -> str:
+        files = (file for path in self._sources for file in (path, *sorted(path.rglob("[!.]*"))))
+        return digest_of(repr(self._reading), files)
 
     def prepare(self) -> None:
         """Every fifth text is held out, and the mentions of the rest go into a copy of the KB."""
-        is_there = all(path.exists() for path in (self._stamp, *self.paths.values()))
-        if is_there and self._stamp.read_bytes() == self.inputs_digest.encode():
-            return  # No two KB files are alike, so a new one would keep the last run from resuming.
         nlp, store = spacy.blank("en"), open_store(self._kb, self._reading)
         docs = read_docs(self._labelled, nlp, kb=DiskKB(nlp.vocab, store=store))
         parts = dict(zip(("train", "dev"), hold_out(docs, self._labelled), strict=True))
@@ -65,17 +67,16 @@ class FineTuning:
                     f"None of the {which} of {self._labelled} links to an id of {self._kb}. "
                     "Check the ids, or label more texts."
                 )
-        replace_text(self._stamp, "")
+        replace_text(self._mark, "")
         for role, part in parts.items():
             write_doc_bin(part, self.paths[role])
         with store.edit() as writer:
             count_corpus(store, writer, self.paths["train"])
         store.save(self.paths["kb"])
-        replace_text(self._stamp, self.inputs_digest)
 
     def compare(self, gpu_id: int) -> dict[str, float]:
         """F1 on the held-out texts. It also writes the page of the new pipeline's errors."""
-        best, report = self._output / "model-best", self._output / "errors.html"
+        best, report = self._best, self._report
         nlp, linker = load_pipeline(str(best), kb=None, inference=None, gpu_id=gpu_id)
         dev = list(read_docs(self.paths["dev"], nlp))
         predictions = predict_with_links(nlp, linker, dev)
@@ -96,4 +97,10 @@ class FineTuning:
             f"The pipeline is {best}. Its errors on {len(dev)} held-out text(s) are in {report}.",
             file=sys.stderr,
         )
+        if (n_links := sum(len(in_kb(mentions_of(doc))) for doc in dev)) < _LINKS_TO_JUDGE_BY:
+            print(
+                f"They have only {n_links} link(s), so these scores are rough, and may hide a "
+                "gain. `he2eel evaluate` on more labelled text tells better.",
+                file=sys.stderr,
+            )
         return {name: round(score, 4) for name, score in scores.items()}
