@@ -43,7 +43,9 @@ def test_it_learns_from_four_fifths_scores_the_rest_and_resumes_only_on_the_same
     with pytest.raises(He2eelError, match="no setting"):  # What this leaves is in no one's way.
         fine_tune("--stages.rl.epoch", 3)
     scores = fine_tune()
-    kb = spacy.load("out/model-best").get_pipe("he2eel").kb
+    linker = spacy.load("out/model-best").get_pipe("he2eel")
+    assert linker.tuning.threshold == 0.35  # The starter's: two links cannot choose a better one.
+    kb = linker.kb
     assert [c.entity_ for c in kb.get_alias_candidates("The Big N")] == ["E1"]
     assert not kb.get_alias_candidates("Tankers United") and Path("firms.csv").read_text() == TABLE
     # Of the two held-out links, only the first has an alias.

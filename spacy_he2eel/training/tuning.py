@@ -20,6 +20,8 @@ from spacy_he2eel.pipeline.settings import Tuning
 from spacy_he2eel.training.calibration import fit_calibration
 
 _THRESHOLDS = [step / 20 for step in range(16)]
+# On four real tables, one chosen on 10 or 25 links lost a point of F1 to the starter's own.
+_LINKS_FOR_A_THRESHOLD = 50
 _ROUNDS = (2, 3, 4)
 # One more encoding has to earn this much F1.
 _WORTH_A_ROUND = 0.001
@@ -37,6 +39,9 @@ def tune_and_predict(nlp: Language, linker: Linker, dev: Sequence[Example]) -> l
     references = [example.reference for example in dev]
     predictions = predict_with_links(nlp, linker, references)
     threshold, calibration = fit_scores(predictions)
+    n_links = sum(len(in_kb(mentions_of(doc))) for doc in references)
+    if linker.agent.selector and n_links < _LINKS_FOR_A_THRESHOLD:
+        threshold = before.threshold
     linker.tuning = replace(before, threshold=threshold, calibration=calibration)
     if not linker.settings.keep_nil:  # Which mentions are shown has changed too.
         return predict(nlp, linker, references)
