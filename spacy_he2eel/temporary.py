@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from uuid import uuid4
 
@@ -61,7 +61,7 @@ def clear_abandoned() -> None:
     _clear(Path(tempfile.gettempdir()), os.getpid())
 
 
-@cache
+@lru_cache(maxsize=1)
 def _clear(where: Path, pid: int) -> None:
     for path in where.glob(f"{_PREFIX}{'[0-9a-f]' * 32}{_LOCK}"):
         with suppress(*_NO_LOCK):

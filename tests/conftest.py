@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -20,6 +21,10 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)  # Tiny models only lose by more.
 
 _NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection goes through the libraries' objects, and a fork copies them.
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=_NEEDS_GPU)])

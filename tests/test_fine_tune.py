@@ -40,9 +40,13 @@ def test_the_installed_config_is_the_projects():
 
 @pytest.mark.usefixtures("starter_encoder")
 def test_it_learns_from_four_fifths_scores_the_rest_and_resumes_only_on_the_same_files():
-    with pytest.raises(He2eelError, match="no setting"):  # What this leaves is in no one's way.
-        fine_tune("--stages.rl.epoch", 3)
-    scores = fine_tune()
+    tiny.write_corpus(Path("a.jsonl"), [TEXTS[0].replace("E1", "E7"), *TEXTS[1:]])
+    with pytest.warns(UserWarning) as warned:
+        with pytest.raises(He2eelError, match="no setting"):  # What it leaves is in no one's way.
+            fine_tune("--stages.rl.epoch", 3)
+        scores = fine_tune()
+    places = {str(w.message).split(" at ")[-1] for w in warned if "E7" in str(w.message)}
+    assert places == {"a.jsonl, line 1"}
     linker = spacy.load("out/model-best").get_pipe("he2eel")
     assert linker.tuning.threshold == 0.35  # The starter's: two links cannot choose a better one.
     kb = linker.kb
@@ -81,15 +85,6 @@ def test_labels_that_cannot_teach_or_judge_are_refused_before_anything_is_writte
     with pytest.raises(He2eelError, match=cause):
         fine_tune()
     assert not Path("out").exists()
-
-
-@pytest.mark.usefixtures("starter_encoder")
-def test_a_wrong_id_is_reported_at_its_place_in_the_users_file_alone():
-    tiny.write_corpus(Path("a.jsonl"), [TEXTS[0].replace("E1", "E7"), *TEXTS[1:]])
-    with pytest.warns(UserWarning) as warned:
-        fine_tune()
-    [message] = [str(warning.message) for warning in warned if "E7" in str(warning.message)]
-    assert message.endswith("a.jsonl, line 1")
 
 
 @pytest.mark.parametrize("labelled", ["a.jsonl", "out/data/train.spacy"])

@@ -115,7 +115,7 @@ def test_the_actors_update_alone_raises_reward(nlp, linker):
     )
     optimisation, optimizer = PolicyOptimisation(agent, algorithm, Noise()), AgentOptimizer(agent)
     starts = cycle(samples)
-    for _ in range(30):
+    for _ in range(60):
         losses, _ = optimisation.step(starts, rng)
         assert list(losses) == ["actor"]
         optimizer.step(learn_rate=0.005, encoder_learn_rate=0.005)

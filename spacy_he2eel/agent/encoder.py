@@ -1,8 +1,8 @@
 """The state encoder: any Hugging Face encoder over a marked-up window."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from spacy_he2eel.agent.precision import last_layer
 from spacy_he2eel.episode.state import N_SHAPES, Marker, Markup
 from spacy_he2eel.episode.text import Pieces
 from spacy_he2eel.episode.vectors import MENTION_WIDTH
@@ -54,7 +53,11 @@ class Encoder(nn.Module):
         self.markers = nn.Parameter(torch.randn(len(Marker), table.shape[1]) * table.std().cpu())
         self.shapes = nn.Parameter(torch.zeros(N_SHAPES, table.shape[1]))
         self.mean_piece = nn.Buffer(table.mean(0))
-        self.principal_axes = nn.Buffer(_principal_axes(table - self.mean_piece))
+        self.principal_axes = nn.Buffer(table.new_zeros(table.shape[1], MENTION_WIDTH))
+
+    def fit_principal_axes(self) -> None:
+        """For a new agent alone. It takes up to a second, and saved weights hold the result."""
+        self.principal_axes.copy_(_principal_axes(self.piece_table - self.mean_piece))
 
     @property
     def device(self) -> torch.device:
@@ -113,6 +116,27 @@ class Encoder(nn.Module):
         sums = functional.embedding_bag(pieces, self.piece_table, offsets, mode="sum")
         centres = torch.tensor(lengths, device=device)[:, None] * self.mean_piece
         return functional.normalize(sums - centres, dim=-1)
+
+
+class HasTransformer(Protocol):
+    transformer: Any
+    use_bf16: bool
+
+
+def last_layer(owner: HasTransformer, device: torch.device, inputs: Mapping[str, Tensor]) -> Tensor:
+    """One that fails in bf16 and works in fp32, as DeBERTa v1 does, stays in fp32."""
+    if owner.use_bf16:
+        try:
+            with torch.autocast(device.type, torch.bfloat16):
+                return owner.transformer(**inputs).last_hidden_state
+        except RuntimeError as error:
+            # The CPU's lack of memory has no class of its own.
+            if isinstance(error, torch.OutOfMemoryError) or "memory" in str(error):
+                raise
+    with torch.autocast(device.type, torch.bfloat16, enabled=False):
+        hidden = owner.transformer(**inputs).last_hidden_state
+    owner.use_bf16 = False
+    return hidden
 
 
 def pad_ids(rows: Sequence[Sequence[int]], fill: int, device: torch.device) -> Tensor:

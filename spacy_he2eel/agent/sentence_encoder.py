@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spacy_he2eel.agent.encoder import BATCH_PIECES, pad_ids
-from spacy_he2eel.agent.precision import last_layer
+from spacy_he2eel.agent.encoder import BATCH_PIECES, last_layer, pad_ids
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.state import State

@@ -60,6 +60,7 @@ class AgentShim(Shim):
             **settings, parts=parts, **_on_offer(selector=False), origin=origin
         )
         self.agent = Agent(*encoder, architecture, sentence_encoder=frozen)
+        self.agent.encoder.fit_principal_axes()
 
     def adopt(self, agent: Agent | None, *, saved_with: Mapping[str, Any] | None = None) -> None:
         """Trained weights. A setting that is not at its default changes them, or warns."""
