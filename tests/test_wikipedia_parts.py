@@ -158,7 +158,9 @@ def test_work_of_another_format_or_corrupt_is_refused(tmp_path):
 
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_a_run_that_stops_in_the_middle_of_a_write_is_resumed(parts, tmp_path, is_killed):
-    write_wiki(parts / "a-p20p20.xml", {"Long": "It goes [[on]]" + " and on" * 100_000})
+    # Batches are stored in no fixed order, so the one that will not fit comes after several.
+    long = {"Long": "It goes [[on]]" + " and on" * 100_000}
+    write_wiki(parts / "a-p10p18.xml", towns(range(9, 18)) | long)
     build(parts, tmp_path / "whole", *OPTIONS)
     arguments = (parts, kb := tmp_path / "kb", *OPTIONS, "--resume", "--n-process", 1)
     status = with_room_for(500_000, lambda: build(*arguments), tmp_path, is_killed=is_killed)
