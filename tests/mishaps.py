@@ -1,6 +1,8 @@
 """Running work in a forked process that is killed, or runs out of room, partway."""
 
+import gc
 import os
+import runpy
 import signal
 import sys
 import tempfile
@@ -23,6 +25,7 @@ def start(work):
     """Returns the child's process id."""
     if pid := os.fork():
         return pid
+    gc.freeze()  # A collection would copy the parent's memory.
     status = CRASHED
     try:
         work()
@@ -82,3 +85,17 @@ def with_memory_for(n_bytes, work):
         work()
 
     return outcome(start(limited))
+
+
+def run_script(name, *arguments):
+    """In a fork, since a new interpreter would spend longer on its imports than on the script."""
+    path = Path(__file__).parent.parent / f"experiments/{name}.py"
+
+    def work():
+        sys.argv, sys.path[:0] = [str(path), *map(str, arguments)], [str(path.parent)]
+        try:
+            runpy.run_path(str(path), run_name="__main__")
+        except SystemExit as ending:
+            assert not ending.code
+
+    assert outcome(start(work)) == DONE

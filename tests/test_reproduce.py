@@ -2,39 +2,23 @@
 
 import importlib
 import json
-import runpy
 import shutil
-import sys
 from pathlib import Path
 
-import mishaps
 import numpy as np
 import pytest
 import srsly
 import tiny
+from mishaps import run_script
 
 ROOT = Path(__file__).parent.parent
 SETS = ("rss500", "oke15", "oke16", "derczynski")
 METHODS = ("control", "reward", "no-reward", "algorithm-1")
 
 
-def script(name, *arguments):
-    """In a fork, since a new interpreter would spend longer on its imports than on the script."""
-    path = ROOT / f"experiments/{name}.py"
-
-    def work():
-        sys.argv, sys.path[:0] = [str(path), *map(str, arguments)], [str(path.parent)]
-        try:
-            runpy.run_path(str(path), run_name="__main__")
-        except SystemExit as ending:
-            assert not ending.code
-
-    assert mishaps.outcome(mishaps.start(work)) == mishaps.DONE
-
-
 def carry_on(folder, *methods):
     places = (folder / "model-best", folder, folder / "results/rl")
-    script("reproduce/carry_on", *places, *methods, "--minutes", 0.002, "--seeds", 1)
+    run_script("reproduce/carry_on", *places, *methods, "--minutes", 0.002, "--seeds", 1)
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +35,11 @@ def folder(run, tmp_path_factory):
         srsly.write_jsonl(path, map(tiny.record, texts))
 
     carry_on(folder, "checkpoint", *METHODS)
-    script("reproduce/inferences", checkpoint, folder, results)
+    run_script("reproduce/inferences", checkpoint, folder, results)
     sizes = ("--steps", 4, "--windows", 4)
-    script("reproduce/critics", checkpoint, folder, results / "critics", *sizes)
-    script("reproduce/out_of_domain", checkpoint, folder, results, *sets)
-    script("reproduce/report", results)
+    run_script("reproduce/critics", checkpoint, folder, results / "critics", *sizes)
+    run_script("reproduce/out_of_domain", checkpoint, folder, results, *sets)
+    run_script("reproduce/report", results)
     return folder
 
 
@@ -101,7 +85,7 @@ def test_each_arm_has_its_own_row_and_differences(folder, tmp_path):
             write(f"rl/{method}-{seed}", f1, steps=f1)
     write("inference/pipeline", 70, seconds=10)
     write("inference/hierarchical", 73, seconds=12)
-    script("reproduce/report", results)
+    run_script("reproduce/report", results)
     assert cells(results, "| Supervised")[1:] == [
         "51",
         "51.00",

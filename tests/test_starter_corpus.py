@@ -2,13 +2,12 @@
 
 import gzip
 import json
-import subprocess
-import sys
 from pathlib import Path
 from random import Random
 
 import pytest
 import tiny
+from mishaps import run_script
 from spacy.tokens import DocBin
 from spacy.training import Example
 from spacy.vocab import Vocab
@@ -18,7 +17,6 @@ from spacy_he2eel.learning.gradients import learn_from
 from spacy_he2eel.learning.samples import Noise, draw_sample
 from spacy_he2eel.training.corpora import GIVEN_LINKS, OWN_KB, labelled_texts
 
-SCRIPT = Path(__file__).parent.parent / "experiments/starter/make_corpus.py"
 FIRMS = [f"{a}{b}{c}" for a in "BDKMTV" for b in ("al", "or", "un") for c in ("dex", "mar", "vik")]
 TERMS = [
     f"{kind} {thing}"
@@ -49,7 +47,7 @@ def output(tmp_path_factory):
     for name, lines in files.items():
         (data / "wikipedia" / name).write_bytes(gzip.compress("\n".join(lines).encode()))
     tiny.write_corpus(data / "aida/train.jsonl", ["[Baldex|Baldex] met [Zorblat|NIL]."])
-    subprocess.run([sys.executable, SCRIPT, data, data / "out"], check=True)
+    run_script("starter/make_corpus", data, data / "out")
     return data / "out"
 
 
