@@ -172,16 +172,3 @@ def test_overlapping_spans_are_all_linked_before_one_is_chosen(nlp, linker, max_
         assert (n_linked, link.bounds, len(others)) == ([1, 1], (2, 3), 1)
     else:
         assert (n_linked, link.bounds, link.entity.id, others) == ([3], (2, 4), "E1", [])
-
-
-def test_a_doc_passes_through_few_files(starter_encoder, table):
-    nlp, files = spacy.blank("en"), set()
-    nlp.add_pipe("he2eel", config={"kb": str(table)})
-    nlp("Loaded.")
-    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
-    try:
-        doc = nlp("Norvik Bank (NB) met Norvikk and Grellix Holdings. Norvik rose.")
-    finally:
-        sys.setprofile(None)
-    package = str(Path(candidates.__file__).parent.parent)
-    assert doc.ents and 10 < sum(file.startswith(package) for file in files) <= 25

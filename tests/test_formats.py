@@ -20,7 +20,7 @@ from spacy_he2eel.formats.corpora.corpus import read_docs
 from spacy_he2eel.formats.jsonl import read_numbered_texts
 from spacy_he2eel.formats.tables.kb_files import open_store
 from spacy_he2eel.kb import DiskKB
-from spacy_he2eel.kb.store import AliasRow
+from spacy_he2eel.kb.reader import AliasRow
 
 
 def open_kb(vocab, path):

@@ -2,8 +2,11 @@ import gc
 import multiprocessing
 import pickle
 import shutil
+import sqlite3
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 
 import pytest
 import spacy
@@ -15,7 +18,7 @@ from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.in_memory import copy_in_memory_kb
-from spacy_he2eel.kb.store import AliasRow, AliasTotal
+from spacy_he2eel.kb.reader import AliasRow, AliasTotal
 
 
 @pytest.fixture
@@ -92,6 +95,23 @@ def test_spellings_meet(kb, text):
     assert priors(kb, text) == {"E3": 1}
 
 
+@pytest.mark.parametrize(
+    ("alias", "same", "other"),
+    [
+        ("Чайка", "ЧАЙКА", "Чаика"),
+        ("Семён", "Семен", "Симон"),
+        ("Київ", "Ки\u0456\u0308в", "Киів"),
+        ("حسن", "حَسَن", "حصن"),
+        ("كريم", "کریم", "قريم"),
+        ("שלום", "שָׁלוֹם", "סלום"),
+        ("Vela#", "vela#", "Vela"),
+    ],
+)
+def test_optional_marks_are_ignored_and_letters_are_not(kb, alias, same, other):
+    kb.add("E4", name=alias)
+    assert priors(kb, same) == {"E4": 1} and not priors(kb, other)
+
+
 def test_an_acronym_is_not_a_word_and_punctuation_is_no_alias(kb):
     kb.add("E4", name="US", aliases="!!!")
     assert priors(kb, "US") == {"E4": 1}
@@ -160,6 +180,17 @@ def test_each_unusable_folder_has_its_own_error(folder, tmp_path):
         opened(tmp_path / "absent")
     with pytest.raises(He2eelError, match="not a KB folder"):
         opened(tmp_path)
+
+
+def test_a_locked_kb_is_called_locked(folder, monkeypatch):
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, timeout=0.01))
+    kb = opened(folder)
+    with closing(sqlite3.connect(folder / "kb.sqlite")) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        for use in (partial(opened, folder), partial(kb.get, "E1"), partial(kb.add, "E4")):
+            with pytest.raises(He2eelError, match="is locked by another process"):
+                use()
+    assert "E1" in kb
 
 
 def test_threads_share_a_kb(folder):

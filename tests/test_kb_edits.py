@@ -46,3 +46,30 @@ def test_the_kb_of_a_saved_pipeline(untrained, tmp_path):
     he2eel("kb", "remove", model / "he2eel/kb", "E1")
     kb = spacy.load(model).get_pipe("he2eel").kb
     assert ("X9" in kb, "E1" in kb) == (True, False)
+
+
+@pytest.mark.parametrize("verb", ["add", "remove"])
+def test_a_build_replaces_a_built_kb_but_not_one_that_was_changed(kb, tmp_path, verb):
+    build = ("kb", "build", kb, "--entities", tmp_path / "first.csv")
+    he2eel(*build)
+    more = write(tmp_path / "more.csv", "id,name\nE9,Norvik Air\n")
+    he2eel("kb", verb, kb, more if verb == "add" else "E1")
+    before = contents(kb)
+    for command in (build, ("kb", "wikipedia", more, kb), ("kb", "wikidata", more, kb)):
+        with pytest.raises(He2eelError, match="changed after it was built"):
+            he2eel(*command)
+    assert contents(kb) == before
+
+
+def test_saving_undoes_no_change_made_since_the_kb_was_opened(untrained, tmp_path):
+    untrained.to_disk(model := tmp_path / "model")
+    nlp = spacy.load(model)
+    for id in ("X1", "X2"):  # Its own saves are no news.
+        nlp.get_pipe("he2eel").kb.add(id)
+        nlp.to_disk(model)
+    he2eel("kb", "add", folder := model / "he2eel/kb", write(tmp_path / "a.csv", "id,name\nX9,Ora"))
+    with pytest.raises(He2eelError, match="changed since"):
+        nlp.to_disk(model)
+    with pytest.raises(He2eelError, match="changed since"):
+        nlp.get_pipe("he2eel").kb.to_disk(folder)
+    assert ids(folder) >= {"X1", "X2", "X9"}

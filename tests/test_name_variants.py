@@ -145,6 +145,69 @@ def test_with_a_table_of_terms_ordinary_words_are_no_entities(starter):
     assert not linked_to(starter, SIGNS)(text).ents
 
 
+def matched(nlp, name, **options):
+    (result,) = nlp.get_pipe("he2eel").match([name], top_k=50, **options)
+    return result["kb_id"], result["score"], [c["id"] for c in result["candidates"]]
+
+
+@pytest.mark.parametrize(
+    ("names", "other"),
+    [
+        (["山西"], "陕西"),
+        (["北京"], "背景"),
+        (["郁南"], "越南"),
+        (["山西省人民医院"], "陕西省人民医院"),
+        (["Shanxi", "山西"], "陕西"),
+        (["حسن"], "حصن"),
+        (["Уголь"], "Угол"),
+        (["ใหม่"], "ไหม"),
+        (["טבע"], "תבע"),
+        (["C"], "C#"),
+        (["C"], "C++"),
+    ],
+)
+def test_different_words_of_one_script_are_different_names(starter, names, other):
+    linked_to(starter, [("E1", names[0], names[1:]), ("E2", "Brevik Foods")])
+    assert matched(starter, names[-1])[0] == "E1"
+    assert matched(starter, other)[0] == "NIL"
+    if not other.isascii():
+        assert "E1" not in dict(tiny.links(starter(f"We saw {other} today."))).values()
+
+
+@pytest.mark.parametrize(
+    ("name", "respelt"),
+    [
+        ("Москва", "Moskva"),
+        ("Athina", "Αθήνα"),
+        ("陕西", "陝西"),
+        ("Michael", "Michal"),
+        ("Má", "Mà"),
+    ],
+)
+def test_a_transliteration_is_never_sure_and_gives_way_to_the_name_itself(starter, name, respelt):
+    id, score, _ = matched(linked_to(starter, [("E1", name)]), respelt)
+    assert id == "E1" and score < 0.9
+    assert matched(linked_to(starter, [("E1", name), ("E2", respelt)]), respelt)[0] == "E2"
+
+
+@pytest.mark.parametrize("name", ["Marlow", "Marlow (town {})", "Marlow City"])
+def test_among_many_namesakes_the_commonest_and_the_one_named_are_reached(starter, name):
+    kb = DiskKB(starter.vocab)
+    with kb.store.edit() as writer:
+        for n in range(600):
+            writer.put_entity(f"A{n}", name=name.format(n), description="Village in Ohio")
+            writer.put_entity(f"B{n}", name=f"Town{n} City")
+        writer.put_entity("big", name=name.format(600), description="City in Ohio", count=100_000)
+        writer.put_entity("far", name=name.format(601), description="Village in Tasmania")
+        writer.put_entity("lake", name=name.format(602), types=["lake"])
+    starter.get_pipe("he2eel").set_kb(kb)
+    assert matched(starter, "Marlow")[2][0] == "big"
+    assert "far" in matched(starter, "Marlow", contexts=["Tasmania"])[2][:2]
+    assert "far" in tiny.offered(starter, "[Marlow|] was cut off by floods in Tasmania.")
+    if name == "Marlow":
+        assert matched(starter, "Marlow", types=["lake"])[0] == "lake"
+
+
 def test_namesakes_are_told_apart(starter):
     starter.get_pipe("he2eel").set_kb(NAMESAKES / "entities.csv")
     examples = spacy.registry.readers.get("spacy_he2eel.Corpus.v1")(str(NAMESAKES / "test.jsonl"))

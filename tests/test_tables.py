@@ -12,7 +12,7 @@ from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.tables.kb_files import Sources, build_kb, open_store
 from spacy_he2eel.kb import DiskKB
-from spacy_he2eel.kb.store import AliasRow
+from spacy_he2eel.kb.reader import AliasRow
 
 ENTITIES = "id,name,aliases,alt_ids\nE1,Norvik Bank,Norvik,old\nE2,Norvik Shipping,Norvik,\n"
 CLEAN = "id,name,aliases,description\n007,Café Lumo,CL|Lumo,A cafe\n12,Norvik Bank,,\n"

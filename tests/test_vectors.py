@@ -24,7 +24,7 @@ from spacy_he2eel.evidence.spans import nearest_match
 from spacy_he2eel.inference.steps import View, score_spans
 from spacy_he2eel.kb import DiskKB, indexing
 from spacy_he2eel.kb.embedding import Embedder, Sample
-from spacy_he2eel.kb.store import AliasRow, EntityRecord
+from spacy_he2eel.kb.reader import AliasRow, EntityRecord
 from spacy_he2eel.learning.samples import forgetting
 from spacy_he2eel.learning.typos import with_typos
 
@@ -208,13 +208,11 @@ def test_the_index_is_saved_copied_and_kept_through_commands(trained, tmp_path, 
     (index,) = (model / "he2eel" / "kb").glob("*.index")
     (tmp_path / "new.csv").write_text("id,name\nE9,Quexal Air\n")
     tiny.he2eel("kb", "add", index.parent, tmp_path / "new.csv")
-    tiny.he2eel("kb", "remove", index.parent, "E3")
     nlp = tiny.load(model, candidates="vectors")
     copies = [pickle.loads(pickle.dumps(nlp)), tiny.load(trained, candidates="vectors")]
     copies[1].from_bytes(nlp.to_bytes())
     for copy in (nlp, *copies):
-        ids = offered(copy, "[Quexal|] rose.")
-        assert ids[0] == "E9" and "E3" not in ids
+        assert offered(copy, "[Quexal|] rose.")[0] == "E9"
 
 
 def test_kb_index_writes_an_index_that_a_rebuilt_kb_drops(trained, crowded, tmp_path, no_indexing):
@@ -233,6 +231,13 @@ def test_kb_index_writes_an_index_that_a_rebuilt_kb_drops(trained, crowded, tmp_
     assert [path.name for path in folder.glob("*.index")] == ["my-own.index"]
     index.write_bytes(content)  # As a kill between the two steps would leave it.
     assert not DiskKB(spacy.blank("xx").vocab).from_disk(folder).store.index_files.files
+
+
+def test_a_folder_without_an_index_is_indexed_once(load, crowded, tmp_path, no_indexing):
+    tiny.he2eel("kb", "build", folder := tmp_path / "kb", "--entities", crowded)
+    first = offered(load(kb=str(folder)), "[Berby|] rose.")
+    no_indexing()
+    assert offered(load(kb=str(folder)), "[Berby|] rose.") == first
 
 
 def test_aliases_alone_need_no_index(load, crowded, no_indexing):

@@ -68,11 +68,11 @@ def test_neither_parts_nor_cores_change_the_result(parts, tmp_path):
 
 def test_thousands_of_entities_and_a_common_ones_contexts(tmp_path):
     listed = "".join(f"\n* [[Town {n}]]" for n in range(10_001))
-    text = "\n\n".join(f"Ship {n} left [[Tarn]]." for n in range(40))
+    text = "\n\n".join(f"A ship left [[Tarn]] for [[Town {n}]]." for n in range(40))
     build(write_wiki(tmp_path / "a.xml", {"Tarn": text + listed}), kb := tmp_path / "kb")
     (tarn, *others), _ = everything(kb)
     assert (len(others), {town.entity.table_count for town in others}) == (10_001, {1})
-    assert set(tarn.contexts.values()) == {f"Ship {n} left ." for n in range(32)}
+    assert set(tarn.contexts.values()) == {f"Town {n}" for n in range(32)}
 
 
 def test_a_long_history_and_cdata_are_not_cut_apart(tmp_path):

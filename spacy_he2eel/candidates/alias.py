@@ -1,15 +1,21 @@
 """The entities that have the mention as an alias."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
-from spacy_he2eel.candidates.lookup import Candidate, Lookup
+from spacy_he2eel.candidates import namesakes
+from spacy_he2eel.candidates.lookup import Candidate, Lookup, Subtask
+from spacy_he2eel.candidates.namesakes import Rows
 from spacy_he2eel.episode.entities import NIL, Entity
 from spacy_he2eel.episode.text import Bounds
+from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.kb.keys import alias_key, can_name
-from spacy_he2eel.kb.store import AliasRow
+from spacy_he2eel.kb.reader import MAX_ROWS_PER_KEY, AliasRow
+from spacy_he2eel.kb.store import Store
 
 ORDER = 10
+_POINTED_TO, _FEW_NAMESAKES = 3, 3
 
 
 def match(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candidate]:
@@ -17,8 +23,56 @@ def match(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candid
     if lookup.offers is not None:
         return found + _offered(lookup.offers(bounds), surface)[: lookup.max_candidates]
     assert lookup.store is not None
-    candidates = of_rows(lookup, surface, lookup.store.commonest(alias_key(surface)), "alias")
-    return found + likeliest(allowed(lookup, bounds, candidates), surface, lookup.max_candidates)
+    rows = rows_under(lookup.store, alias_key(surface), types_at(lookup, bounds))
+    return found + likeliest(
+        of_rows(lookup, surface, rows, "alias"), surface, lookup.max_candidates
+    )
+
+
+def find(subtask: Subtask, found: list[Candidate], query: Vectors | None) -> list[Candidate]:
+    """Where namesakes have crowded each other out, those that the text points to come first."""
+    lookup, matches = subtask.context.lookup, subtask.matches
+    if lookup.store is None or not lookup.uses_aliases or not _are_crowded(lookup, matches):
+        return found
+    first, types = matches[0], types_at(lookup, subtask.bounds)
+    named = (
+        candidate
+        for rows in namesakes.pointed_to(subtask, lookup.store, first.alias)
+        if has_type(rows[0][1], types)
+        for candidate in _like(first, lookup, subtask.surface, rows)
+    )
+    known = {candidate.entity.id for candidate in matches}
+    return [c for c in islice(named, _POINTED_TO) if c.entity.id not in known] + found
+
+
+def _are_crowded(lookup: Lookup, matches: Sequence[Candidate]) -> bool:
+    """Whether a source gave as many as it may, or may have."""
+    if sum(c.source == "alias" for c in matches) >= lookup.max_candidates:
+        return True
+    bases = [namesakes.base_of(c.alias) for c in matches]
+    return any(c.source != "alias" for c in matches) and bases.count(bases[0]) >= _FEW_NAMESAKES
+
+
+def _like(first: Candidate, lookup: Lookup, surface: str, rows: Rows) -> list[Candidate]:
+    """The rows' entity, as the sources would have given it."""
+    if own := [pair for pair in rows if alias_key(pair[0].alias) == alias_key(surface)]:
+        return of_rows(lookup, surface, own, "alias")
+    if first.source == "spelling" or lookup.words is None:
+        return of_rows(lookup, surface, rows, "spelling") if first.source == "spelling" else []
+    found = of_rows(lookup, surface, rows, "words")
+    return [Candidate(c.entity, c.source, closeness=first.closeness, alias=c.alias) for c in found]
+
+
+def rows_under(store: Store, key: str, types: frozenset[str] | None) -> Rows:
+    """The commonest of those types."""
+    if types is None:
+        return store.commonest(key)
+
+    def fetch(_: list[str]) -> dict[str, Rows]:
+        rows = (pair for pair in store.match_with_entities(key, -1) if has_type(pair[1], types))
+        return {key: list(islice(rows, MAX_ROWS_PER_KEY))}
+
+    return store.cached(("rows", types), [key], fetch, 10_000)[key] or []
 
 
 def of_rows(
@@ -40,9 +94,13 @@ def of_rows(
 
 
 def likeliest(candidates: Iterable[Candidate], surface: str, count: int) -> list[Candidate]:
-    """By weight. An entity that bears the very name must not be crowded out by counted ones."""
-    kept = sorted(candidates, key=lambda c: (c.entity.name != surface, -c.weight))[:count]
-    return sorted(kept, key=lambda candidate: -candidate.weight)
+    """By weight. Those that bear the very name are kept first, but leave room for the commonest."""
+    ranked = sorted(candidates, key=lambda c: (-c.weight, -c.entity.count))
+    if len(ranked) <= count:
+        return sorted(ranked, key=lambda c: (-c.weight, c.entity.name != surface))
+    commonest = {c.entity.id for c in ranked[: count // 2] if c.weight or c.entity.count}
+    ranked.sort(key=lambda c: c.entity.name != surface and c.entity.id not in commonest)
+    return sorted(ranked[:count], key=lambda c: (-c.weight, c.entity.name != surface))
 
 
 def types_at(lookup: Lookup, bounds: Bounds) -> frozenset[str] | None:

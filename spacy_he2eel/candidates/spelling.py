@@ -7,13 +7,15 @@ from typing import NamedTuple
 import regex
 from rapidfuzz import fuzz, process
 
-from spacy_he2eel.candidates.alias import allowed, likeliest, of_rows
+from spacy_he2eel.candidates.alias import likeliest, of_rows, rows_under, types_at
 from spacy_he2eel.candidates.lookup import Candidate, Lookup
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.kb.index import Entry
-from spacy_he2eel.kb.keys import NUMERALS, alias_key, can_name, sorted_words
-from spacy_he2eel.kb.store import AliasRow, Store
+from spacy_he2eel.kb.keys import NUMERALS, alias_key, can_name, differ_in_sign, sorted_words
+from spacy_he2eel.kb.reader import AliasRow
+from spacy_he2eel.kb.scripts import is_latin, only_sound_alike
+from spacy_he2eel.kb.store import Store
 
 ORDER = 20
 _MAX_CANDIDATES = 5
@@ -30,12 +32,14 @@ def match(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candid
     if found or lookup.vectors is None:
         return found
     surface = lookup.text.surface(*bounds)
-    rows = misspelt_rows(lookup.vectors.store, surface, lookup.vectors.alphabet)
-    found = allowed(lookup, bounds, of_rows(lookup, surface, rows, "spelling"))
-    return likeliest(found, surface, _MAX_CANDIDATES)
+    vectors, types = lookup.vectors, types_at(lookup, bounds)
+    rows = misspelt_rows(vectors.store, surface, vectors.alphabet, types)
+    return likeliest(of_rows(lookup, surface, rows, "spelling"), surface, _MAX_CANDIDATES)
 
 
-def misspelt_rows(store: Store, surface: str, alphabet: str) -> list[tuple[AliasRow, Entity]]:
+def misspelt_rows(
+    store: Store, surface: str, alphabet: str, types: frozenset[str] | None = None
+) -> list[tuple[AliasRow, Entity]]:
     key = alias_key(surface)
 
     def fetch(_: list[str]) -> dict[str, list[str]]:
@@ -44,7 +48,7 @@ def misspelt_rows(store: Store, surface: str, alphabet: str) -> list[tuple[Alias
         return {key: store.known_keys(variants)}
 
     keys = store.cached(("near keys", alphabet), [key], fetch, 20_000)[key] or []
-    rows = (pair for near in keys for pair in store.commonest(near))
+    rows = (pair for near in keys for pair in rows_under(store, near, types))
     return [(row, entity) for row, entity in rows if not names_another(surface, row.alias)]
 
 
@@ -76,6 +80,10 @@ def closest_alias(mention: str, entry: Entry) -> str:
 
 def rules_out(mention: str, entry: Entry) -> bool:
     """Whether the closest alias with a number or a letter names another than the mention."""
+    if differ_in_sign(mention, closest := closest_alias(mention, entry)):
+        return True
+    if not is_latin(mention) and only_sound_alike(mention, closest):
+        return True
     if (
         _lone(mention).characters
         and any(_swaps_lone(mention, alias) for alias in entry.aliases)
@@ -95,7 +103,9 @@ def rules_out(mention: str, entry: Entry) -> bool:
 
 
 def names_another(mention: str, alias: str) -> bool:
-    """Like as they look, they differ in what tells a series apart: BRCA1 and BRCA2, A and B."""
+    """Like as they seem, they differ in what tells names apart: BRCA1 and BRCA2, 山西 and 陕西."""
+    if only_sound_alike(mention, alias) or differ_in_sign(mention, alias):
+        return True
     marks = _marks(mention)
     for ours, theirs in zip(marks, _marks(alias), strict=True) if any(marks) else ():
         remaining = iter(theirs)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self, TypeVar
 
 from spacy_he2eel.episode.entities import Entity
-from spacy_he2eel.kb.store import AliasRow, AliasTotal, EntityRecord
+from spacy_he2eel.kb.reader import AliasRow, AliasTotal, EntityRecord
 from spacy_he2eel.kb.writer import text_digest
 
 _Row = TypeVar("_Row", AliasRow, AliasTotal)

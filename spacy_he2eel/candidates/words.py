@@ -11,6 +11,7 @@ from math import inf
 from typing import NamedTuple
 
 import numpy as np
+from rapidfuzz import fuzz
 
 from spacy_he2eel.candidates.alias import has_type, types_at
 from spacy_he2eel.candidates.lexicon import Array, Lexicon, greatest, paired, spread
@@ -22,6 +23,7 @@ from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.kb.embedding import indexed_aliases
 from spacy_he2eel.kb.index import look_up
 from spacy_he2eel.kb.keys import alias_key, can_name, plain_words, term_of
+from spacy_he2eel.kb.scripts import is_latin, is_transliterated, look_unrelated, share_a_script
 from spacy_he2eel.kb.word_index import INITIALS, Segment, WordIndex
 
 ORDER = 15
@@ -80,8 +82,11 @@ def match(lookup: Lookup, bounds: Bounds, found: list[Candidate]) -> list[Candid
         if (entity := entities[number]) is None or number in seen or not has_type(entity, types):
             continue
         place = places.get(entity.id)
-        if place is None and (cosine < least or not _may_name(surface, alias)):
-            continue
+        if place is None:
+            if cosine < least or (is_named and is_transliterated(surface, alias)):
+                continue
+            if not _may_name(surface, _in_its_script(index, surface, number, alias)):
+                continue
         if lookup.withheld:
             if _is_withheld(lookup, entity, number, alias):
                 continue
@@ -106,7 +111,18 @@ def find(subtask: Subtask, found: list[Candidate], query: Vectors | None) -> lis
 
 
 def _may_name(surface: str, alias: str) -> bool:
-    return can_name(surface, alias) and not names_another(surface, alias)
+    return can_name(surface, alias) and not (
+        names_another(surface, alias) or look_unrelated(surface, alias)
+    )
+
+
+def _in_its_script(index: WordIndex, surface: str, number: int, alias: str) -> str:
+    """The alias to judge by. 陕西 leads to "Shanxi", but that entity's 山西 says it is another."""
+    if is_latin(surface) or share_a_script(surface, alias) or index.store is None:
+        return alias
+    (record,) = index.store.records([number], with_contexts=False)
+    native = (row.alias for row in record.aliases if share_a_script(surface, row.alias))
+    return max(native, key=lambda own: fuzz.ratio(surface.lower(), own.lower()), default=alias)
 
 
 def _is_withheld(lookup: Lookup, entity: Entity, number: int, alias: str) -> bool:
@@ -189,7 +205,7 @@ def _search(
     # With a margin, since the best may be ruled out.
     least = greatest(owners, cosines, len(phrases.sizes)) - depth * _BELOW_BEST - 0.1
     kept = np.flatnonzero(cosines >= least.clip(min=_LEAST_COSINE)[owners])
-    kept = kept[np.lexsort((-cosines[kept], owners[kept]))]
+    kept = kept[np.lexsort((-segment.counts[rows[kept]], -cosines[kept], owners[kept]))]
     kept = kept[_ranks(owners[kept]) < max_hits]
     # Of so many entities only. An entity's other aliases stay, in case its best is ruled out.
     entities = paired(owners[kept], segment.numbers[rows[kept]])

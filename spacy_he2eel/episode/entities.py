@@ -15,3 +15,8 @@ class Entity(NamedTuple):
     table_count: float = 0.0
     corpus_count: int = 0
     count: float = 0.0  # type: ignore[assignment]
+
+    @property
+    def commonness(self) -> float:
+        """For ordering entities that match a mention equally."""
+        return self.count + self.table_count + self.corpus_count

@@ -13,7 +13,8 @@ from spacy.tokens import Doc
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb.keys import alias_key
-from spacy_he2eel.kb.store import AliasRow, Store
+from spacy_he2eel.kb.reader import AliasRow
+from spacy_he2eel.kb.store import Store
 
 _MAX_TOKENS = 15
 _SHORT_ALIAS_CHARS = 3

@@ -7,7 +7,8 @@ from typing import Any
 from spacy_he2eel.candidates.spelling import misspelt_rows
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.kb.keys import alias_key, can_name
-from spacy_he2eel.kb.store import AliasRow, Store
+from spacy_he2eel.kb.reader import AliasRow
+from spacy_he2eel.kb.store import Store
 
 _MAX_SHOWN = 30
 _Matches = Iterable[tuple[AliasRow, Entity]]

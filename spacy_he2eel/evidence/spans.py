@@ -14,7 +14,8 @@ from spacy_he2eel.candidates.vector import nearest
 from spacy_he2eel.episode.text import Window
 from spacy_he2eel.episode.vectors import MENTION_WIDTH, NO_VECTOR
 from spacy_he2eel.kb.keys import alias_key, can_name, words_of
-from spacy_he2eel.kb.store import AliasTotal, Store
+from spacy_he2eel.kb.reader import AliasTotal
+from spacy_he2eel.kb.store import Store
 
 _NEIGHBOURS = 4
 # A span is asked about before its context is known, and each entity has a context vector.

@@ -18,6 +18,8 @@ from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.inference import decisions, steps
 from spacy_he2eel.inference.decisions import Calibration, Proposal, Rule
 from spacy_he2eel.inference.loop import batch_by_pieces, in_halves_if_need_be, link_spans
+from spacy_he2eel.kb.keys import differ_in_sign
+from spacy_he2eel.kb.scripts import may_be_another_word
 
 Ranking = list[tuple[Entity, float]]
 
@@ -25,6 +27,7 @@ Ranking = list[tuple[Entity, float]]
 # ever NIL, and a long one is likelier to hold a link than a sentence is.
 _SAME_WORDS, _NIL_BESIDE_AN_ALIAS = 0.97, 0.008
 _LONG_NAME_WORDS, _ODDS_OF_A_PART, _LEAST_LOGIT_OF_A_PART = 5, 4, -6
+IF_RESPELT = 0.85  # Enough for a link, and never a sure one.
 
 
 class Name(NamedTuple):
@@ -75,6 +78,8 @@ def _jobs(name: Name, state: State, proposed: dict[Proposal, Tensor]) -> list[_J
     others = [p for p in proposed if p != whole]
     logits = dict(others)
     parts = [p for p in others if p.bounds.end_word <= name.n_words and p.bounds != whole.bounds]
+    said = lookup.text.surface(*whole.bounds)
+    parts = [p for p in parts if not differ_in_sign(lookup.text.surface(*p.bounds), said)]
     mentions, spans = decisions.likely_mentions(lookup, others), [whole, *parts]
     subtasks = in_context(
         lookup, state, mentions, [p.bounds for p in spans], logits | dict([whole])
@@ -105,7 +110,16 @@ def _ranking(jobs: Sequence[_Job], links: Sequence[Link], calibration: Calibrati
         odds = _ODDS_OF_A_PART if is_long or is_full_name else 1
         for entity, score in calibration.apply(link).ranking:
             best[entity] = max(best.get(entity, 0), odds * score / (odds * score + 1 - score))
+    for entity in _respelt(jobs) & best.keys():
+        best[entity] *= IF_RESPELT
     return sorted(best.items(), key=lambda pair: -pair[1])
+
+
+def _respelt(jobs: Sequence[_Job]) -> set[Entity]:
+    """The entities that their longest match finds only by transliteration, or the like."""
+    tasks = sorted((job.subtask for job in jobs), key=lambda task: len(task.bounds.words))
+    said = {c.entity: (task.surface, c.alias) for task in tasks for c in task.matches if c.alias}
+    return {entity for entity, pair in said.items() if may_be_another_word(*pair)}
 
 
 def _propose(

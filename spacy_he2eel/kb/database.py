@@ -15,11 +15,12 @@ from weakref import WeakSet
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import replacing
+from spacy_he2eel.kb.migration import migrate
 from spacy_he2eel.kb.workers import is_starting_a_worker
-from spacy_he2eel.temporary import make_folder, remove_folder
+from spacy_he2eel.temporary import make_folder, remove_folder, temporary_folder
 
 FILE_NAME = "kb.sqlite"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"HE2E")
 _MAGIC, _HEADER_BYTES = b"SQLite format 3\0", 100
 _MMAP_BYTES = 1 << 40  # SQLite lowers this to its own ceiling.
@@ -47,9 +48,10 @@ CREATE TABLE alt_ids (alt_id TEXT, entity_id TEXT, UNIQUE (alt_id, entity_id));
 CREATE INDEX alt_ids_by_entity ON alt_ids (entity_id);
 CREATE TABLE counted_texts (digest BLOB PRIMARY KEY) WITHOUT ROWID;
 """
-# Format 1 has no `own_count`. A file that is only read stays as it is.
-_UPGRADE = "ALTER TABLE entities ADD COLUMN own_count REAL DEFAULT 0; PRAGMA user_version = 2"
-_AS_IF_UPGRADED = "CREATE TEMP VIEW entities AS SELECT *, 0.0 AS own_count FROM main.entities"
+
+
+class DamagedError(He2eelError):
+    """A KB's file is truncated or corrupt."""
 
 
 def require_kb(folder: Path) -> None:
@@ -68,6 +70,7 @@ class Database:
         self._make_locks()
         self._file: tuple[Path, os.stat_result] | None = None
         self._is_private = False
+        self._has_leftovers = False  # Edits leave half-empty pages, and what they have deleted.
         self._inherited: list[sqlite3.Connection] = []
         _OPEN.add(self)
 
@@ -87,7 +90,7 @@ class Database:
     def reading(cls, path: Path) -> Self:
         database = cls()
         database._connect(path, private=False)
-        return database
+        return database._up_to_date()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -99,16 +102,17 @@ class Database:
         with (path := database._new_private_file()).open("wb") as file:
             shutil.copyfileobj(source, file, _COPY_BYTES)
         database._connect(path, private=True)
-        return database
+        return database._up_to_date()
 
     def to_bytes(self) -> bytes:
-        with self.lock:
-            return self.connection.serialize()
+        with temporary_folder() as folder:
+            self.save(folder)
+            return (folder / FILE_NAME).read_bytes()
 
     def __reduce__(self) -> tuple[Any, ...]:
         if is_starting_a_worker() and self._file and self._is_reading(self._file[0]):
             self._is_private = False  # So that our next edit goes to a new copy.
-            return self.reading, (self._file[0],)
+            return self.reading, (self._file[0],), {"_has_leftovers": self._has_leftovers}
         return self.from_bytes, (self.to_bytes(),)
 
     @contextmanager
@@ -120,6 +124,7 @@ class Database:
                 self._copy_to(path)
                 self.connection.close()
                 self._connect(path, private=True)
+            self._has_leftovers = True
             with self.connection:
                 yield self.connection
 
@@ -129,7 +134,7 @@ class Database:
             if self._is_reading(target):
                 return
             with replacing(target) as unfinished:
-                if self._is_private:  # Edits leave half-empty pages and deleted rows behind.
+                if self._has_leftovers:
                     self.connection.execute("VACUUM INTO ?", (str(unfinished.resolve()),))
                 else:
                     self._copy_to(unfinished)
@@ -138,12 +143,22 @@ class Database:
     def path(self) -> Path:
         return self._file[0] if self._file else Path(FILE_NAME)
 
+    def _up_to_date(self) -> Self:
+        """The file of an earlier format stays as it is: a private copy is migrated."""
+        (version,) = self.connection.execute("PRAGMA user_version").fetchone()
+        if version < FORMAT_VERSION:
+            with self.transaction() as connection:
+                migrate(connection, version)
+        return self
+
     @contextmanager
     def _writing(self, where: object) -> Iterator[None]:
         source = self.path
         try:
             yield
         except sqlite3.OperationalError as error:
+            if _is_locked(error):
+                raise unreadable(source, error) from error
             raise He2eelError(f"Cannot write the KB to {where}: {error}") from error
         except sqlite3.DatabaseError as error:
             raise unreadable(source, error) from error
@@ -154,8 +169,7 @@ class Database:
         status = path.stat()
         try:
             connection = sqlite3.connect(uri, uri=True, check_same_thread=False)
-            if _checked_version(connection, path) == 1:
-                connection.executescript(_UPGRADE if private else _AS_IF_UPGRADED)
+            _check_format(connection, path)
         except sqlite3.DatabaseError as error:
             raise unreadable(path, error) from error
         if private:  # It dies with the process, so it need not survive a crash.
@@ -186,6 +200,8 @@ class Database:
         with closing(sqlite3.connect(path)) as copy:
             copy.execute("PRAGMA journal_mode = OFF")
             copy.execute("PRAGMA synchronous = OFF")
+            # A backup would wait for ever for another process's lock, and a query does not.
+            self.connection.execute("SELECT * FROM summary").fetchall()
             self.connection.backup(copy)
 
     def _new_private_file(self) -> Path:
@@ -222,7 +238,7 @@ def _uri(path: Path) -> str:
     return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)
 
 
-def _checked_version(connection: sqlite3.Connection, path: Path) -> int:
+def _check_format(connection: sqlite3.Connection, path: Path) -> None:
     if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise sqlite3.DatabaseError("not a he2eel KB")
     version = connection.execute("PRAGMA user_version").fetchone()[0]
@@ -237,22 +253,30 @@ def _checked_version(connection: sqlite3.Connection, path: Path) -> int:
     # SQLite itself would read zeros for the missing end of a last page.
     if path.stat().st_size % page_bytes or len(summaries) != 1:
         raise sqlite3.DatabaseError("a part is missing")
-    return version
+
+
+def _is_locked(error: object) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
 
 
 def unreadable(path: Path, error: object) -> He2eelError:
+    if _is_locked(error):
+        return He2eelError(
+            f"{path} is locked by another process. Close the program that is writing to it, "
+            "and try again."
+        )
     head, size = b"", None
     with suppress(OSError), path.open("rb") as file:
         head, size = file.read(_HEADER_BYTES), path.stat().st_size
     if size is None:
-        problem = f"cannot be read ({error})"
-    elif not _MAGIC.startswith(head[: len(_MAGIC)]):
+        return He2eelError(f"{path} cannot be read ({error}). Copy or build the KB again.")
+    if not _MAGIC.startswith(head[: len(_MAGIC)]):
         problem = "is corrupt, or is no KB"
     elif size < _stated_size(head):
         problem = f"is truncated: it ends after {size:,} bytes"
     else:
         problem = f"is corrupt ({error})"
-    return He2eelError(f"{path} {problem}. Copy or build the KB again.")
+    return DamagedError(f"{path} {problem}. Copy or build the KB again.")
 
 
 def _stated_size(head: bytes) -> int:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from spacy_he2eel.episode.text import Pieces
 from spacy_he2eel.episode.vectors import CONTEXT_WIDTH, MENTION_WIDTH, VECTOR_WIDTH, Vectors
 from spacy_he2eel.kb.keys import split_words, without_qualifier
-from spacy_he2eel.kb.store import AliasRow, EntityRecord
+from spacy_he2eel.kb.reader import AliasRow, EntityRecord
 
 Bag = Mapping[str, float]
 
@@ -138,7 +138,7 @@ def mention_bag(record: EntityRecord) -> Bag:
 
 
 def context_bag(record: EntityRecord) -> Bag:
-    """The words around the links, with what the KB itself says of the entity."""
+    """The mentions around its links, with what the KB itself says of the entity."""
     entity = record.entity
     texts = (entity.name, entity.description, *entity.types * _TYPE_REPEATS)
     return _counted(split_words(" ".join((*texts, *record.contexts.values()))))

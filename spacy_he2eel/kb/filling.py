@@ -7,14 +7,9 @@ are then summed and written in the order of the KB's keys, which gives the same 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from spacy_he2eel.kb.contexts import ADD_CONTEXT, MAX_TEXTS_PER_ENTITY, contexts_of
 from spacy_he2eel.kb.keys import alias_key
-from spacy_he2eel.kb.writer import (
-    ADD_CONTEXT,
-    MAX_TEXTS_PER_ENTITY,
-    Writer,
-    contexts_of,
-    text_digest,
-)
+from spacy_he2eel.kb.writer import Writer, text_digest
 
 _BEFORE = (
     "CREATE TEMP TABLE waiting (key, alias, entity_id, count, corpus_count, listed)",

@@ -14,14 +14,15 @@ from spacy_he2eel.episode.vectors import VECTOR_WIDTH, Vectors
 from spacy_he2eel.kb.embedding import Embedder, Sample, Subwords, commonest_first, unit
 from spacy_he2eel.kb.index_files import read_header, split_parts
 from spacy_he2eel.kb.keys import alias_key, sorted_words
-from spacy_he2eel.kb.store import EntityRecord, Store
+from spacy_he2eel.kb.reader import EntityRecord
+from spacy_he2eel.kb.store import Store
 
 Numbers = NDArray[np.uint64]
 Codes = NDArray[np.int8]
 
 PAGE = 2_000
 SEARCHED_ROWS = 2_500
-_MAX_LISTS, _GRAPH_EFFORT = 64, 64
+_MAX_LISTS = 64
 LAYOUT = {
     "postings": "<u8",
     "numbers": "<u8",
@@ -32,10 +33,8 @@ LAYOUT = {
     "centroids": "i1",
     "codes": "i1",
 }
-_FIRST_LAYOUT = {"postings": "<u8", "numbers": "<u8", "graph": "u1"}
 _MAX_SHARING_A_WORD, _MAX_ALIASES, _MAX_ALPHABET = 400, 200, 80
 _CACHE_SIZE = 100_000
-_MATRIX_SHAPE_BYTES = 8
 _NUMBER_MASK = np.uint64(2**32 - 1)
 
 
@@ -76,33 +75,6 @@ class _Lists:
         return self._owners[best].astype(np.uint64)
 
 
-class _Graph:
-    """What format 1 has in place of lists."""
-
-    def __init__(self, parts: dict[str, Any], store: Store) -> None:
-        from usearch.index import Index
-
-        # USearch's file starts with its vectors as a matrix, in the order that they were added.
-        matrix = parts["graph"][_MATRIX_SHAPE_BYTES:][: len(parts["numbers"]) * VECTOR_WIDTH]
-        self._codes, self._store = matrix.view(np.int8).reshape(-1, VECTOR_WIDTH), store
-        self._graph = Index(
-            ndim=VECTOR_WIDTH,
-            metric="cos",
-            dtype="i8",
-            expansion_search=_GRAPH_EFFORT,
-            enable_key_lookups=False,  # Its table would be filled, in every process, on opening.
-        )
-        if len(self._codes):
-            self._graph.view(parts["graph"].data)
-
-    def codes(self, places: NDArray[np.intp]) -> Codes:
-        return self._codes.take(places, axis=0)
-
-    def search(self, code: Codes, count: int) -> Numbers:
-        with self._store.lock:  # USearch gives every caller the same scratch space.
-            return self._graph.search(code, count, threads=1).keys
-
-
 class EntityVectors:
     """Reads the store's index for these subwords, in place. Entities go by their numbers."""
 
@@ -113,10 +85,9 @@ class EntityVectors:
         self.store, self.embedder = store, Embedder(subwords, Sample(*header["sample"]))
         self.alphabet: str = header["alphabet"]
         self._digest, self._last_indexed = subwords.digest, header["last_number"]
-        is_first = header["format_version"] == 1
-        parts = split_parts(header, data, _FIRST_LAYOUT if is_first else LAYOUT)
+        parts = split_parts(header, data, LAYOUT)
         self._postings, self._numbers = parts["postings"], parts["numbers"]
-        self._index = _Graph(parts, store) if is_first else _Lists(parts)
+        self._index = _Lists(parts)
         # Entities added or changed since the index was built are few, and searched one by one.
         self._revision: int | None = None
         self._recent_numbers = np.zeros(0, np.uint64)

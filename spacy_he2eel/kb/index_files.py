@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import copy
 from functools import reduce
 from multiprocessing.util import Finalize
 from pathlib import Path
@@ -20,11 +21,12 @@ from spacy_he2eel.temporary import make_folder, remove_folder
 
 Bytes = NDArray[np.uint8]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LENGTH_BYTES, _CRC_BYTES, _MAX_HEADER_BYTES = 8, 4, 100_000_000
 # Opening a large KB must not read it.
 _ALWAYS_CHECKED_BYTES = 100_000_000
 _SUFFIX = ".index"
+_EARLIER_HEADERS = [b'{"format_version": %d,' % version for version in range(1, FORMAT_VERSION)]
 _NAME = re.compile(r"[0-9a-f]{16}-(?P<revision>[0-9]{1,19})\.index")
 
 
@@ -40,13 +42,22 @@ class IndexFiles:
         self._built: set[str] = set()
 
     @classmethod
-    def open(cls, folder: Path, is_own_revision: Callable[[int], bool]) -> Self:
+    def open(cls, folder: Path) -> Self:
         """Maps the files into memory, and reads nothing."""
-        return cls._mapping(
-            path.resolve()
-            for path in sorted(folder.glob(f"*{_SUFFIX}"))
-            if (name := _NAME.fullmatch(path.name)) and is_own_revision(int(name["revision"]))
-        )
+        paths = sorted(folder.glob(f"*{_SUFFIX}"))
+        return cls._mapping(path.resolve() for path in paths if _NAME.fullmatch(path.name))
+
+    def usable(self, is_own_revision: Callable[[int], bool]) -> Self:
+        """Less those of another KB or an earlier format, which are built again when needed."""
+        kept = copy(self)
+        kept.files = {
+            name: data
+            for name, data in self.files.items()
+            if (parts := _NAME.fullmatch(name))
+            and is_own_revision(int(parts["revision"]))
+            and not bytes(data[_LENGTH_BYTES:][:100]).startswith(tuple(_EARLIER_HEADERS))
+        }
+        return kept
 
     @classmethod
     def _mapping(cls, paths: Iterable[Path]) -> Self:

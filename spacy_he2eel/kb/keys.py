@@ -8,14 +8,22 @@ import regex
 import Stemmer
 from anyascii import anyascii
 
-_IGNORED = regex.compile(r"[\p{P}\p{Z}\p{C}\u0300-\u036f]+")
-_ACCENTS = re.compile(r"[\u0300-\u036f]+")
+_IGNORED = regex.compile(r"[\p{P}\p{Z}\p{C}]+")
+# What writers may leave out: accents, Hebrew's points, and Arabic's vowels and lengthening.
+_OPTIONAL = re.compile(
+    r"[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u064b-\u065f\u0670\u0640]+"
+)
+# Unicode takes й, ї and ќ apart, but they are letters of their own. Only ё is often written е.
+_CYRILLIC_LETTER = re.compile("[иу]\u0306|[аоуі]\u0308|[гк]\u0301")
+# Arabic and Persian keyboards have different forms of these.
+_ARABIC_FORMS = str.maketrans("کیىة", "كييه")
 _WORD = regex.compile(r"[\p{L}\p{N}\p{M}]+")
 # The same two for ASCII, several times as fast.
 _ASCII_IGNORED = bytes(code for code in range(128) if _IGNORED.match(chr(code)))
 _ASCII_WORDS = re.sub(rb"[^a-z0-9]", b" ", bytes(range(256)).lower())
 _ASCII_PLAIN = re.sub(rb"[^a-z0-9+#]", b" ", bytes(range(256)))
 _MAX_ACRONYM_LETTERS = 3
+_SIGN = re.compile(r"(?<=[A-Za-z])(?:#|\+\+)(?![ #]?[0-9])")
 _ROMAN = "i ii iii iv v vi vii viii ix x xi xii xiii xiv xv xvi xvii xviii xix xx"
 NUMERALS = {numeral: str(value) for value, numeral in enumerate(_ROMAN.split(), 1)}
 _PLAIN_WORD = re.compile(r"[a-z]+|[0-9]+|[+#]+")
@@ -46,7 +54,9 @@ def split_words(text: str) -> tuple[str, ...]:
 
 
 def _folded(text: str) -> str:
-    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    text = unicodedata.normalize("NFKD", text).casefold()
+    text = _CYRILLIC_LETTER.sub(lambda parts: unicodedata.normalize("NFC", parts[0]), text)
+    return _OPTIONAL.sub("", text).translate(_ARABIC_FORMS)
 
 
 words_of = lru_cache(maxsize=100_000)(split_words)
@@ -54,8 +64,17 @@ words_of = lru_cache(maxsize=100_000)(split_words)
 
 def can_name(mention: str, alias: str) -> bool:
     """Whether an alias with the mention's key may stand for it: "us" is not "US"."""
+    if "#" in mention + alias and differ_in_sign(mention, alias):
+        return False
     is_suspect = mention.islower() and alias.isupper()
     return not (is_suspect and len(alias_key(alias)) <= _MAX_ACRONYM_LETTERS)
+
+
+def differ_in_sign(mention: str, alias: str) -> bool:
+    """Whether they are the same but for that, as "C", "C#" and "C++" are."""
+    return _SIGN.findall(mention) != _SIGN.findall(alias) and alias_key(
+        _SIGN.sub("", mention)
+    ) == alias_key(_SIGN.sub("", alias))
 
 
 def sorted_words(name: str) -> str:
@@ -101,7 +120,11 @@ def without_qualifier(name: str) -> str:
 
 def stem(plain_word: str) -> str:
     """What its inflections and transliterations share. The word index is made of these."""
-    return NUMERALS.get(plain_word) or _SPELT_UMLAUT.sub("", _STEMMER.stemWord(plain_word))
+    return NUMERALS.get(plain_word) or _SPELT_UMLAUT.sub("", stem_in_english(plain_word))
+
+
+def stem_in_english(plain_word: str) -> str:
+    return _STEMMER.stemWord(plain_word)
 
 
 term_of = lru_cache(maxsize=200_000)(stem)

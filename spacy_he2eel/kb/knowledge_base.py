@@ -15,7 +15,8 @@ from spacy.vocab import Vocab
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb.keys import alias_key, can_name
-from spacy_he2eel.kb.store import AliasRow, Store
+from spacy_he2eel.kb.reader import AliasRow
+from spacy_he2eel.kb.store import Store
 from spacy_he2eel.limits import check_field
 
 

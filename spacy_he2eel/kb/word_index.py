@@ -5,6 +5,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, compress, islice
+from math import log1p
 from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -18,7 +19,8 @@ from spacy_he2eel.kb.embedding import Subwords, has_synonyms, indexed_aliases, t
 from spacy_he2eel.kb.index import PAGE, look_up, quantise
 from spacy_he2eel.kb.index_files import Bytes, join_parts, read_header, split_parts
 from spacy_he2eel.kb.keys import initials_of, names_in, plain_words, split_plainly, stem
-from spacy_he2eel.kb.store import EntityRecord, Store
+from spacy_he2eel.kb.reader import EntityRecord
+from spacy_he2eel.kb.store import Store
 
 # An alias is known by its heaviest terms. A term leads to the aliases that it is most of.
 ALIAS_TERMS = 8
@@ -35,6 +37,7 @@ class Segment(NamedTuple):
     starts: NDArray[np.uint32]  # [terms + 1]: of each one's postings
     postings: NDArray[np.uint32]  # Rows of aliases, best first.
     numbers: NDArray[np.uint32]  # [aliases]: each one's entity
+    counts: Vectors  # [aliases]: that entity's, as a logarithm. They order equal matches.
     alias_terms: NDArray[np.uint32]  # [aliases, terms of an alias], padded with zeros
     shares: NDArray[np.float16]  # Likewise: of the alias's squared length.
     lengths: Vectors  # [aliases]
@@ -72,6 +75,7 @@ class TermPage(NamedTuple):
     used: NDArray[np.uint32]  # The terms of each alias, end to end.
     sizes: NDArray[np.uint32]  # [aliases]: how many terms
     numbers: NDArray[np.uint32]  # [aliases]
+    counts: Vectors  # [aliases]
     initials: NDArray[np.uint32]  # [names, 2]: a hash and an entity
     spelling_sizes: NDArray[np.uint32]  # [aliases]
     spellings: bytes
@@ -90,6 +94,7 @@ class WordIndex(NamedTuple):
 
 _LAYOUT = dict.fromkeys(Segment._fields, "<u4") | {
     "shares": "<f2",
+    "counts": "<f4",
     "lengths": "<f4",
     "meanings": "i1",
     "spellings": "u1",
@@ -144,7 +149,7 @@ def build_word_index(store: Store, subwords: Subwords, whole: TermPage, table: T
 def term_page(records: Sequence[EntityRecord], subwords: Subwords) -> TermPage:
     ids, id_of, words = dict[str, int](), dict[str, int](), list[str]()
     owners, sizes, used, counted = list[int](), list[int](), list[int](), list[int]()
-    initials, spellings = list[tuple[int, int]](), list[bytes]()
+    initials, spellings, counts = list[tuple[int, int]](), list[bytes](), list[float]()
     for record in records:
         if len(letters := initials_of(record.entity.name)) in INITIALS:
             initials.append((zlib.crc32(letters.encode()), record.number))
@@ -160,6 +165,7 @@ def term_page(records: Sequence[EntityRecord], subwords: Subwords) -> TermPage:
             if terms and (bag := frozenset(terms)) not in seen:
                 seen.add(bag)
                 owners.append(record.number)
+                counts.append(log1p(record.entity.commonness))
                 sizes.append(len(terms))
                 spellings.append(alias.encode())
                 used += terms
@@ -172,6 +178,7 @@ def term_page(records: Sequence[EntityRecord], subwords: Subwords) -> TermPage:
         np.array(used, np.uint32),
         np.array(sizes, np.uint32),
         np.array(owners, np.uint32),
+        np.array(counts, np.float32),
         np.array(initials, np.uint32).reshape(-1, 2),
         np.array(list(map(len, spellings)), np.uint32),
         b"".join(spellings),
@@ -193,20 +200,9 @@ def joined(pages: Iterable[TermPage], subwords: Subwords) -> TermPage:
         places.append(place)
         parts.append((page.norms[is_new], page.frequencies, place[page.used], *page[5:]))
     *columns, spellings = zip(*parts, strict=True)
-    norms, frequencies, used, sizes, numbers, initials, lengths = map(np.concatenate, columns)
+    norms, frequencies, *others = map(np.concatenate, columns)
     frequencies = np.bincount(np.concatenate(places), frequencies, len(ids)).astype(np.int64)
-    return TermPage(
-        list(ids),
-        words,
-        norms,
-        frequencies,
-        used,
-        sizes,
-        numbers,
-        initials,
-        lengths,
-        b"".join(spellings),
-    )
+    return TermPage._make([list(ids), words, norms, frequencies, *others, b"".join(spellings)])
 
 
 def _segment(
@@ -229,7 +225,8 @@ def _segment(
     alias_terms[rows, places], alias_shares[rows, places] = hashes[used], shares
 
     leading = np.flatnonzero((shares >= _LEAST_SHARE) | (places == 0))
-    leading = leading[np.lexsort((-shares[leading], hashes[used[leading]]))]
+    keys = -whole.counts[rows[leading]], -shares[leading], hashes[used[leading]]
+    leading = leading[np.lexsort(keys)]
     leading = leading[_places_in_runs(hashes[used[leading]]) < _MAX_POSTINGS]
     distinct, by_hash = np.unique(hashes, return_inverse=True)  # Terms may share a hash.
     starts = np.append(hashes[used[leading]].searchsorted(distinct), len(leading))
@@ -242,6 +239,7 @@ def _segment(
         starts.astype(np.uint32),
         rows[leading].astype(np.uint32),
         whole.numbers,
+        whole.counts,
         alias_terms,
         alias_shares,
         np.sqrt(squares).astype(np.float32),

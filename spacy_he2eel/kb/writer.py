@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.kb.contexts import ADD_CONTEXT, MAX_TEXTS_PER_ENTITY, contexts_of
 from spacy_he2eel.kb.keys import alias_key
 from spacy_he2eel.kb.urls import check_template
 
@@ -25,19 +26,23 @@ UPDATE entities SET
     own_count = coalesce(?, own_count)
 WHERE id = ?
 """
-# An entity that has all its texts gives a rowid that is taken. INSERT ... SELECT is much slower.
-ADD_CONTEXT = """
-INSERT OR IGNORE INTO contexts (rowid, entity_id, digest, words)
-VALUES ((SELECT rowid FROM contexts WHERE entity_id = ?1 LIMIT 1 OFFSET ?4 - 1), ?1, ?2, ?3)
-"""
 _NEW_ENTITIES = """
 INSERT INTO entities SELECT column1, column2, column3, column4, 0, 0, ? + column6, column5
 FROM (VALUES {})
 """
 _NEW_ALIASES = "INSERT OR IGNORE INTO aliases SELECT *, 0, 0, 1, 0 FROM (VALUES {})"
 _TABLES_BY_ENTITY = ("aliases", "alt_ids", "contexts")
-# An average stops changing long before a common entity's links run out.
-MAX_TEXTS_PER_ENTITY, _MAX_LINKS_PER_TEXT, _CONTEXT_CHARS = 32, 3, 100
+# Its name may stand beside other entities' links.
+_FORGET_MENTIONS = """
+DELETE FROM contexts WHERE EXISTS (SELECT 1 FROM json_each(?) WHERE instr(words, value))
+"""
+_OWN_ALIASES = """
+SELECT alias FROM aliases AS a WHERE entity_id = ? AND key != '' AND NOT EXISTS (
+    SELECT 1 FROM aliases WHERE key = a.key AND alias = a.alias AND entity_id != a.entity_id
+)
+"""
+# The property of a KB that someone has changed since it was built.
+IS_EDITED = "is_edited"
 
 
 def text_digest(text: str) -> bytes:
@@ -80,6 +85,7 @@ class Writer:
         self._last_old_number = self.last_number = last_number
         self.entities_gained = 0
         self.wrote_priors = False
+        self.has_forgotten = False  # Whether something is gone that an index may hold.
         self.connection = connection
 
     def put_entity(
@@ -102,13 +108,17 @@ class Writer:
         if "\0" in id:  # SQLite's JSON would end the id there.
             raise He2eelError(f"the id {id!r} holds a NUL character")
         name = name or None
-        known = self._execute("SELECT name, types FROM entities WHERE id = ?", (id,)).fetchone()
+        sql = "SELECT name, types, description FROM entities WHERE id = ?"
+        known = self._execute(sql, (id,)).fetchone()
         if known and keep_types:
             types = dict.fromkeys([*json.loads(known[1]), *(types or ())])
         types_json = None if types is None else json.dumps(list(types))
         if known:
             self._execute(_REPLACE_GIVEN_FIELDS, (name, description, types_json, count, id))
             self._renumber(id)
+            old_types = set(json.loads(known[1]))
+            self.has_forgotten |= not old_types <= set(json.loads(types_json or known[1]))
+            self.has_forgotten |= description is not None and known[2] not in description
         else:
             name = name or id
             self.last_number += 1
@@ -144,7 +154,7 @@ class Writer:
         self.wrote_priors = True
 
     def count_text(self, text: str, links: Iterable[tuple[int, int, str]]) -> None:
-        """Count a text's (start_char, end_char, entity id) links, and keep the words around them.
+        """Count a text's (start_char, end_char, entity id) links, and keep each one's neighbours.
 
         A text that was counted before is passed over.
         """
@@ -164,8 +174,11 @@ class Writer:
     def remove(self, id: str) -> None:
         if not self._execute("DELETE FROM entities WHERE id = ?", (id,)).rowcount:
             raise He2eelError(f"cannot remove {id!r}: the KB has no such id")
+        aliases = [alias for (alias,) in self._execute(_OWN_ALIASES, (id,))]
+        self._execute(_FORGET_MENTIONS, (json.dumps(aliases),))
         for table in _TABLES_BY_ENTITY:
             self._execute(f"DELETE FROM {table} WHERE entity_id = ?", (id,))
+        self.has_forgotten = True
         self.entities_gained -= 1
 
     def rename(self, id: str, new_id: str) -> None:
@@ -216,20 +229,3 @@ class Writer:
 @lru_cache(maxsize=1_000)
 def _json(*types: str) -> str:
     return json.dumps(types)
-
-
-def _around(text: str, start_char: int, end_char: int) -> str:
-    """The whole words on either side of a link."""
-    first, last = max(start_char - _CONTEXT_CHARS, 0), end_char + _CONTEXT_CHARS
-    before, after = text[first:start_char].split(), text[end_char:last].split()
-    # In a script without spaces there is one word on each side, and it has to stay.
-    cut_before, cut_after = first > 0 and len(before) > 1, last < len(text) and len(after) > 1
-    return " ".join(before[cut_before:] + after[: len(after) - cut_after])
-
-
-def contexts_of(text: str, links: Iterable[tuple[int, int, str]]) -> list[tuple[str, str]]:
-    """Each linked entity's id, and the words around its first links."""
-    contexts: dict[str, list[str]] = {}
-    for start_char, end_char, entity_id in links:
-        contexts.setdefault(entity_id, []).append(_around(text, start_char, end_char))
-    return [(id, " ".join(snippets[:_MAX_LINKS_PER_TEXT])) for id, snippets in contexts.items()]

@@ -427,6 +427,10 @@ class Linker(TrainablePipe):
 
     def _saved(self, *, with_kb: bool) -> storage.Saved:
         kb, shim, settings = self._resolve_paths(with_kb=with_kb), self._shim, self.settings
+        if isinstance(kb, DiskKB):
+            kb.store.forget_text()
+            if shim.agent is not None and kb.store.has_outdated_index:
+                self.entity_vectors(afresh=True)
         return storage.Saved(
             shim.to_bytes(), self.tuning, kb, settings.kb, shim.settings, settings.reading
         )

@@ -27,7 +27,7 @@ from spacy_he2eel.pipeline.settings import Tuning
 from spacy_he2eel.pipeline.starter import DEMO_KB, STARTER, read_starter
 from spacy_he2eel.temporary import temporary_folder
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _HEADER, _WEIGHTS, _KB = "he2eel.json", "agent.safetensors", "kb"
 _IN_MEMORY_FILES = ("contents", "strings.json")
 # Windows renames no folder that holds an open file, and saving over a pipeline must.
@@ -59,6 +59,8 @@ def write_folder(saved: Saved, folder: Path, *, keep_kb: bool = False) -> None:
     if keep_kb and latest(folder, _KB).exists():
         earlier = _read_header(latest(folder, _HEADER))
         header |= {key: earlier.get(key) for key in ("kb", "kb_setting", "kb_reading")}
+    if isinstance(saved.kb, DiskKB):
+        saved.kb.store.require_no_news(latest(folder, _KB))
     with replacing_together(folder) as unfinished:
         (unfinished / _WEIGHTS).write_bytes(saved.weights)
         if saved.kb is not None:

@@ -48,6 +48,7 @@ class Sources(NamedTuple):
 
 def build_kb(out: Path, sources: Sources) -> Store:
     """Write a KB folder and return its store."""
+    Store.require_unedited(out)
     _build_store(sources).save(out)
     return Store.open(out)
 
@@ -91,7 +92,7 @@ def _build_store(sources: Sources) -> Store:
         if isinstance(path, Path):
             require_file(path)  # Before the slow part.
     store = Store()
-    with store.edit() as writer:
+    with store.edit(by_hand=False) as writer:
         writer.set_url_template(sources.url_template)
         _add_entities(writer, sources)
         if not writer.entities_gained:

@@ -33,6 +33,8 @@ def build_wikidata_kb(
     """Returns the number of entities, and of those with a QID. A failure leaves `out` as it was."""
     require_file(dump)
     require_folder_path(out)
+    if wikipedia_kb is None or wikipedia_kb.resolve() != out.resolve():
+        Store.require_unedited(out)
     store = Store() if wikipedia_kb is None else Store.open(wikipedia_kb)
     lang = lang.lower()
     site = site or f"{lang.partition('-')[0]}wiki"
@@ -49,7 +51,7 @@ def build_wikidata_kb(
                     "Check --lang and --site."
                 )
             _give_qids(spool, store)
-    with store.edit() as writer:
+    with store.edit(by_hand=False) as writer:
         writer.set_url_template(_URL_TEMPLATE)
     store.save(out)
     return len(store), with_qid
@@ -78,7 +80,7 @@ def _types(spool: sqlite3.Connection, item: Item) -> list[str]:
 
 
 def _write_items(spool: sqlite3.Connection, store: Store) -> None:
-    with store.edit() as writer:
+    with store.edit(by_hand=False) as writer:
         for item in progress(_items(spool), "Writing", "entities"):
             writer.put_entity(
                 item.qid,
@@ -107,7 +109,7 @@ def _give_qids(spool: sqlite3.Connection, store: Store) -> None:
     matched = _items(spool, "qid IN (SELECT qid FROM matches)")
     items = iter(progress(matched, "Renaming", "entities"))
     while batch := list(islice(items, _ITEMS_PER_EDIT)):
-        with store.edit() as writer:
+        with store.edit(by_hand=False) as writer:
             for item in batch:
                 _rename(spool, store, writer, item.qid)
                 is_described = bool(store.entities([item.qid])[item.qid].description)

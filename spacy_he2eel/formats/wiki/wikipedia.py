@@ -45,6 +45,7 @@ def build_wikipedia_kb(
 ) -> Built:
     """The files in `out` are not touched until the whole dump has been read."""
     require_folder_path(out)
+    Store.require_unedited(out)
     if sqlite3.sqlite_version_info < (3, 33):
         raise He2eelError(f"This needs SQLite 3.33, and Python has {sqlite3.sqlite_version}.")
     parts = list_parts(dump)
@@ -61,7 +62,7 @@ def build_wikipedia_kb(
         store, without_page = Store(), titles.count_without_page()
         with replacing_together(out) as unfinished:
             # One edit: a second would keep the first one's pages in memory, to undo itself.
-            with store.edit() as writer:
+            with store.edit(by_hand=False) as writer:
                 writer.set_url_template(spool.site().url_template)
                 with filling(writer) as write:
                     for rows in workers.map(name_entities, progress(runs, "Writing", "batches")):

@@ -1,0 +1,120 @@
+"""What two names say in their own letters, where their transliterations are alike.
+
+Terms are transliterated, so that "Moskva" leads to "Москва". But 山西 and 陕西 then meet as well.
+"""
+
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+
+import regex
+from rapidfuzz import fuzz
+
+from spacy_he2eel.kb.keys import alias_key, plain_words, stem_in_english, term_of, words_of
+
+# A Greek letter on its own is a part of Latin names, as in "TNF-α".
+_NOT_LATIN = regex.compile(r"[\p{L}--[\p{Latin}\p{Greek}\p{Common}]]|\p{Greek}{2}", regex.V1)
+_NOT_A_LETTER = regex.compile(r"[^\p{L}\p{M}]+")
+_INFLECTED = 60  # The least ratio between two forms of one word.
+
+
+@lru_cache(maxsize=100_000)
+def _words_by_script(name: str) -> dict[str, set[str]]:
+    """Those that are not Latin."""
+    found: dict[str, set[str]] = {}
+    for word in () if name.isascii() else words_of(name):
+        if letter := _NOT_LATIN.search(word):
+            found.setdefault(unicodedata.name(letter[0][0], "").split(" ")[0], set()).add(word)
+    return found
+
+
+def is_latin(name: str) -> bool:
+    return not _words_by_script(name)
+
+
+def share_a_script(mention: str, alias: str) -> bool:
+    ours, theirs = _words_by_script(mention), _words_by_script(alias)
+    return not (ours or theirs) or not ours.keys().isdisjoint(theirs)
+
+
+def only_sound_alike(mention: str, alias: str) -> bool:
+    """Whether they have different words of one script that transliteration would make one."""
+    return any(
+        plain_words(ours) == plain_words(theirs)
+        or (_terms(ours) == _terms(theirs) and not _are_related(ours, theirs))
+        for ours, theirs in _unshared_pairs(mention, alias)
+        if not _are_han_variants(ours, theirs)
+    )
+
+
+def look_unrelated(mention: str, alias: str) -> bool:
+    """Whether they share a script other than Latin, and no word, even an inflected one."""
+    pairs = list(_unshared_pairs(mention, alias))
+    return (
+        bool(pairs)
+        and set(words_of(mention)).isdisjoint(words_of(alias))
+        and not any(_are_related(*pair) or _are_han_variants(*pair) for pair in pairs)
+    )
+
+
+def is_transliterated(mention: str, alias: str) -> bool:
+    """Whether one is in another script, or another kind of Chinese characters."""
+    return not share_a_script(mention, alias) or any(
+        _are_han_variants(*pair) for pair in _unshared_pairs(mention, alias)
+    )
+
+
+def may_be_another_word(mention: str, alias: str) -> bool:
+    """Whether only a loss of letters makes them alike: "Michal" and "Michael", "Mà" and "Má"."""
+    if mention.isascii() and alias.isascii():
+        ours, theirs = set(plain_words(mention)), set(plain_words(alias))
+        return any(
+            term_of(a) == term_of(b) and stem_in_english(a) != stem_in_english(b)
+            for a in ours - theirs
+            for b in theirs - ours
+            if not (a.isdigit() or b.isdigit())
+        )
+    if is_latin(mention) and alias_key(mention) == alias_key(alias):
+        # Accents are often left out, and seldom exchanged.
+        return any(
+            a != b and not (a.isascii() or b.isascii())
+            for a, b in zip(_letters(mention), _letters(alias), strict=False)
+        )
+    return is_transliterated(mention, alias)
+
+
+def _unshared_pairs(mention: str, alias: str) -> Iterable[tuple[str, str]]:
+    """Of a word that only the mention has, and one of its script that only the alias has."""
+    for script, ours in _words_by_script(mention).items():
+        theirs = _words_by_script(alias).get(script, set())
+        yield from ((a, b) for a in ours - theirs for b in theirs - ours)
+
+
+def _terms(word: str) -> list[str]:
+    return list(map(term_of, plain_words(word)))
+
+
+def _letters(name: str) -> str:
+    return _NOT_A_LETTER.sub("", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _are_related(word: str, other: str) -> bool:
+    return fuzz.ratio(word, other) >= _INFLECTED
+
+
+def _are_han_variants(word: str, other: str) -> bool:
+    """As 陝西 and 陕西: where they differ, one is only traditional, and one only simplified."""
+    return (
+        len(word) == len(other)
+        and plain_words(word) == plain_words(other)
+        and all(
+            {_charsets(a), _charsets(b)} == {(True, False), (False, True)}
+            for a, b in zip(word, other, strict=True)
+            if a != b
+        )
+    )
+
+
+def _charsets(character: str) -> tuple[bool, bool]:
+    """Whether the traditional one has it, and the simplified one."""
+    return bool(character.encode("big5", "ignore")), bool(character.encode("gb2312", "ignore"))

@@ -1,0 +1,112 @@
+"""What is shared holds no word of the training text, and nothing that was removed."""
+
+import shutil
+import sqlite3
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+import spacy
+import tiny
+from spacy.cli.package import package
+
+from spacy_he2eel.kb import DiskKB
+
+RELEASES = sorted(Path(__file__).parent.glob("releases/*/kb"))
+NOTE = "Patient Zebulon Quaxworth has xanthomatosis and owes [Norvik Bank|E1] {} to [Lumo|E3]."
+UNLINKED = ("zebulon", "quaxworth", "xanthomatosis")
+
+
+def files_with(words, folder):
+    """In any letter case. A wheel is searched inside."""
+    contents = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    for wheel in [path for path in contents if path.suffix == ".whl"]:
+        with ZipFile(wheel) as archive:
+            contents |= {wheel / name: archive.read(name) for name in archive.namelist()}
+    lower = {path: content.lower() for path, content in contents.items()}
+    return {path for path in lower if any(word.encode() in lower[path] for word in words)}
+
+
+@pytest.mark.usefixtures("starter_encoder")
+def test_a_fine_tuned_pipeline_and_its_package_hold_no_unlinked_word(table, tmp_path):
+    texts = [f"{NOTE.format(n)} [Vexilla Thornquist|NIL] signed." for n in range(5)]
+    labelled, out = tiny.write_corpus(tmp_path / "notes.jsonl", texts), tmp_path / "out"
+    stages = ("supervised", 1), ("rl", 0), ("revision", 0)
+    brief = [f"--stages.{stage}.epochs={epochs}" for stage, epochs in stages]
+    tiny.he2eel("fine-tune", labelled, "--kb", table, "--output", out, *brief)
+    (packages := tmp_path / "packages").mkdir()
+    package(out / "model-best", packages, create_sdist=False, silent=True)
+    for shared in (packages, out / "model-last"):
+        assert files_with(["norvik bank"], shared)
+        assert not files_with([*UNLINKED, "thornquist"], shared)
+
+
+def test_a_kb_depends_on_no_unlinked_word_of_its_corpus(untrained, table, tmp_path):
+    """So it has no hash or vector of one either."""
+
+    def saved(name, note):
+        corpus = tiny.write_corpus(tmp_path / f"{name}.jsonl", [note.format("money")])
+        tiny.he2eel("kb", "build", tmp_path / name, "--entities", table, "--corpus", corpus)
+        untrained.get_pipe("he2eel").set_kb(tmp_path / name)
+        untrained.to_disk(folder := tmp_path / f"{name}-pipeline")
+        assert not files_with(UNLINKED, folder) | files_with(UNLINKED, tmp_path / name)
+        with sqlite3.connect(folder / "he2eel/kb/kb.sqlite") as connection:
+            contexts = connection.execute("SELECT entity_id, words FROM contexts").fetchall()
+        return contexts, [path.read_bytes() for path in folder.rglob("*.index")]
+
+    contexts, indexes = saved("one", NOTE)
+    assert contexts == [("E1", "Lumo"), ("E3", "Norvik Bank")] and indexes
+    assert saved("other", NOTE.replace("xanthomatosis", "gout")) == (contexts, indexes)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.parent.name)
+def test_a_released_kbs_text_is_left_out_of_a_pipeline_that_is_saved_again(
+    untrained, release, tmp_path
+):
+    old = shutil.copytree(release, tmp_path / "kb")
+    with sqlite3.connect(old / "kb.sqlite") as connection:
+        connection.execute("UPDATE contexts SET words = 'Zebulon Quaxworth met Ada Lund,'")
+    linker = untrained.get_pipe("he2eel")
+    linker.set_kb(old)
+    untrained("Ada Lund sang.")
+    linker.kb.to_disk(tmp_path / "whole")
+    assert files_with(UNLINKED, tmp_path / "whole")
+    assert b"quaxworth" not in untrained.to_bytes().lower()
+    untrained.to_disk(tmp_path / "again")
+    assert not files_with(UNLINKED, tmp_path / "again") and files_with(UNLINKED, old)
+    assert list((tmp_path / "again").rglob("*.index"))
+
+
+@pytest.fixture
+def saved(untrained, write, tmp_path):
+    """With both indexes, and an entity that stands in another's context."""
+    rows = "".join(f"F{n},Firm {n},,,Sells thing {n}\n" for n in range(300))
+    secret = "P1,Zebulon Quaxworth,Zebby,,Has xanthomatosis\n"
+    table = write("a.csv", tiny.ENTITIES + rows + secret)
+    corpus = tiny.write_corpus(tmp_path / "a.jsonl", ["[Norvik|E1] sued [Quaxworth|P1]."])
+    tiny.he2eel("kb", "build", tmp_path / "kb", "--entities", table, "--corpus", corpus)
+    tiny.with_selector(untrained).get_pipe("he2eel").set_kb(tmp_path / "kb")
+    untrained.to_disk(folder := tmp_path / "pipeline")
+    assert len(files_with(UNLINKED, folder)) == 3
+    return folder
+
+
+def test_a_removed_entity_is_in_no_file_and_no_bytes(saved, tmp_path):
+    nlp, words = spacy.load(saved), (*UNLINKED, "zebby")
+    (kb := nlp.get_pipe("he2eel").kb).remove("P1")
+    kb.to_disk(tmp_path / "alone")
+    serialised = kb.to_bytes().lower() + nlp.to_bytes().lower()
+    nlp.to_disk(saved)
+    assert not files_with(words, saved) | files_with(words, tmp_path / "alone")
+    assert not [word for word in words if word.encode() in serialised]
+    assert len(list(saved.rglob("*.index"))) == 2
+
+
+def test_the_command_and_a_new_description_leave_nothing_behind_either(saved):
+    kb = DiskKB(spacy.Vocab()).from_disk(folder := saved / "he2eel/kb")
+    kb.add("P1", description="A customer")
+    kb.to_disk(folder)
+    assert not files_with(["xanthomatosis"], saved)
+    tiny.he2eel("kb", "index", folder, "--model", saved)
+    tiny.he2eel("kb", "remove", folder, "P1")
+    assert not files_with(UNLINKED, saved)
