@@ -42,11 +42,6 @@ def built(table, *options):
     return held("kb")
 
 
-@pytest.mark.parametrize("name", ["a.xml", "a.zip", "a.obo", "a.ttl"])
-def test_a_table_under_another_formats_name_is_read_as_a_table(write, name):
-    assert built(write(name, CLEAN)) == built(write("clean.csv", CLEAN))
-
-
 def workbook(*, formats=(), hidden=(), **sheets):
     book = openpyxl.Workbook()
     book.remove(book.active)
@@ -94,6 +89,8 @@ def test_values_are_kept_as_typed(write):
         ("id,name\nE1,Norvik, Inc\n", r"line 2: 'Inc'.*quotes"),
         ('id,name\nE1,"A\nE2,B\n', r"line 2: .*quote"),
         ("E1,Norvik\n", r"line 1: .*id and name.*E1,Norvik"),
+        ("id,name,count\nA,Paris,7\nB,Lyon,many\n", r"line 3: count must be a number.*'many'"),
+        ("id,name,count,Count\nA,Paris,1,2\n", r"line 1: two columns.*'count'"),
         ("id,name,Name\n", r"line 1: two columns.*'name'"),
         ("id,name\nE3,Café\n".encode("latin-1"), r"line 2: .*0xe9.*UTF-8"),
         ("id,name\n", "no entities"),
@@ -287,26 +284,6 @@ def test_an_entity_has_its_own_count(write, name, content):
     entities = open_store(write(name, content)).entities("ABC")
     assert [entities[id].count for id in "ABC"] == [2100000.5, 0, 0]
     assert not entities["A"].table_count
-
-
-def test_a_count_that_is_no_number_is_reported_once_and_the_table_is_read(write):
-    with pytest.warns(UserWarning, match="line 2: count must be a number.*'many'") as caught:
-        store = open_store(write("a.csv", "id,name,count\nA,Paris,many\nB,Lyon,-1\nC,Nice,7\n"))
-    assert len(caught) == 1 and [e.count for e in store.entities("ABC").values()] == [0, 0, 7]
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("a.csv", "id,name,count,Count\nA,Paris,1,2\n", "two columns are named 'count'"),
-        ("a.xlsx", [["id", "name", "count"], ["A", "Paris", "#N/A"]], "#N/A"),
-    ],
-    ids=["twice", "an error"],
-)
-def test_a_spoilt_count_refuses_no_entity(write, name, content, message):
-    table = workbook(a=content) if name == "a.xlsx" else write(name, content)
-    with pytest.warns(UserWarning, match=message):
-        assert open_store(table).entities("A")["A"].count == 0
 
 
 @pytest.mark.filterwarnings("error")

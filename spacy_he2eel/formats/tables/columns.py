@@ -12,26 +12,18 @@ HEADER_SEARCH_ROWS = 20
 Row = dict[str, list[Any]]
 
 _SINGULARS = {"aliases": "alias", "types": "type", "alt_ids": "alt_id"}
-# Too vague to be read unasked, and too likely to be passed over in silence.
-_LOOKALIKES = {
-    "aliases": {"synonyms", "synonym", "aka", "also_known_as", "other_names"},
-    "description": {"desc", "descriptions", "definition"},
-    "count": {"counts", "frequency", "freq", "prior", "probability", "weight"},
-}
-# In an entity table, a weight or a frequency may be the thing's own.
-_ENTITY_COUNTS = {"population"}
 
 
 class Table(NamedTuple):
     """`flag` is the option that maps its columns, and `setting` does so in Python.
 
-    A fault in a `lenient` field refuses nothing, since the first release did not read it.
+    A field's `lookalikes` are too vague to be read unasked, and too likely to be meant for silence.
     """
 
     required: tuple[str, ...]
     optional: tuple[str, ...]
+    lookalikes: dict[str, set[str]]
     flag: str
-    lenient: tuple[str, ...] = ()
     setting: str = ""
 
 
@@ -54,10 +46,12 @@ def column_name(cell: str) -> str:
 class Columns:
     """`choices` are FIELD=COLUMN, with a column's name or, where there is no header, its number."""
 
+    lenient: tuple[str, ...] = ()
+
     def __init__(self, table: Table, choices: Sequence[str] = ()) -> None:
         self._table = table
         self.fields = (*table.required, *table.optional)
-        self.lenient, self._chosen = table.lenient, dict[str, list[str]]()
+        self._chosen: dict[str, list[str]] = {}
         self._flag = f"{table.flag} ({table.setting})" if table.setting else table.flag
         self.are_chosen, self._hinted = bool(choices), set[str]()
         for choice in choices:
@@ -98,12 +92,9 @@ class Columns:
             wanted = [*own, *chosen] if field in _SINGULARS else chosen or own
             wanted = [name for name in wanted if name in names]
             if twice := [name for name in wanted if names.count(name) > 1]:
-                problem, wanted = f"{place}: two columns are named {twice[0]!r}", []
-                if field not in self.lenient:
-                    raise He2eelError(problem)
-                warn(f"{problem}. Neither is read.")
+                raise He2eelError(f"{place}: two columns are named {twice[0]!r}")
             layout[field] = [names.index(name) for name in wanted]
-            alike = _ENTITY_COUNTS if field in self.lenient else _LOOKALIKES.get(field, set())
+            alike = self._table.lookalikes.get(field, set())
             if not wanted and (similar := alike & set(names) - taken - self._hinted):
                 self._hinted |= similar
                 warn(

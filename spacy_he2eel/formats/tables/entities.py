@@ -22,12 +22,21 @@ from spacy_he2eel.formats.tables.rows import Rows, holds_objects, read_rows
 _ENTITIES = Table(
     ("id", "name"),
     ("aliases", "description", "types", "alt_ids", "count"),
+    {
+        "aliases": {"synonyms", "synonym", "aka", "also_known_as", "other_names"},
+        "description": {"desc", "descriptions", "definition"},
+        "count": {"population"},  # A weight or a frequency may be the thing's own.
+    },
     "--column",
-    ("count",),
     "kb_columns",
 )
 _WHOLE_FLOAT = re.compile(r"\d+\.0")
-_ALIASES = Table(("alias", "id"), ("count",), "--alias-column")
+_ALIASES = Table(
+    ("alias", "id"),
+    ("count",),
+    {"count": {"counts", "frequency", "freq", "prior", "probability", "weight"}},
+    "--alias-column",
+)
 
 
 class EntityLine(NamedTuple):
@@ -55,16 +64,10 @@ def read_entity_table(
     path, layout, chosen = source_name(source), Columns(_ENTITIES, columns), Options.parse(options)
     on_bad, lists = BadRows(path, skip=chosen.skip_bad_rows), Lists(chosen.separator)
     rows, repeats_ids = open_entity_rows(source, layout, chosen, on_bad)
-    merge, names, has_warned = chosen.merge or repeats_ids, dict[str, str](), False
+    merge, names = chosen.merge or repeats_ids, dict[str, str]()
     mark = _mark_finder(source, lambda: open_entity_rows(source, layout, chosen, _pass)[0])
     float_id: str | None = ""  # None, once an id has not been like one.
     for number, row in rows:
-        try:
-            count = parse_count(typed, mark) if (typed := single(row, "count")) else None
-        except He2eelError as error:  # No refusal: such a table has always been read.
-            if not has_warned:
-                warn(f"{place(path, number)}: {str(error).rstrip('.')}. Such counts are not used.")
-            count, has_warned = None, True
         try:
             line = EntityLine(
                 number,
@@ -74,7 +77,7 @@ def read_entity_table(
                 single(row, "description"),
                 lists.items(row, "types"),
                 lists.items(row, "alt_ids"),
-                count,
+                parse_count(typed, mark) if (typed := single(row, "count")) else None,
             )
             if merge or chosen.skip_bad_rows:
                 line = _under_first_name(line, names, merge=merge)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.jsonl import Numbered
-from spacy_he2eel.formats.lines import OnBad, format_suffix, open_bytes, read_lines
+from spacy_he2eel.formats.lines import OnBad, format_suffix, read_lines
 from spacy_he2eel.formats.tables import geonames, patterns, wikidata_query
 from spacy_he2eel.formats.tables.columns import Columns
 from spacy_he2eel.formats.tables.delimited import find_header, read_head
@@ -30,7 +30,6 @@ from spacy_he2eel.formats.tables.rows import (
 )
 from spacy_he2eel.formats.tables.terms import term_records
 
-_HEADER_BYTES = 10_000
 _XML_SUFFIXES = (".owl", ".rdf", ".rdfs", ".skos", ".xml", ".owx")
 _RDF_SUFFIXES = (*_XML_SUFFIXES, ".ttl", ".nt", ".ofn", ".omn", ".jsonld")
 
@@ -48,8 +47,6 @@ def source_name(source: Any) -> Path:
 def open_entity_rows(source: Any, columns: Columns, options: Options, on_bad: OnBad) -> Opened:
     path = source_name(source)
     suffix = format_suffix(path) if source is path else None
-    if suffix in (".obo", ".zip", *_RDF_SUFFIXES) and _starts_with_header(path, columns):
-        suffix = ".csv"  # The first release read such a file as a table, whatever its name.
     if suffix in (".obo", *_RDF_SUFFIXES):
         records = _ontology(path, columns, options, on_bad)
         return Opened(rows_of_records(records, path, columns, on_bad))
@@ -64,14 +61,6 @@ def open_entity_rows(source: Any, columns: Columns, options: Options, on_bad: On
     if suffix == ".zip":
         return Opened(rows_of_records(geonames.read_dump(path, on_bad), path, columns, on_bad))
     return _of_text(path, columns, options, on_bad)
-
-
-def _starts_with_header(path: Path, columns: Columns) -> bool:
-    with open_bytes(path) as file:
-        line = file.readline(_HEADER_BYTES).decode("utf-8-sig", "replace")
-    if columns.by_number or line.startswith("#"):  # Any line could pass for either.
-        return False
-    return find_header(path, [line], columns) is not None
 
 
 def _ontology(path: Path, columns: Columns, options: Options, on_bad: OnBad) -> Numbered:
