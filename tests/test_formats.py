@@ -297,6 +297,8 @@ def test_spaces_added_to_pubtators_lines_move_no_span(write, convert):
     ("typed", "kb_id"),
     [
         *((id, id) for id in ("p|SUB|V|600|E", "|DEL|12|", "c|SUB|G|IVS1+1|A", "c|DEL|A")),
+        *((id, id) for id in ("tmVar:c|DEL|93+1_93+2|", "RS#:7;tmVar:p|SUB|V|6|E", "p|Allele|V|6")),
+        ("tmVar:p|SUB|V|600|E;HGVS:p.V600E;VariantGroup:0;CorrespondingGene:673",) * 2,
         *((id, id) for id in ("C++", "CD4+", "CD4+_cell", "Paris,_Texas")),
         *((ids, "D1") for ids in ("D1|OMIM:2", "D1+D2", "D1|-1", "D1|", "D1,D2", "D1|None")),
         *((ids, "Paris") for ids in ("Paris|London", "Paris|Apollo_11")),

@@ -146,6 +146,51 @@ def test_bad_bioc(write, old, new, message):
         read(write("a.xml", XML.format(7, 3).replace(old, new)))
 
 
+@pytest.mark.parametrize(
+    ("start", "length", "counted"),
+    [
+        (15, 3, "from their passage"),
+        (15, 4, "UTF-8 bytes from their passage"),
+        (0, 3, "from their sentence"),
+    ],
+)
+def test_bioc_xml_whose_offsets_count_from_their_passage(write, start, length, counted):
+    xml = XML.format(4 + length, length).replace('"115" length', f'"{start}" length')
+    _, links, report = read(write("a.xml", xml))
+    assert links == [("Norvik", "E1"), ("rained", ""), ("Zoë", "NIL")]
+    assert f"count {counted} (1)" in report and "other text" not in report
+
+
+@pytest.mark.parametrize("start", [0, 9])  # From the document's start, 9 is "and".
+def test_only_its_words_show_that_a_bioc_offset_counts_from_the_passage(write, start):
+    def document(words):
+        annotation = LOCATED | {"locations": [{"offset": start, "length": 3}], "text": words}
+        passage = {"offset": 5, "text": "Zed and, Zed", "annotations": [annotation]}
+        return write("a.json", json.dumps({"passages": [DOCUMENT["passages"][0], passage]}))
+
+    assert read(document("Zed"))[0][0].mentions == [(5 + start, 8 + start, "E1", "")]
+    if start:
+        assert read(document(None))[1] == [("and", "E1")]
+    else:
+        with pytest.raises(He2eelError, match="outside the text"):
+            read(document(None))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.pubtator", "1|t|Zed\n1\t0\t3\tZed\tORG\tMESH:E1\n"),
+        ("a.json", json.dumps(DOCUMENT)),
+        ("a.xml", XML.format(7, 3)),
+    ],
+    ids=["pubtator", "json", "xml"],
+)
+@pytest.mark.parametrize("id", ["MESH:E1", "E1"])
+def test_the_kb_settles_whether_mesh_ids_have_their_prefix(write, name, content, id):
+    store = open_store([{"id": id, "name": "Zed"}])
+    assert read(write(name, content), store)[1][0][1] == id
+
+
 def test_a_bioc_document_past_the_limit(write, monkeypatch):
     monkeypatch.setattr(bioc_xml, "MAX_DOCUMENT_BYTES", 1000)
     with pytest.raises(He2eelError, match="limit of 1,000 bytes"):
@@ -158,6 +203,7 @@ def test_a_bioc_document_past_the_limit(write, monkeypatch):
         ({"NCBI Gene identifier": "22410,22411"}, "22410", "first link"),
         ({"identifier": "MESH:D1; MESH:D2"}, "D1", "first link"),
         ({"identifier": "Paris,_Texas"}, "Paris,_Texas", ""),
+        ({"identifier": "tmVar:p|SUB|G|12|C;RS#:7"}, "tmVar:p|SUB|G|12|C;RS#:7", ""),
         ({"type": "ORG", "code": "E1"}, "", "code"),
         ({"identifier": "", "annotator": "7"}, "", ""),
     ],

@@ -1,4 +1,4 @@
-"""A BioC document, in the shape that its JSON has. Offsets count from the document's start."""
+"""A BioC document, in the shape that its JSON has."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -7,8 +7,14 @@ from typing import Any, NamedTuple
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.findings import Findings
-from spacy_he2eel.formats.corpora.offsets import Quoted, best_reading, moved, utf8_bytes
-from spacy_he2eel.formats.corpora.pubtator import link_of
+from spacy_he2eel.formats.corpora.offsets import (
+    Quoted,
+    best_reading,
+    holds_its_words,
+    moved,
+    utf8_bytes,
+)
+from spacy_he2eel.formats.corpora.pubtator import link_of, with_mesh_prefixes
 from spacy_he2eel.formats.corpora.records import (
     DISCONTINUOUS,
     LabelledText,
@@ -19,6 +25,7 @@ from spacy_he2eel.formats.corpora.records import (
     string_from_json,
     whole_numbers,
 )
+from spacy_he2eel.kb.store import Store
 
 _ID_INFONS = ("identifier", "concept_id", "mesh", "omim", "ncbi gene", "ncbi taxonomy")
 
@@ -33,35 +40,76 @@ class _Part(NamedTuple):
     text: str
 
 
-def read_document(document: _Json, number: int, place: str, findings: Findings) -> LabelledText:
+class _Located(NamedTuple):
+    """An annotation, with the parts that it may lie in: some files start every passage at 0.
+
+    `origins` are the offsets of the passage and of the sentence that hold it, where any do.
+    """
+
+    span: Quoted
+    among: range
+    origins: tuple[int, ...]
+
+
+def read_document(
+    document: _Json, number: int, place: str, findings: Findings, store: Store | None
+) -> LabelledText:
     """The text is the passages with a space between, whatever gaps their offsets leave."""
     parts: list[_Part] = []
-    # With the parts that each may lie in: some files start every passage at 0.
-    spans: list[tuple[Quoted, range]] = []
+    located: list[_Located] = []
 
-    def gather(item: _Json, levels: tuple[str, ...]) -> None:
+    def offset_of(item: _Json, *, is_needed: bool) -> int:
+        if not is_needed and item.get("offset") in (None, ""):
+            return 0
+        return whole_numbers(item, ("offset",), "passage or sentence", place)[0]
+
+    def annotate(item: _Json, among: range, origins: tuple[int, ...]) -> None:
+        located.extend(_Located(span, among, origins) for span in _spans(item, place, findings))
+
+    def gather(item: _Json, levels: tuple[str, ...], origins: tuple[int, ...]) -> None:
         first = len(parts)
         if not isinstance(text := item.get("text") or "", str):
             raise He2eelError(f'{place}: "text" must be a string')
-        if text and item is not document:
-            (offset,) = whole_numbers(item, ("offset",), "passage or sentence", place)
+        if item is not document:
+            origins = (*origins, offset_of(item, is_needed=bool(text)))
+        if has_text := bool(text and origins):
             start_char = parts[-1].start_char + len(parts[-1].text) + 1 if parts else 0
             check_growth(start_char + len(text), place)
-            parts.append(_Part(offset, start_char, text))
-        has_text = len(parts) > first
+            parts.append(_Part(origins[-1], start_char, text))
         for inner in objects_from_json(item, levels[0], place) if levels else ():
             if has_text:  # Its sentences repeat it.
-                spans.extend((s, range(first, first + 1)) for s in _spans(inner, place, findings))
+                own = offset_of(inner, is_needed=False)
+                annotate(inner, range(first, first + 1), (*origins, own))
             else:
-                gather(inner, levels[1:])
-        spans.extend((s, range(first, len(parts))) for s in _spans(item, place, findings))
+                gather(inner, levels[1:], origins)
+        annotate(item, range(first, len(parts)), origins)
 
-    gather(document, ("passages", "sentences"))
+    gather(document, ("passages", "sentences"), ())
     text = " ".join(part.text for part in parts)
-    # The standard counts bytes, and PubTator characters.
-    in_bytes = (("UTF-8 bytes", list(_placed(spans, parts, as_bytes))) for as_bytes in [True])
-    mentions = best_reading(text, list(_placed(spans, parts, False)), in_bytes, findings)
-    return LabelledText(str(document.get("id") or number), text, mentions, place)
+    as_stated = _placed(located, parts, depth=0, as_bytes=False)
+    mentions = best_reading(text, as_stated, _readings(text, located, parts), findings)
+    record = LabelledText(str(document.get("id") or number), text, mentions, place)
+    return with_mesh_prefixes(record, store)
+
+
+def _readings(
+    text: str, located: list[_Located], parts: list[_Part]
+) -> Iterator[tuple[str, list[Quoted]]]:
+    """The standard counts bytes from the document's start, and PubTator characters.
+
+    Others count from the passage or the sentence, which only the annotations' words can show.
+    """
+
+    def n_shown(spans: list[Quoted]) -> int:
+        return sum(span.words is not None and holds_its_words(span, text) for span in spans)
+
+    yield "UTF-8 bytes", (in_bytes := _placed(located, parts, depth=0, as_bytes=True))
+    to_beat = max(map(n_shown, (in_bytes, _placed(located, parts, depth=0, as_bytes=False))))
+    for depth, origin in enumerate(("passage", "sentence"), 1):
+        for unit in ("", "UTF-8 bytes "):
+            spans = _placed(located, parts, depth=depth, as_bytes=bool(unit))
+            if n_shown(spans) > to_beat:
+                yield f"{unit}from their {origin}", spans
 
 
 def _spans(item: _Json, place: str, findings: Findings) -> Iterator[Quoted]:
@@ -92,9 +140,12 @@ def _link(infons: _Json, place: str, findings: Findings) -> str:
 
 
 def _placed(
-    spans: list[tuple[Quoted, range]], parts: list[_Part], as_bytes: bool
-) -> Iterator[Quoted]:
-    """A span that is outside its parts is left empty, which `best_reading` refuses."""
+    located: list[_Located], parts: list[_Part], *, depth: int, as_bytes: bool
+) -> list[Quoted]:
+    """With offsets that count from the document, or from `depth` levels within it.
+
+    A span that is outside its parts is left empty, which `best_reading` refuses.
+    """
     from_bytes = cache(lambda index: utf8_bytes(parts[index].text))
 
     def in_text(offset: int, inside: int, among: range) -> int | None:
@@ -105,9 +156,12 @@ def _placed(
         chars = from_bytes(index)(offset - part.offset) if as_bytes else offset - part.offset
         return part.start_char + chars if 0 <= chars <= len(part.text) else None
 
-    for span, among in spans:
-        start, end = span.mention.start_char, span.mention.end_char
+    spans = []
+    for span, among, origins in located:
+        origin = (0, *origins[:depth])[-1]
+        start, end = origin + span.mention.start_char, origin + span.mention.end_char
         start_char, end_char = in_text(start, start, among), in_text(end, end - 1, among)
         if start_char is None or end_char is None:
-            start_char = end_char = start
-        yield moved(span, start_char, end_char)
+            start_char = end_char = span.mention.start_char
+        spans.append(moved(span, start_char, end_char))
+    return spans

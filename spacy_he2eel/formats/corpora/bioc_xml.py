@@ -11,6 +11,7 @@ from spacy_he2eel.formats.corpora.bioc import read_document
 from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.records import LabelledText
 from spacy_he2eel.formats.lines import open_bytes, place
+from spacy_he2eel.kb.store import Store
 
 MAX_DOCUMENT_BYTES = 32_000_000
 
@@ -23,9 +24,9 @@ _HOLDS = {
 }
 
 
-def read_bioc_xml(path: Path, findings: Findings) -> Iterator[LabelledText]:
+def read_bioc_xml(path: Path, findings: Findings, store: Store | None) -> Iterator[LabelledText]:
     for number, (line, document) in enumerate(_Parser(path).documents(), 1):
-        yield read_document(_as_json(document), number, place(path, line), findings)
+        yield read_document(_as_json(document), number, place(path, line), findings, store)
 
 
 def _as_json(element: Element) -> dict[str, Any]:

@@ -89,7 +89,7 @@ def hold_out(docs: Iterable[Doc], source: Path) -> tuple[list[Doc], list[Doc]]:
 def read_records(
     path: Path, findings: Findings, *, store: Store | None = None, split: str | None = None
 ) -> Iterator[LabelledText]:
-    """`store` says which ids NIF and brat mean. `split` chooses among AIDA's."""
+    """`store` says which ids NIF, brat, PubTator and BioC mean. `split` chooses among AIDA's."""
     if not path.is_dir():
         require_file(path)
     suffix = format_suffix(path)
@@ -97,12 +97,14 @@ def read_records(
         return (record for _, record in read_doc_bin(path, Vocab()))
     if path.is_dir() or path.suffix == ".ann":
         records = read_brat(path, findings, store)
+    elif suffix in (*JSONL_SUFFIXES, ".json") and is_whole_json(path):
+        records = read_whole_json(path, findings, store)
     elif suffix in (*JSONL_SUFFIXES, ".json"):
-        records = (read_whole_json if is_whole_json(path) else read_labelled_jsonl)(path, findings)
+        records = read_labelled_jsonl(path, findings)
     elif suffix in (".xml", ".bioc"):
-        records = read_bioc_xml(path, findings)
+        records = read_bioc_xml(path, findings, store)
     elif suffix in (".pubtator", ".txt"):
-        records = read_pubtator(path, findings)
+        records = read_pubtator(path, findings, store)
     elif suffix in (".tsv", ".conll"):
         records = read_aida(path, split)
     elif suffix in (".ttl", ".nif", ".nt"):

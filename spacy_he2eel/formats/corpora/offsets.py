@@ -47,7 +47,7 @@ def best_reading(
     """`others` are read only if some of `spans` do not hold their words."""
 
     def n_true(reading: Sequence[Quoted]) -> int:
-        return sum(_is_true(span, text) for span in reading)
+        return sum(holds_its_words(span, text) for span in reading)
 
     if n_true(spans) < len(spans):
         name, spans = max([("", spans), *others], key=lambda other: n_true(other[1]))
@@ -56,7 +56,7 @@ def best_reading(
                 f"Offsets converted: a text whose offsets count {name}", spans[0].place, text
             )
     for span in spans:
-        words = None if _is_true(span, text) else span.words
+        words = None if holds_its_words(span, text) else span.words
         check_mention(span.mention, text, words, span.place, findings)
     return [span.mention for span in spans]
 
@@ -78,7 +78,7 @@ def crlf_as_one(text: str) -> ToChars:
     return _by_widths(index not in feeds for index in range(len(text)))
 
 
-def _is_true(span: Quoted, text: str) -> bool:
+def holds_its_words(span: Quoted, text: str) -> bool:
     start, end = span.mention.start_char, span.mention.end_char
     if not 0 <= start < end <= len(text):
         return False

@@ -12,14 +12,16 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.records import LabelledText, Mention, check_growth, check_mention
 from spacy_he2eel.formats.lines import place, read_lines
+from spacy_he2eel.kb.store import Store
 
 _PASSAGE = re.compile(r"([^|\t]+)\|([ta])\|(.*)")
 # Its tabs are lost, and so would every mention be.
 _SPACED_MENTION = re.compile(r"[^\s,;]+(?:[\s,;]+[0-9]+){2}[\s,;]")
 _OFFSET = re.compile(r"\s*\d{1,18}\s*")
 _NO_ENTITY = ("-", "-1")
-# One id, in tmVar's notation: "p|SUB|V|600|E".
-_VARIANT = re.compile(r"\s*[a-z]?\|(?:SUB|DEL|INS|DUP|INDEL|FS)\|")
+_MESH = "MESH:"
+# One id, in tmVar's notation: "p|SUB|V|600|E", or PubTator 3's "tmVar:p|SUB|V|600|E;HGVS:p.V600E".
+_VARIANT = re.compile(r"^\s*[a-z]?\|(?:SUB|DEL|INS|DUP|INDEL|FS|Allele)\||\b(?:tmVar|HGVS|RS#):")
 # A comma, a semicolon or a plus joins only codes: "Paris,_Texas" and "CD4+" are one id each.
 _CODE = r"\s*(?:[A-Za-z]+:)?[A-Z]?[0-9]+\s*"
 _LISTED_CODES = re.compile(rf"{_CODE}(?:[,;+]{_CODE})+")
@@ -51,7 +53,7 @@ class _Article:
         return sum(text[m.start_char : m.end_char] == quoted for m, quoted, _ in self.annotations)
 
 
-def read_pubtator(path: Path, findings: Findings) -> Iterator[LabelledText]:
+def read_pubtator(path: Path, findings: Findings, store: Store | None) -> Iterator[LabelledText]:
     """The text is the title, a space and the abstract. A repeated article is read once."""
     seen = set()
     for article in _read_articles(path, findings):
@@ -60,7 +62,7 @@ def read_pubtator(path: Path, findings: Findings) -> Iterator[LabelledText]:
             findings.note("Not used: a repeat of a document", record.place, record.id)
         else:
             seen.add(identity)
-            yield record
+            yield with_mesh_prefixes(record, store)
 
 
 def _read_articles(path: Path, findings: Findings) -> Iterator[_Article]:
@@ -112,12 +114,23 @@ def link_of(ids: str, where: str, findings: Findings) -> str:
     first, *others = _members(ids)
     if others:
         findings.note("Kept with its first link: a span with several", where, ids)
-    kb_id = first.strip().removeprefix("MESH:")
+    kb_id = first.strip().removeprefix(_MESH)
     return NIL if kb_id in _NO_ENTITY else kb_id
 
 
+def with_mesh_prefixes(record: LabelledText, store: Store | None) -> LabelledText:
+    """Some corpora write the prefix and some do not, so the KB settles it."""
+
+    def spelt(kb_id: str) -> str:
+        if store is None or kb_id in (NIL, "") or store.resolve_id(kb_id):
+            return kb_id
+        return _MESH + kb_id if store.resolve_id(_MESH + kb_id) else kb_id
+
+    return record._replace(mentions=[m._replace(kb_id=spelt(m.kb_id)) for m in record.mentions])
+
+
 def _members(ids: str) -> list[str]:
-    if _VARIANT.match(ids):
+    if _VARIANT.search(ids):
         return [ids]
     return [
         member

@@ -13,6 +13,7 @@ from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.label_studio import read_task
 from spacy_he2eel.formats.corpora.records import LabelledText, objects_from_json
 from spacy_he2eel.formats.lines import SURROGATE, open_bytes, place, read_lines, read_whole
+from spacy_he2eel.kb.store import Store
 
 _HEAD_BYTES = 1 << 16
 _LIST_OF_OBJECTS = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*[{\]]")
@@ -38,10 +39,10 @@ def is_whole_json(path: Path) -> bool:
     return isinstance(first, dict) and not isinstance(first.get("text"), str)
 
 
-def read_whole_json(path: Path, findings: Findings) -> Iterator[LabelledText]:
+def read_whole_json(path: Path, findings: Findings, store: Store | None) -> Iterator[LabelledText]:
     for number, item in enumerate(_items(path), 1):
         if isinstance(item, dict) and "passages" in item:
-            yield read_document(item, number, f"{path}, document {number}", findings)
+            yield read_document(item, number, f"{path}, document {number}", findings, store)
         elif isinstance(item, dict) and isinstance(item.get("data"), dict):
             id = f" (id {item['id']})" if type(item.get("id")) is int else ""
             yield from read_task(item, number, f"{path}, task {number}{id}", findings)
