@@ -1,5 +1,6 @@
-"""OBO, OWL and SKOS as entity tables."""
+"""OBO, OBO Graphs, OWL and SKOS as entity tables."""
 
+import json
 import socket
 
 import pytest
@@ -76,6 +77,38 @@ TURTLE = """<http://purl.obolibrary.org/obo/xo.owl> a <http://www.w3.org/2002/07
 :XO_3 a owl:Class; owl:deprecated true; :IAO_0100001 :XO_2; o:hasAlternativeId "XO:30" .
 :XO_4 a owl:Class; owl:deprecated true; :IAO_0100001 "XO:3" .
 """
+XO, IN_OWL = "http://purl.obolibrary.org/obo/XO_", "http://www.geneontology.org/formats/oboInOwl#"
+
+
+def node(number, label=None, *, alt_id=None, replaced_by=None, **meta):
+    pairs = {f"{IN_OWL}hasAlternativeId": alt_id, XO.replace("XO_", "IAO_0100001"): replaced_by}
+    meta["basicPropertyValues"] = [{"pred": pred, "val": v} for pred, v in pairs.items() if v]
+    return {"id": f"{XO}{number}", "lbl": label, "type": "CLASS", "meta": meta}
+
+
+NODES = [
+    node(1, "Sign", comments=["To do"]),
+    node(2, "Fit {2}", alt_id="XO:20", definition={"val": 'A "sudden" attack! Brief.'}),
+    node(3, "obsolete Attack", alt_id="XO:30", replaced_by="XO:2", deprecated=True),
+    node(4, replaced_by=f"{XO}3", deprecated=True),
+    node(20, replaced_by=f"{XO}2", deprecated=True),
+    {"id": f"{XO}5", "lbl": "Onset"},
+    {"id": f"{XO}6", "type": "CLASS"},
+    {"id": f"{XO}7", "lbl": "has part", "type": "PROPERTY"},
+    {"id": f"{XO}8", "lbl": "part of"},
+]
+EDGES = [
+    {"sub": f"{XO}2", "pred": "is_a", "obj": f"{XO}1"},
+    {"sub": f"{XO}5", "pred": f"{XO}8", "obj": f"{XO}1"},
+]
+SYNONYMS = [{"pred": "hasExactSynonym", "val": "Spasm"}, {"val": "Turn"}]
+GRAPHS = {
+    "graphs": [
+        {"id": "xo"},
+        {"nodes": NODES, "edges": EDGES},
+        {"nodes": [node(2, synonyms=SYNONYMS)]},
+    ]
+}
 SKOS = """@prefix : <http://example.org/> . @prefix s: <http://www.w3.org/2004/02/skos/core#> .
 @prefix xl: <http://www.w3.org/2008/05/skos-xl#> .
 :all a s:ConceptScheme; s:prefLabel "Crops"@en .
@@ -94,8 +127,15 @@ def _no_network(monkeypatch):
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("a.obo", OBO), ("a.obo.gz", OBO.replace("\n", "\r\n")), ("a.owl", XML), ("a.owl", TURTLE)],
-    ids=["obo", "gz", "xml", "turtle"],
+    [
+        ("a.obo", OBO),
+        ("a.obo.gz", OBO.replace("\n", "\r\n")),
+        ("a.owl", XML),
+        ("a.owl", TURTLE),
+        ("a.json", json.dumps(GRAPHS, indent=2)),
+        ("a.json.gz", json.dumps(GRAPHS)),
+    ],
+    ids=["obo", "gz", "xml", "turtle", "graphs", "graphs on a line"],
 )
 def test_each_form_gives_the_same_kb(write, name, content):
     store = opened(table := write(name, content))
@@ -128,6 +168,23 @@ def test_skos_in_a_chosen_language(write):
         opened(table, language="fr")
 
 
+def test_a_definition_may_be_a_node_of_its_own(write):
+    turtle = f"""{SKOS} @prefix e: <http://data.europa.eu/esco/model#> .
+    @prefix d: <http://purl.org/dc/terms/> . @prefix x: <http://www.w3.org/2001/XMLSchema#> .
+    :grain d:description :de, :en .
+    :de a e:NodeLiteral; e:language "de"^^x:language; e:nodeLiteral "Aus Samen" .
+    :en a e:NodeLiteral; e:language "en"^^x:language; e:nodeLiteral "Of seeds" .
+    :oat s:prefLabel "Hafer"@de;
+      s:definition [<http://www.w3.org/2000/01/rdf-schema#label> "Avena"] .
+    """
+    for language, text in (("en", "Of seeds"), ("de", "Aus Samen")):
+        store = opened(write("a.ttl", turtle), language=language)
+        found = [entity(store, f"http://example.org/{id}").description for id in ("grain", "oat")]
+        assert (found, len(store)) == ([text, "Avena"], 3)
+    with pytest.warns(UserWarning, match=r"definition is a node.*: 1 \(http://example.org/grain"):
+        opened(write("a.ttl", turtle.replace("e:nodeLiteral", ":says")))
+
+
 def test_an_ontology_with_no_labels_is_named_by_its_iris(write):
     table = write("a.ttl", "<#RyeBread> a <http://www.w3.org/2002/07/owl#Class> .")
     assert names(opened(table)) == {"#RyeBread": ["Rye Bread"]}
@@ -149,8 +206,10 @@ LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
         ("a.jsonld", '{"@context": "http://localhost/context"}', "JSON-LD"),
         ("a.xml", '<?xml version="1.0"?><firms/>', "not RDF"),
         ("a.ttl", SKOS + ":a :b .", "line 8: not Turtle"),
+        ("a.json", '{"graphs": [{"nodes": [{"id": "A", "meta": "B"}]}]}', "record 1: .*meta"),
+        ("a.json", '{"graphs": [{"nodes": [{"lbl": "A"}]}]}', "record 1: the node has no id"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_the_cause_is_named(write, name, content, message):
     with pytest.raises(He2eelError, match=rf"{name}.*{message}"):

@@ -275,7 +275,8 @@ def test_a_table_with_the_columns_asked_for_keeps_its_own_ids(write):
 
 def test_an_entity_rulers_patterns(write):
     patterns = [
-        {"label": "ORG", "pattern": [{"LOWER": "norvik"}], "id": "E1"},
+        {"label": "ORG", "pattern": [{"LOWER": "norvik"}, {"IS_TITLE": True}], "id": "E1"},
+        {"label": "ORG", "pattern": [{"LOWER": "old"}, {"orth": "Nor"}], "id": "E1"},
         {"label": "ORG", "pattern": "Norvik Bank", "id": "E1"},
         {"label": "GPE", "pattern": "Ora"},
         {"label": "ORG", "pattern": "NVB", "id": "E1"},
@@ -283,7 +284,7 @@ def test_an_entity_rulers_patterns(write):
     for table in (patterns, write("a.jsonl", "\n".join(map(json.dumps, patterns)))):
         with pytest.warns(UserWarning, match=r"passed over: 1 \((line|record) 1"):
             store = opened(table)
-        assert names(store) == {"E1": ["Norvik Bank", "NVB"], "Ora": ["Ora"]}
+        assert names(store) == {"E1": ["Norvik Bank", "NVB", "old Nor"], "Ora": ["Ora"]}
         assert entity(store, "E1").types == ("ORG",)
 
 

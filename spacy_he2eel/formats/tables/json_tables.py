@@ -21,6 +21,7 @@ from spacy_he2eel.formats.lines import (
     refuse,
 )
 from spacy_he2eel.formats.tables.columns import column_name
+from spacy_he2eel.formats.tables.obo_graphs import is_obo_graphs
 
 JSON_SUFFIXES = (*JSONL_SUFFIXES, ".json", ".srj")
 # Numbers stay as typed: the id 1e5 is not 100000.0.
@@ -84,6 +85,8 @@ def _records(value: Any, fits: Callable[[Sequence[str]], bool]) -> Iterable[Any]
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     is_record = fits(list(value))
+    if is_obo_graphs(value):
+        return [value]
     if isinstance(results := value.get("results"), dict) and "head" in value and not is_record:
         return map(_bound_values, _records(results.get("bindings", []), fits))
     if all(isinstance(record, dict) for record in value.values()):

@@ -18,6 +18,7 @@ from spacy_he2eel.formats.tables.delimited import find_header, read_head
 from spacy_he2eel.formats.tables.frames import frame_columns, frame_rows, listed_records
 from spacy_he2eel.formats.tables.json_tables import JSON_SUFFIXES, read_json_records
 from spacy_he2eel.formats.tables.obo import read_obo
+from spacy_he2eel.formats.tables.obo_graphs import is_obo_graphs, read_obo_graphs
 from spacy_he2eel.formats.tables.options import FOR_TABLES, Options
 from spacy_he2eel.formats.tables.parquet import PARQUET_SUFFIXES
 from spacy_he2eel.formats.tables.rows import (
@@ -48,14 +49,17 @@ def open_entity_rows(source: Any, columns: Columns, options: Options, on_bad: On
     path = source_name(source)
     suffix = format_suffix(path) if source is path else None
     if suffix in (".obo", *_RDF_SUFFIXES):
-        records = _ontology(path, columns, options, on_bad)
-        return Opened(rows_of_records(records, path, columns, on_bad))
+        return _ontology(path, columns, options, on_bad)
+    if suffix in JSON_SUFFIXES:
+        records = read_json_records(path, columns.has_required, on_bad, as_text=True)
+        first = list(islice(records, 1))
+        if first and is_obo_graphs(first[0][1]) and not columns.has_required(list(first[0][1])):
+            return _ontology(path, columns, options, on_bad, graphs=first[0][1])
     options.allow(FOR_TABLES, f"{path} is no ontology")
     if suffix is None:
         return _in_memory(source, columns, options, on_bad)
     if suffix in JSON_SUFFIXES:
-        records = read_json_records(path, columns.has_required, on_bad, as_text=True)
-        return _of_records(records, path, columns, options, on_bad)
+        return _of_records(chain(first, records), path, columns, options, on_bad)
     if suffix in PARQUET_SUFFIXES or is_workbook(path):
         return Opened(read_rows(path, columns, on_bad))
     if suffix == ".zip":
@@ -63,16 +67,24 @@ def open_entity_rows(source: Any, columns: Columns, options: Options, on_bad: On
     return _of_text(path, columns, options, on_bad)
 
 
-def _ontology(path: Path, columns: Columns, options: Options, on_bad: OnBad) -> Numbered:
+def _ontology(
+    path: Path,
+    columns: Columns,
+    options: Options,
+    on_bad: OnBad,
+    graphs: dict[str, Any] | None = None,
+) -> Opened:
     if columns.are_chosen:
         raise He2eelError(f"{path} is an ontology, with no columns for --column or kb_columns.")
-    if format_suffix(path) == ".obo":
+    if graphs or format_suffix(path) == ".obo":
         options.allow(("branch", "skip_bad_rows"), f"{path} is an OBO file")
-        return term_records(read_obo(path, on_bad), path, options)
-    from spacy_he2eel.formats.tables.owl import read_owl  # rdflib is slow to import.
+        terms = read_obo_graphs(graphs, path, on_bad) if graphs else read_obo(path, on_bad)
+    else:
+        from spacy_he2eel.formats.tables.owl import read_owl  # rdflib is slow to import.
 
-    options.allow(("branch", "language", "skip_bad_rows"), f"{path} is an ontology")
-    return term_records(read_owl(path, options.language or "en"), path, options)
+        options.allow(("branch", "language", "skip_bad_rows"), f"{path} is an ontology")
+        terms = read_owl(path, options.language or "en")
+    return Opened(rows_of_records(term_records(terms, path, options), path, columns, on_bad))
 
 
 def _in_memory(table: Any, columns: Columns, options: Options, on_bad: OnBad) -> Opened:

@@ -9,6 +9,7 @@ from rdflib.term import Node
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import SURROGATE, RecordNumber
+from spacy_he2eel.formats.tables.notices import Tally
 from spacy_he2eel.formats.tables.terms import Term, short_id
 from spacy_he2eel.formats.tables.triples import read_triples
 from spacy_he2eel.formats.turtle import BASE
@@ -16,6 +17,7 @@ from spacy_he2eel.formats.turtle import BASE
 _OBO = Namespace("http://purl.obolibrary.org/obo/")
 _IN_OWL = Namespace("http://www.geneontology.org/formats/oboInOwl#")
 _XL = Namespace("http://www.w3.org/2008/05/skos-xl#")
+_ESCO = Namespace("http://data.europa.eu/esco/model#")
 
 # In order of preference.
 _LABELS = (SKOS.prefLabel, _XL.prefLabel, RDFS.label)
@@ -30,10 +32,12 @@ _SYNONYMS = (
 )
 _PARENTS = (RDFS.subClassOf, SKOS.broader, RDF.type)
 _REPLACEMENTS = (_OBO.IAO_0100001, _IN_OWL.replacedBy, DCTERMS.isReplacedBy)
+# Of a label or a definition that is a node of its own.
+_NODE_TEXTS = (_XL.literalForm, RDF.value, _ESCO.nodeLiteral)
 _STATED_ID, _NARROWER = _IN_OWL.id, SKOS.narrower
 _KEPT = {
     *_LABELS, *_DEFINITIONS, *_SYNONYMS, *_PARENTS, *_REPLACEMENTS,
-    _XL.literalForm, RDF.value, OWL.deprecated, _IN_OWL.hasAlternativeId,
+    *_NODE_TEXTS, _ESCO.language, OWL.deprecated, _IN_OWL.hasAlternativeId,
 }  # fmt: skip
 _TERM_TYPES = {OWL.Class, RDFS.Class, SKOS.Concept, OWL.NamedIndividual, OWL.DeprecatedClass}
 # Their own terms, and their other types, describe an ontology and are not in it.
@@ -46,8 +50,11 @@ def read_owl(path: Path, language: str) -> dict[str, Term]:
     ontology = _Ontology(language)
     read_triples(path, ontology.add)
     terms: dict[str, Term] = {}
+    unread = Tally(path, "Terms whose definition is a node with no text that we know how to read")
     for number, subject in enumerate(ontology.subjects(), 1):
         term = ontology.term(subject, RecordNumber(number))
+        if not term.definition and ontology.has_unread_definition(subject):
+            unread.add(term.id)
         texts = "".join((term.id, term.name, term.definition, *term.synonyms, *term.alt_ids))
         if half := SURROGATE.search(texts):
             raise He2eelError(f"{path}: {term.id!r} has {half[0]!r}, which is half of a character")
@@ -55,6 +62,7 @@ def read_owl(path: Path, language: str) -> dict[str, Term]:
             term.id = str(subject)
             terms[term.id] = term
     _name_by_iris(list(terms.values()))
+    unread.report()
     return terms
 
 
@@ -95,7 +103,7 @@ class _Ontology:
         # In an OBO ontology, a comment is a note to its editors.
         is_obo = self._id(subject) != _iri(subject)
         definitions = self._texts(subject, _DEFINITIONS[:-1] if is_obo else _DEFINITIONS)
-        tags = (label.language for label in self._literals(subject, *_LABELS) if not labels)
+        tags = (tag for _, tag in self._literals(subject, *_LABELS) if not labels)
         return Term(
             number,
             self._id(subject),
@@ -111,6 +119,10 @@ class _Ontology:
             ),
             other_languages=list(filter(None, tags)),
         )
+
+    def has_unread_definition(self, subject: Node) -> bool:
+        nodes = [v for v in self._values(subject, *_DEFINITIONS[:-1]) if not isinstance(v, Literal)]
+        return bool(nodes) and not self._literals(subject, *_DEFINITIONS[:-1])
 
     def _is_term(self, subject: Node) -> bool:
         if not isinstance(subject, URIRef) or str(subject).startswith(_VOCABULARIES):
@@ -132,21 +144,30 @@ class _Ontology:
             value for predicate, value in self._facts.get(subject, ()) if predicate in predicates
         ]
 
-    def _literals(self, subject: Node, *predicates: Node) -> list[Literal]:
-        """A label or a definition may be a node of its own, which holds the text."""
-        values = self._values(subject, *predicates)
-        inner = [v for node in values for v in self._values(node, _XL.literalForm, RDF.value)]
-        return [value for value in values + inner if isinstance(value, Literal) and value.strip()]
+    def _literals(self, subject: Node, *predicates: Node) -> list[tuple[str, str | None]]:
+        """Texts and their languages. A label or a definition may be a node that holds both."""
+        found = []
+        for value in self._values(subject, *predicates):
+            texts, language = [value], None
+            if not isinstance(value, Literal):
+                texts = self._values(value, *_NODE_TEXTS) or self._values(value, RDFS.label)
+                language = next(map(str, self._values(value, _ESCO.language)), None)
+            found += [
+                (str(text), text.language or language)
+                for text in texts
+                if isinstance(text, Literal) and text.strip()
+            ]
+        return found
 
     def _texts(self, subject: Node, predicates: tuple[URIRef, ...]) -> list[str]:
         """The best first, whatever their order in the file."""
         present = {predicate for predicate, _ in self._facts[subject]}
         ranked = [
-            (rank, order, str(literal))
+            (rank, order, text)
             for order, predicate in enumerate(predicates)
             if predicate in present
-            for literal in self._literals(subject, predicate)
-            if (rank := self._rank(literal.language)) is not None
+            for text, tag in self._literals(subject, predicate)
+            if (rank := self._rank(tag)) is not None
         ]
         return [text for *_, text in sorted(ranked)]
 

@@ -66,11 +66,13 @@ def term_records(terms: Mapping[str, Term], path: Path, options: Options) -> Num
 
 
 def _root(typed: str, terms: Mapping[str, Term], children: Mapping[str, object], path: Path) -> str:
-    if (id := short_id(typed)) in terms or id in children:
+    if ((id := short_id(typed)) in terms and not terms[id].is_obsolete) or id in children:
         return id
     for term in terms.values():
-        if id in term.alt_ids:
+        if id in term.alt_ids:  # OWL and OBO Graphs also have an obsolete term for each.
             return term.id
+    if id in terms:
+        return id
     example = f" Its ids are like {next(iter(terms))!r}." if terms else ""
     raise He2eelError(f"{path} has no term {typed!r}, which the option branch names.{example}")
 
