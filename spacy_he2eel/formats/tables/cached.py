@@ -8,6 +8,7 @@ from zipfile import ZipFile
 
 from spacy_he2eel.formats.lines import format_suffix
 from spacy_he2eel.formats.tables import notices
+from spacy_he2eel.formats.tables.parquet import parquet_parts
 from spacy_he2eel.formats.tables.reading import Reading
 from spacy_he2eel.kb import cache
 from spacy_he2eel.kb.database import FILE_NAME, Database
@@ -35,13 +36,18 @@ def cached_store(table: Path, reading: Reading, build: Callable[[], Store]) -> S
 
 
 def _key(table: Path, reading: Reading) -> str | None:
-    """The suffixes say how the bytes are read."""
+    """The suffixes say how the bytes are read, and a part's folders may hold columns."""
+    digests = []
     try:
-        with table.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        for part in parquet_parts(table):
+            with part.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            digests.append(
+                [digest, format_suffix(part), part.suffix, part.relative_to(table).parts[:-1]]
+            )
     except OSError:  # The reader has the message for that.
         return None
-    return json.dumps([digest, format_suffix(table), table.suffix, reading])
+    return json.dumps([digests, reading])
 
 
 def _read(entry: ZipFile) -> tuple[Store, list[str]]:

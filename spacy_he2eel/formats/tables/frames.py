@@ -46,7 +46,11 @@ def listed_records(table: Any) -> Numbered:
 
 
 def _as_list(column: Any) -> list[Any]:
-    for method in ("to_pylist", "to_list", "tolist"):
+    if hasattr(column, "to_pylist"):
+        from spacy_he2eel.formats.tables.arrow_values import column_values  # It needs pyarrow.
+
+        return column_values(column)
+    for method in ("to_list", "tolist"):
         if hasattr(column, method):
             return getattr(column, method)()
     return list(column)

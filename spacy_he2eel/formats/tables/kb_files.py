@@ -21,6 +21,7 @@ from spacy_he2eel.formats.tables.entities import (
     read_entity_table,
 )
 from spacy_he2eel.formats.tables.kinds import source_name
+from spacy_he2eel.formats.tables.parquet import is_parquet
 from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 from spacy_he2eel.kb.database import FILE_NAME
 from spacy_he2eel.kb.processes import Threads, collection_paused
@@ -60,7 +61,7 @@ def open_store(source: Any, reading: Reading = AS_IT_IS) -> Store:
     path = Path(source).expanduser()
     if path.name == FILE_NAME:
         path = path.parent
-    if path.is_file():
+    if is_table(path):
         sources = Sources(path, columns=reading.columns, options=reading.options)
         return cached_store(path, reading, partial(_build_store, sources))
     store = Store.open(path)
@@ -70,6 +71,13 @@ def open_store(source: Any, reading: Reading = AS_IT_IS) -> Store:
             "kb_options) are for an entity table."
         )
     return store
+
+
+def is_table(path: Path) -> bool:
+    """As against a KB folder."""
+    if path.is_dir():
+        return not (path / FILE_NAME).exists() and is_parquet(path)
+    return path.is_file()
 
 
 def put_entity(writer: Writer, row: EntityLine, *, keep_types: bool = True) -> str | None:
@@ -89,7 +97,7 @@ def put_entity(writer: Writer, row: EntityLine, *, keep_types: bool = True) -> s
 def _build_store(sources: Sources) -> Store:
     entities = sources.entities
     for path in (entities, *sources.aliases, *filterfalse(Path.is_dir, sources.corpora)):
-        if isinstance(path, Path):
+        if isinstance(path, Path) and not is_table(path):
             require_file(path)  # Before the slow part.
     store = Store()
     with store.edit(by_hand=False) as writer:

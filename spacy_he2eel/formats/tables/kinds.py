@@ -20,7 +20,7 @@ from spacy_he2eel.formats.tables.json_tables import JSON_SUFFIXES, read_json_rec
 from spacy_he2eel.formats.tables.obo import read_obo
 from spacy_he2eel.formats.tables.obo_graphs import is_obo_graphs, read_obo_graphs
 from spacy_he2eel.formats.tables.options import FOR_TABLES, Options
-from spacy_he2eel.formats.tables.parquet import PARQUET_SUFFIXES
+from spacy_he2eel.formats.tables.parquet import is_parquet
 from spacy_he2eel.formats.tables.rows import (
     Rows,
     as_text,
@@ -60,7 +60,7 @@ def open_entity_rows(source: Any, columns: Columns, options: Options, on_bad: On
         return _in_memory(source, columns, options, on_bad)
     if suffix in JSON_SUFFIXES:
         return _of_records(chain(first, records), path, columns, options, on_bad)
-    if suffix in PARQUET_SUFFIXES or is_workbook(path):
+    if is_parquet(path) or is_workbook(path):
         return Opened(read_rows(path, columns, on_bad))
     if suffix == ".zip":
         return Opened(rows_of_records(geonames.read_dump(path, on_bad), path, columns, on_bad))

@@ -18,7 +18,7 @@ from spacy_he2eel.formats.lines import (
 from spacy_he2eel.formats.tables.columns import Columns, Row, column_name
 from spacy_he2eel.formats.tables.delimited import read_cells, read_head, require_header
 from spacy_he2eel.formats.tables.json_tables import JSON_SUFFIXES, read_json_records
-from spacy_he2eel.formats.tables.parquet import PARQUET_SUFFIXES, read_parquet
+from spacy_he2eel.formats.tables.parquet import is_parquet, read_parquet
 from spacy_he2eel.formats.tables.values import as_cell
 
 Rows = Iterator[tuple[int, Row]]
@@ -28,12 +28,12 @@ _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 def read_rows(path: Path, columns: Columns, on_bad: OnBad = refuse) -> Rows:
     """With their line numbers, and without the blank ones."""
+    if is_parquet(path):
+        return rows_of_columns(lambda choose: read_parquet(path, choose), path, columns, on_bad)
     if is_workbook(path):
         from spacy_he2eel.formats.tables.workbook import read_sheet  # openpyxl is slow to import.
 
         return read_sheet(path, columns, on_bad)
-    if format_suffix(path) in PARQUET_SUFFIXES:
-        return rows_of_columns(lambda choose: read_parquet(path, choose), path, columns, on_bad)
     if holds_objects(path):
         records = read_json_records(path, columns.has_required, on_bad, as_text=True)
         return rows_of_records(records, path, columns, on_bad)
@@ -48,7 +48,7 @@ def is_workbook(path: Path) -> bool:
 
 def holds_objects(path: Path) -> bool:
     """Whether its numbers were written by a program, and so with a decimal point."""
-    return format_suffix(path) in (*JSON_SUFFIXES, *PARQUET_SUFFIXES)
+    return format_suffix(path) in JSON_SUFFIXES or is_parquet(path)
 
 
 def rows_of_records(records: Numbered, path: Path, columns: Columns, on_bad: OnBad) -> Rows:
