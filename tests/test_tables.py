@@ -102,7 +102,7 @@ def test_entity_table_errors(write, content, message):
         open_kb(Vocab(), write("bad.csv", content))
 
 
-@pytest.mark.parametrize("row", ["N,E1,-1", "N,E1,NaN", "N,E1,inf", "N,E1,many", "N,E9"])
+@pytest.mark.parametrize("row", ["N,E1,-1", "N,E1,inf", "N,E1,many", "N,E9"])
 def test_a_bad_alias_leaves_the_earlier_kb_whole(write, entities, tmp_path, row):
     revision = build_kb(tmp_path / "kb", Sources(entities)).revision
     aliases = write("bad.csv", f"alias,id,count\nN,E1,2\n{row}\n")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,11 +11,13 @@ from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import place
 from spacy_he2eel.formats.tables.bad_rows import BadRows
-from spacy_he2eel.formats.tables.cells import Lists, required, single
-from spacy_he2eel.formats.tables.columns import Columns, Table
+from spacy_he2eel.formats.tables.cells import required, single
+from spacy_he2eel.formats.tables.columns import Columns, Row, Table
 from spacy_he2eel.formats.tables.counts import decimal_mark, parse_count
+from spacy_he2eel.formats.tables.empty_marks import MARKS, ColumnTexts, EmptyMarks
 from spacy_he2eel.formats.tables.kinds import open_entity_rows, source_name
-from spacy_he2eel.formats.tables.notices import silence, warn
+from spacy_he2eel.formats.tables.lists import Lists
+from spacy_he2eel.formats.tables.notices import Tally, silenced, warn
 from spacy_he2eel.formats.tables.options import Options, how_to_give
 from spacy_he2eel.formats.tables.rows import Rows, holds_objects, read_rows
 
@@ -37,6 +39,8 @@ _ALIASES = Table(
     {"count": {"counts", "frequency", "freq", "prior", "probability", "weight"}},
     "--alias-column",
 )
+
+_MarkFinder = Callable[[], str | None]
 
 
 class EntityLine(NamedTuple):
@@ -62,23 +66,21 @@ def read_entity_table(
 ) -> Iterator[EntityLine]:
     """`source` is a Path, or a table in memory."""
     path, layout, chosen = source_name(source), Columns(_ENTITIES, columns), Options.parse(options)
-    on_bad, lists = BadRows(path, skip=chosen.skip_bad_rows), Lists(chosen.separator)
+    if isinstance(source, Iterator):  # It may have to be read again.
+        source = list(source)
+    on_bad = BadRows(path, skip=chosen.skip_bad_rows)
     rows, repeats_ids = open_entity_rows(source, layout, chosen, on_bad)
     merge, names = chosen.merge or repeats_ids, dict[str, str]()
-    mark = _mark_finder(source, lambda: open_entity_rows(source, layout, chosen, _pass)[0])
+    texts_of = _column_reader(
+        lambda: open_entity_rows(source, Columns(_ENTITIES, columns), chosen, _pass).rows
+    )
+    empty_marks, lists = EmptyMarks(texts_of), Lists(chosen.separator, texts_of)
+    mark = _mark_finder(source, texts_of)
     float_id: str | None = ""  # None, once an id has not been like one.
     for number, row in rows:
         try:
-            line = EntityLine(
-                number,
-                required(row, "id"),
-                required(row, "name"),
-                lists.items(row, "aliases"),
-                single(row, "description"),
-                lists.items(row, "types"),
-                lists.items(row, "alt_ids"),
-                parse_count(typed, mark) if (typed := single(row, "count")) else None,
-            )
+            empty_marks.clear(row)
+            line = _entity_line(number, row, lists, mark)
             if merge or chosen.skip_bad_rows:
                 line = _under_first_name(line, names, merge=merge)
         except He2eelError as error:
@@ -96,15 +98,35 @@ def read_entity_table(
     lists.report(path)
 
 
+def _entity_line(number: int, row: Row, lists: Lists, mark: _MarkFinder) -> EntityLine:
+    return EntityLine(
+        number,
+        required(row, "id"),
+        name := required(row, "name"),
+        lists.items(row, "aliases", name),
+        single(row, "description"),
+        lists.items(row, "types", name),
+        lists.items(row, "alt_ids", name),
+        parse_count(typed, mark) if (typed := single(row, "count")) else None,
+    )
+
+
 def read_alias_table(path: Path, columns: Sequence[str] = ()) -> Iterator[AliasLine]:
     layout = Columns(_ALIASES, columns)
-    mark = _mark_finder(path, partial(read_rows, path, layout))
+    texts_of = _column_reader(lambda: read_rows(path, Columns(_ALIASES, columns)))
+    empty_marks, mark = EmptyMarks(texts_of), _mark_finder(path, texts_of)
+    unnamed = Tally(path, 'Rows that were left out, since their alias is a mark for "empty"')
     for number, row in read_rows(path, layout):
         try:
+            if (alias := single(row, "alias")) in MARKS:
+                unnamed.add(f"{place(path, number).removeprefix(f'{path}, ')}: {alias}")
+                continue
+            empty_marks.clear(row)
             alias, id = required(row, "alias"), required(row, "id")
             yield AliasLine(number, alias, id, parse_count(single(row, "count"), mark))
         except He2eelError as error:
             raise He2eelError(f"{place(path, number)}: {error}") from None
+    unnamed.report()
 
 
 def check_one_name(row: EntityLine, earlier_name: str | None) -> None:
@@ -126,18 +148,26 @@ def _under_first_name(line: EntityLine, names: dict[str, str], *, merge: bool) -
     return line._replace(name=name, aliases=[line.name, *line.aliases])
 
 
-def _mark_finder(source: Any, read_again: Callable[[], Rows]) -> Callable[[], str | None]:
+def _column_reader(read_again: Callable[[], Rows]) -> ColumnTexts:
+    """For the few cells that only the rest of their column can explain."""
+
+    def texts_of(field: str, column: int) -> Iterator[tuple[object, str]]:
+        with suppress(He2eelError):  # The first reading reports it.
+            for number, row in silenced(read_again):
+                cells = row.get(field, [])
+                cell = cells[column] if column < len(cells) else ""
+                yield str(row["id"] or number), cell.strip() if isinstance(cell, str) else ""
+
+    return texts_of
+
+
+def _mark_finder(source: Any, texts_of: ColumnTexts) -> _MarkFinder:
     """The table's decimal mark, which is looked for only if a count needs it."""
 
-    def counts() -> Iterator[str]:
-        for _, row in read_again():
-            with suppress(He2eelError):
-                yield single(row, "count")
-
     def find() -> str | None:
-        with silence():
-            is_typed = not isinstance(source, Path) or holds_objects(source)
-            return "." if is_typed else decimal_mark(counts())
+        if not isinstance(source, Path) or holds_objects(source):
+            return "."
+        return decimal_mark(text for _, text in texts_of("count", 0))
 
     return cache(find)
 

@@ -21,6 +21,7 @@ from spacy_he2eel.formats.tables.entities import (
     read_entity_table,
 )
 from spacy_he2eel.formats.tables.kinds import source_name
+from spacy_he2eel.formats.tables.notices import silenced
 from spacy_he2eel.formats.tables.parquet import is_parquet
 from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 from spacy_he2eel.kb.database import FILE_NAME
@@ -138,7 +139,8 @@ def _write_page(writer: Writer, path: Path, page: list[EntityLine], new: NewRows
 
 
 def _add_aliases(store: Store, writer: Writer, path: Path, columns: Sequence[str]) -> None:
-    add = writer.add_prior if _holds_priors(read_alias_table(path, columns)) else writer.add_alias
+    holds_priors = _holds_priors(silenced(partial(read_alias_table, path, columns)))
+    add = writer.add_prior if holds_priors else writer.add_alias
     for row in _progress(read_alias_table(path, columns), path.name, "aliases"):
         entity_id = store.resolve_id(row.id)
         if entity_id is None:

@@ -4,10 +4,13 @@
 """
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from pathlib import Path
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
 
 _MAX_SHOWN = 5
 _IS_SILENT = ContextVar("silent", default=False)
@@ -32,14 +35,14 @@ def recording() -> Iterator[list[str]]:
         _RECORD.reset(token)
 
 
-@contextmanager
-def silence() -> Iterator[None]:
-    """For a second reading of a table."""
-    token = _IS_SILENT.set(True)
-    try:
-        yield
-    finally:
-        _IS_SILENT.reset(token)
+def silenced(read: Callable[[], Iterator[_Item]]) -> Iterator[_Item]:
+    """A second reading of a table, which warns of nothing and may be left unfinished."""
+    context = copy_context()
+    context.run(_IS_SILENT.set, True)
+    items = context.run(read)
+    with suppress(StopIteration):
+        while True:
+            yield context.run(next, items)
 
 
 class Tally:
