@@ -5,7 +5,8 @@ import unicodedata
 from typing import Any
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.tables.columns import Row
+from spacy_he2eel.formats.tables.column_templates import fill
+from spacy_he2eel.formats.tables.columns import LIST_FIELDS, Join, Row
 from spacy_he2eel.limits import MAX_FIELD_CHARS, check_field
 
 
@@ -32,3 +33,11 @@ def cell_text(value: Any, field: str) -> str:
     if value is None:
         return ""
     raise He2eelError(f"{field} must be text, not {reprlib.repr(value)}")
+
+
+def join_cells(row: Row, joins: list[Join]) -> None:
+    """Only a name or a description may lack a part: "{nickname} {last}" gives no alias "Lund"."""
+    for field, template, keys in joins:
+        texts = [single(row, key) if key in row else "" for key in keys]
+        if (all(texts) or field in ("name", "description")) and (text := fill(template, texts)):
+            row[field].append([text] if field in LIST_FIELDS else text)

@@ -11,7 +11,7 @@ from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import place
 from spacy_he2eel.formats.tables.bad_rows import BadRows
-from spacy_he2eel.formats.tables.cells import required, single
+from spacy_he2eel.formats.tables.cells import join_cells, required, single
 from spacy_he2eel.formats.tables.columns import Columns, Row, Table
 from spacy_he2eel.formats.tables.counts import decimal_mark, parse_count
 from spacy_he2eel.formats.tables.empty_marks import MARKS, ColumnTexts, EmptyMarks
@@ -80,6 +80,7 @@ def read_entity_table(
     for number, row in rows:
         try:
             empty_marks.clear(row)
+            join_cells(row, layout.joins)
             line = _entity_line(number, row, lists, mark)
             if merge or chosen.skip_bad_rows:
                 line = _under_first_name(line, names, merge=merge)
@@ -122,6 +123,7 @@ def read_alias_table(path: Path, columns: Sequence[str] = ()) -> Iterator[AliasL
                 unnamed.add(f"{place(path, number).removeprefix(f'{path}, ')}: {alias}")
                 continue
             empty_marks.clear(row)
+            join_cells(row, layout.joins)
             alias, id = required(row, "alias"), required(row, "id")
             yield AliasLine(number, alias, id, parse_count(single(row, "count"), mark))
         except He2eelError as error:

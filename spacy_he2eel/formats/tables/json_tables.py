@@ -89,11 +89,22 @@ def _records(value: Any, fits: Callable[[Sequence[str]], bool]) -> Iterable[Any]
         return [value]
     if isinstance(results := value.get("results"), dict) and "head" in value and not is_record:
         return map(_bound_values, _records(results.get("bindings", []), fits))
-    if all(isinstance(record, dict) for record in value.values()):
+    if is_record and (rows := _row_numbers(value)):
+        return ({column: cells[row] for column, cells in value.items()} for row in rows)
+    if not is_record and all(isinstance(record, dict) for record in value.values()):
         return _with_keys(value)
     lists = [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
     # An API wraps its records, as in {"total": 2, "data": [...]}.
     return lists[0] if len(lists) == 1 and not is_record else [value]
+
+
+def _row_numbers(columns: dict[str, Any]) -> list[str]:
+    """If it has a cell for each column and row number, as pandas writes by default."""
+    rows = next(iter(columns.values()), None)
+    if not (isinstance(rows, dict) and all(map(str.isdecimal, rows))):
+        return []
+    is_grid = all(isinstance(c, dict) and c.keys() == rows.keys() for c in columns.values())
+    return list(rows) if is_grid else []
 
 
 def _bound_values(binding: Any) -> Any:

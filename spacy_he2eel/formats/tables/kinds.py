@@ -51,7 +51,7 @@ def open_entity_rows(source: Any, columns: Columns, options: Options, on_bad: On
     if suffix in (".obo", *_RDF_SUFFIXES):
         return _ontology(path, columns, options, on_bad)
     if suffix in JSON_SUFFIXES:
-        records = read_json_records(path, columns.has_required, on_bad, as_text=True)
+        records = read_json_records(path, columns.may_have_required, on_bad, as_text=True)
         first = list(islice(records, 1))
         if first and is_obo_graphs(first[0][1]) and not columns.has_required(list(first[0][1])):
             return _ontology(path, columns, options, on_bad, graphs=first[0][1])
@@ -105,7 +105,7 @@ def _of_records(
 ) -> Opened:
     first = list(islice(records, 1))
     records, repeats_ids = chain(first, records), False
-    if first and not columns.has_required(list(record := first[0][1])):
+    if first and not columns.may_have_required(list(record := first[0][1])):
         if variable := wikidata_query.item_variable(record):
             records = wikidata_query.item_records(records, variable, path, options.separator)
             repeats_ids = True

@@ -18,11 +18,13 @@ from spacy_he2eel.formats.lines import (
 from spacy_he2eel.formats.tables.columns import Columns, Row, column_name
 from spacy_he2eel.formats.tables.delimited import read_cells, read_head, require_header
 from spacy_he2eel.formats.tables.json_tables import JSON_SUFFIXES, read_json_records
+from spacy_he2eel.formats.tables.nested import is_nested, list_paths, with_paths
 from spacy_he2eel.formats.tables.parquet import is_parquet, read_parquet
 from spacy_he2eel.formats.tables.values import as_cell
 
 Rows = Iterator[tuple[int, Row]]
-_Values = Iterable[tuple[int, Sequence[Any]]]
+_ReadColumns = Callable[[Callable[[list[str]], list[int]]], Iterable[tuple[int, Sequence[Any]]]]
+_MOST_PATHS_KEPT = 1_000
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
@@ -35,7 +37,7 @@ def read_rows(path: Path, columns: Columns, on_bad: OnBad = refuse) -> Rows:
 
         return read_sheet(path, columns, on_bad)
     if holds_objects(path):
-        records = read_json_records(path, columns.has_required, on_bad, as_text=True)
+        records = read_json_records(path, columns.may_have_required, on_bad, as_text=True)
         return rows_of_records(records, path, columns, on_bad)
     return _read_delimited(path, columns, on_bad)
 
@@ -54,47 +56,59 @@ def holds_objects(path: Path) -> bool:
 def rows_of_records(records: Numbered, path: Path, columns: Columns, on_bad: OnBad) -> Rows:
     """Each record is its own header."""
     layouts: dict[tuple[str, ...], dict[str, list[int]]] = {}
-    has_fitted = False
-    for number, record in records:
+    has_fitted, found = False, dict[str, None]()
+    for number, whole in records:
+        record = with_paths(whole, columns.paths, columns.named) if columns.paths else whole
         if (keys := tuple(record)) not in layouts:
             layouts[keys] = columns.layout(keys, place(path, number), is_object=True)
             has_fitted = has_fitted or columns.has_required(keys)
-        if has_fitted:
-            values = list(record.values())
-            yield number, {field: [values[i] for i in at] for field, at in layouts[keys].items()}
-        else:
-            _refuse_columns(columns.lacking(place(path, number), keys), on_bad)
-    found = dict.fromkeys(key for keys in layouts for key in keys)
-    if has_fitted and (absent := columns.absent_from(set(map(column_name, found)))):
+            found |= dict.fromkeys(list_paths(whole) if len(found) < _MOST_PATHS_KEPT else ())
+        if not has_fitted:
+            _refuse_columns(columns.lacking(place(path, number), _header(whole, record)), on_bad)
+            continue
+        values, layout = list(record.values()), layouts[keys]
+        inner = [
+            (field, keys[i])
+            for field, at in layout.items()
+            for i in at
+            if not isinstance(values[i], str) and is_nested(values[i])
+        ]
+        for field, key in inner[:1]:
+            paths = list_paths({key: record[key]})
+            _refuse_columns(columns.nested(place(path, number), field, key, paths), on_bad)
+        if not inner:
+            yield number, {field: [values[i] for i in at] for field, at in layout.items()}
+    names = {column_name(key) for keys in layouts for key in keys}
+    if has_fitted and (absent := columns.absent_from(names)):
         raise He2eelError(
             f"{path}: no record has the key {absent[0]!r}. Theirs are {', '.join(found)[:1_000]}."
         )
 
 
-def rows_of_columns(
-    read: Callable[[Callable[[list[str]], list[int]]], _Values],
-    path: Path,
-    columns: Columns,
-    on_bad: OnBad,
-) -> Rows:
+def _header(whole: dict[str, Any], record: dict[str, Any]) -> list[str]:
+    """The paths that a record has, with those that were asked for and found."""
+    return list(dict.fromkeys([*list_paths(whole), *(key for key in record if key not in whole)]))
+
+
+def rows_of_columns(read: _ReadColumns, path: Path, columns: Columns, on_bad: OnBad) -> Rows:
     """For a table that is stored by column, of which `read` gives only those that are chosen."""
-    fields: list[str] = []
+    keys: list[str] = []
 
     def choose(header: list[str]) -> list[int]:
-        if not columns.fits(header):
-            raise columns.lacking(str(path), header)
-        layout = columns.layout(header, str(path))
-        fields.extend(field for field, at in layout.items() for _ in at)
-        return [i for at in layout.values() for i in at]
+        if not columns.fits(header) and not (columns.paths and columns.may_have_required(header)):
+            first = (
+                next(iter(read(lambda names: list(range(len(names))))), None) if header else None
+            )
+            paths = list_paths(dict(zip(header, first[1], strict=True))) if first else header
+            raise columns.lacking(str(path), paths)
+        columns.layout(header, str(path))  # For its hints, and its refusal of a repeated name.
+        names = [str(n) for n in range(1, len(header) + 1)] if columns.by_number else header
+        chosen = [i for i, name in enumerate(names) if columns.may_read(name)]
+        keys.extend(names[i] for i in chosen)
+        return chosen
 
-    def rows() -> Rows:
-        for number, values in read(choose):
-            row: Row = {field: [] for field in columns.fields}
-            for field, value in zip(fields, values, strict=True):
-                row[field].append(value)
-            yield number, row
-
-    return as_text(rows(), path, on_bad)
+    records = ((number, dict(zip(keys, values, strict=True))) for number, values in read(choose))
+    return as_text(rows_of_records(records, path, columns, on_bad), path, on_bad)
 
 
 def as_text(rows: Rows, path: Path, on_bad: OnBad) -> Rows:
