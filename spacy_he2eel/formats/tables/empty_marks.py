@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import islice
+from typing import Any
 
 from spacy_he2eel.formats.tables.columns import Row
 
@@ -32,7 +33,6 @@ _DOUBTFUL = frozenset(
     for form in (word, word.upper(), word.title(), word.capitalize())
 )
 _ALL = _WHOLE_CELL_MARKS | _DOUBTFUL
-_LONGEST_CELL = 40  # With the spaces that pad it.
 _MANY_ENTITIES, _SHARE_OF_ROWS = 5, 0.01
 _TWO_CAPITALS = re.compile("[A-Z]{2}")
 _CODES_EXAMINED = 1_000
@@ -44,14 +44,14 @@ class EmptyMarks:
 
     def clear(self, row: Row) -> None:
         for field, cells in row.items():
-            for column, cell in enumerate(cells):
-                is_short = cell and isinstance(cell, str) and len(cell) <= _LONGEST_CELL
-                if (
-                    is_short
-                    and (text := cell.strip()) in _ALL
-                    and self._is_mark(text, field, column)
-                ):
-                    cells[column] = ""
+            for cell in cells:
+                if isinstance(cell, str) and cell.strip() in _ALL:
+                    cells[:] = [self._cleared(cell, field, at) for at, cell in enumerate(cells)]
+                    break
+
+    def _cleared(self, cell: Any, field: str, column: int) -> Any:
+        text = cell.strip() if isinstance(cell, str) else ""
+        return "" if text in _ALL and self._is_mark(text, field, column) else cell
 
     def _judge(self, text: str, field: str, column: int) -> bool:
         if field in ("id", "name", "alias"):  # There is a town named None.

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from functools import cache
 from itertools import permutations
 from pathlib import Path
 
@@ -36,7 +35,7 @@ class Lists:
 
     def __init__(self, separator: str, texts_of: ColumnTexts) -> None:
         self._separator, self._texts_of = separator, texts_of
-        self._has_bars = cache(self._find_bars)
+        self._has_bars: dict[_Column, bool] = {}
         self._n_doubts, self._n_with_semicolons = Counter[_Column](), Counter[_Column]()
         self._examples: dict[_Column, tuple[str, str]] = {}
 
@@ -56,7 +55,9 @@ class Lists:
                 items += [cell_text(item, field) for item in listed]
                 continue
             parts = text.replace("\n", separator).split(separator)
-            if len(parts) == 1 and not self._separator and _ANY_MARK.search(text):
+            if len(parts) > 1:
+                self._has_bars[field, column] = True
+            elif not (self._separator or self._has_bars.get((field, column))):
                 parts = self._unbarred(text, (field, column), name)
             if "\0" in text:  # The whole cell has been checked and normalised.
                 parts = [item.rstrip("\0") for item in parts]
@@ -74,8 +75,10 @@ class Lists:
                 )
 
     def _unbarred(self, text: str, column: _Column, name: str) -> list[str]:
+        if not _ANY_MARK.search(text):
+            return [text]
         field = column[0]
-        if field == "alt_ids" and _CODES.fullmatch(text) and not self._has_bars(*column):
+        if field == "alt_ids" and _CODES.fullmatch(text) and not self._is_barred(column):
             return text.split(",")
         marks = [found for found in _MARK_OR_NOT.finditer(text) if found["mark"]]
         if not marks or (field == "aliases" and _words(text) == _words(name)):
@@ -83,7 +86,7 @@ class Lists:
         mark = ";" if any(found[0] == ";" for found in marks) else marks[0][0]
         cuts = [found.start() for found in marks if found[0] == mark]
         pieces = (text[a + 1 : b] for a, b in zip([-1, *cuts], [*cuts, None], strict=True))
-        if len(parts := list(filter(str.strip, pieces))) < 2 or self._has_bars(*column):
+        if len(parts := list(filter(str.strip, pieces))) < 2 or self._is_barred(column):
             return [text]
         if field != "aliases" or mark not in name:
             if mark == ";":
@@ -95,9 +98,11 @@ class Lists:
         self._examples.setdefault(column, (text, mark))
         return [text]
 
-    def _find_bars(self, field: str, column: int) -> bool:
-        texts = (text for _, text in self._texts_of(field, column))
-        return any(("|" in text or "\n" in text) and text[0] != "[" for text in texts)
+    def _is_barred(self, column: _Column) -> bool:
+        if column not in self._has_bars:
+            texts = (text for _, text in self._texts_of(*column) if not text.startswith("["))
+            self._has_bars[column] = any("|" in text or "\n" in text for text in texts)
+        return self._has_bars[column]
 
 
 def _words(text: str) -> set[str]:

@@ -30,6 +30,8 @@ def with_paths(record: dict[str, Any], paths: Sequence[str], kept: Sequence[str]
 
 def is_nested(value: Any) -> bool:
     """Whether it is an object, or a list of them."""
+    if value is None or (type(value) is list and (not value or type(value[0]) is str)):  # Most are.
+        return False
     if isinstance(value := _plain(value), list) and value:
         value = value[0]
     return isinstance(value, Mapping)

@@ -8,7 +8,6 @@ from typing import Any
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import SURROGATE
-from spacy_he2eel.formats.tables.json_tables import NUMBERS_AS_TEXT
 
 _STARTS = ("[", "(", "{", "array(", "c(", "list(", "set()", "character(0)")
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -40,7 +39,7 @@ def printed_list(text: str) -> list[Any] | None:
 def _parse(text: str) -> list[Any] | None:
     if text.startswith("["):
         with suppress(ValueError, RecursionError):
-            return json.loads(text, **NUMBERS_AS_TEXT | {"parse_constant": lambda _: None})
+            return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
     if found := _LIST.fullmatch(text):
         items = list(_ITEM.finditer(found["square"] or found["round"] or found["curly"] or ""))
         if len(items) > 1 and any(item["gap"] for item in items):
