@@ -115,7 +115,9 @@ def as_text(rows: Rows, path: Path, on_bad: OnBad) -> Rows:
     """For rows of Python's values."""
     for number, row in rows:
         try:
-            row = {field: [as_cell(v, field) for v in values] for field, values in row.items()}
+            for field, values in row.items():
+                if values:
+                    row[field] = [as_cell(value, field) for value in values]
         except He2eelError as error:
             on_bad(He2eelError(f"{place(path, number)}: {error}"))
             continue

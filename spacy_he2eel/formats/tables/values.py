@@ -16,6 +16,8 @@ _EXACT_BELOW = 2**53
 
 def as_cell(value: Any, field: str) -> Any:
     """Text, or a list of texts. What is neither is left for the cell's reader to refuse."""
+    if type(value) is str and value.isascii():  # Most are.
+        return value
     if not isinstance(value, str) and hasattr(value, "tolist"):  # An array, or one of its numbers.
         value = value.tolist()
     if isinstance(value, set | frozenset):
