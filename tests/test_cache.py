@@ -98,7 +98,7 @@ def test_edits_never_reach_the_cache(start, table, edit, monkeypatch):
 
 
 def test_warnings_are_given_again_with_todays_path(linker, write, built):
-    content, said = 'id,name,synonyms,count\nA,Paris,,many\nB,"Lyon\nC,Nice,,7",,\n', []
+    content, said = 'id,name,synonyms,population\nA,Paris,,700\nB,"Lyon\nC,Nice,,7",,\n', []
     for name in ("first.csv", "second.csv"):
         with warnings.catch_warnings(record=True, action="always") as caught:
             linker.set_kb(write(name, content))
