@@ -1,7 +1,5 @@
 """The he2eel pipeline component."""
 
-import gc
-import inspect
 import os
 import warnings
 from collections import Counter
@@ -9,17 +7,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
-import torch
 from spacy.kb import InMemoryLookupKB, KnowledgeBase
 from spacy.language import Language
 from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc, Span
 from spacy.training import Example, validate_examples
-from spacy.util import filter_spans, minibatch
+from spacy.util import filter_spans
 from spacy.vocab import Vocab
 from thinc.api import Model, Optimizer
 
@@ -27,30 +23,24 @@ from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.hugging_face import copy_encoder
 from spacy_he2eel.agent.serialization import agent_from_bytes
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.outputs.extensions import register_extensions
 from spacy_he2eel.formats.tables.reading import Reading
-from spacy_he2eel.inference.decisions import LINK_THEN_SELECT
-from spacy_he2eel.inference.loop import Procedure, infer
-from spacy_he2eel.inference.steps import SHORTLIST_SIZE
+from spacy_he2eel.inference.loop import Procedure
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.in_memory import copy_in_memory_kb
 from spacy_he2eel.kb.index import EntityVectors
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.urls import entity_url
-from spacy_he2eel.kb.workers import is_starting_a_worker
 from spacy_he2eel.learning.gradients import learn_from_texts
 from spacy_he2eel.learning.samples import LabelledText
-from spacy_he2eel.pipeline import explanation, placement, storage
+from spacy_he2eel.pipeline import explanation, pickling, placement, storage
 from spacy_he2eel.pipeline.alignment import UNTYPED, Aligner
-from spacy_he2eel.pipeline.annotation import Annotation, Links, Predicted, annotate, layers_of
+from spacy_he2eel.pipeline.annotation import Links, Predicted, annotate
 from spacy_he2eel.pipeline.gold import labelled_text
 from spacy_he2eel.pipeline.matching import NameMatcher, queries_of
+from spacy_he2eel.pipeline.scheduling import batches_of, link_batch, procedure_of
 from spacy_he2eel.pipeline.scorer import spans_of
 from spacy_he2eel.pipeline.settings import Settings, Tuning, Types
 from spacy_he2eel.pipeline.shim import AgentShim
-
-# The KB's evidence for every span is held until a batch is done.
-_BATCH_TOKENS = 50_000
 
 
 class Linker(TrainablePipe):
@@ -152,7 +142,7 @@ class Linker(TrainablePipe):
         settings, queries = replace(self.settings, **changes), queries_of(names, contexts)
         aligner, kb = self._ready(), _held(self.kb)
         aligner.check_types(settings, kb)
-        rule = _procedure(settings, self.tuning, aligner.agent).rule
+        rule = procedure_of(settings, self.tuning, aligner.agent).rule
         matcher = NameMatcher(aligner, kb, self.vocab, settings, self.tuning, rule)
         return matcher.match(queries, allow_nil=allow_nil)
 
@@ -222,15 +212,14 @@ class Linker(TrainablePipe):
 
     @property
     def procedure(self) -> Procedure:
-        return _procedure(self.settings, self.tuning, self.agent)
+        return procedure_of(self.settings, self.tuning, self.agent)
 
     def __call__(self, doc: Doc) -> Doc:
         self.set_annotations([doc], self.predict([doc]))
         return doc
 
     def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128) -> Iterator[Doc]:
-        batches = minibatch(stream, size=batch_size)
-        for docs in (docs for batch in batches for docs in _within_budget(batch)):
+        for docs in batches_of(stream, batch_size):
             try:
                 self.set_annotations(docs, self.predict(docs))
             except Exception as error:
@@ -240,29 +229,8 @@ class Linker(TrainablePipe):
 
     def predict(self, docs: Iterable[Doc]) -> list[list[Predicted]]:
         """Each Doc's links, for `set_annotations`. All are made with one version of the KB."""
-        aligner, settings, tuning, kb = self._ready(), self.settings, self.tuning, _held(self.kb)
-        agent, procedure, docs = (
-            aligner.agent,
-            _procedure(settings, tuning, aligner.agent),
-            list(docs),
-        )
-        with kb.unchanging() if isinstance(kb, Store) else nullcontext():
-            # Before collection is paused, since the first may have to index the KB.
-            aligned = [aligner.align(doc, kb) for doc in docs[:1]]
-            aligner.check_types(settings, kb)
-            with _collection_paused():
-                aligned += [aligner.align(doc, kb) for doc in docs[1:]]
-                by_doc = [
-                    [
-                        Annotation(*pair, agent.tokenizer, settings, tuning, layer)
-                        for layer in layers_of(doc, settings.spans_key)
-                    ]
-                    for doc, pair in zip(docs, aligned, strict=True)
-                ]
-                work = list(chain.from_iterable(by_doc))
-                infer(agent, [annotation.episode for annotation in work], procedure)
-                infer(agent, [annotation.second_pass() for annotation in work], procedure)
-        return [[made for layer in layers for made in layer.result()] for layers in by_doc]
+        aligner, kb = self._ready(), _held(self.kb)
+        return link_batch(list(docs), aligner, kb, self.settings, self.tuning)
 
     def set_annotations(self, docs: Iterable[Doc], scores: Sequence[list[Predicted]]) -> None:
         for doc, predicted in zip(docs, scores, strict=True):
@@ -365,25 +333,15 @@ class Linker(TrainablePipe):
 
     def __reduce__(self) -> tuple[Any, ...]:
         kb = self._resolve_paths(with_kb=True)
-        settings = self.settings
-        rebuild: Callable[..., Linker] = _rebuild
-        if is_starting_a_worker():  # It has not called `spacy.prefer_gpu`.
-            settings = replace(settings, device=str(self._device_choice.resolve(settings.device)))
-            rebuild = _rebuild_in_worker
-        parts = (
-            self.vocab,
-            self.model,
-            self.name,
-            settings,
-            self.scorer,
-            self.tuning,
-            self._added_labels,
-        )
-        if kb is None or inspect.isfunction(type(kb).__reduce__):
-            return rebuild, (*parts, kb)
-        # spaCy's KB classes cannot be pickled. The class goes along so that it gets imported.
-        files = storage.write_bytes(storage.Saved(b"", self.tuning, kb, None))
-        return rebuild, (*parts, files, type(kb))
+        given = (self.vocab, self.model, self.name, self.settings, self.scorer)
+        parts = pickling.Parts(*given, self.tuning, self._added_labels, kb)
+        return pickling.reduced(Linker._from_parts, parts, self._device_choice)
+
+    @classmethod
+    def _from_parts(cls, parts: pickling.Parts) -> Self:
+        linker = cls(*parts[:3], settings=parts.settings, scorer=parts.scorer)
+        linker.tuning, linker._added_labels, linker._kb = parts.tuning, parts.added_labels, parts.kb
+        return linker
 
     @property
     def _shim(self) -> AgentShim:
@@ -453,62 +411,3 @@ class Linker(TrainablePipe):
 def _held(kb: KnowledgeBase) -> KnowledgeBase | Store:
     """What it holds now: `from_disk` would give a DiskKB another store."""
     return kb.store if isinstance(kb, DiskKB) else kb
-
-
-def _procedure(settings: Settings, tuning: Tuning, agent: Agent) -> Procedure:
-    rounds = {"auto": tuning.max_rounds, "exact": None}.get(str(settings.max_rounds))
-    if isinstance(settings.max_rounds, int):
-        rounds = settings.max_rounds
-    # A shortlist could not fill a longer list of candidates.
-    glance = settings.top_k <= SHORTLIST_SIZE if settings.glance == "auto" else settings.glance
-    rounds = 1 if settings.inference == "pipeline" else rounds
-    if agent.selector and settings.candidates != "vectors":
-        return Procedure(rounds, shortlist_first=False, rule=LINK_THEN_SELECT)
-    return Procedure(rounds, bool(glance))
-
-
-@contextmanager
-def _collection_paused() -> Iterator[None]:
-    """Linking makes a great many small objects, and each collection would walk the KB's caches."""
-    if was_enabled := gc.isenabled():
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def _within_budget(docs: Iterable[Doc]) -> Iterator[list[Doc]]:
-    batch: list[Doc] = []
-    n_tokens = 0
-    for doc in docs:
-        if batch and n_tokens + len(doc) > _BATCH_TOKENS:
-            yield batch
-            batch, n_tokens = [], 0
-        batch.append(doc)
-        n_tokens += len(doc)
-    yield batch
-
-
-def _rebuild_in_worker(*parts: Any) -> Linker:
-    torch.set_num_threads(1)  # Or each worker would claim every core.
-    return _rebuild(*parts)
-
-
-def _rebuild(
-    vocab: Vocab,
-    model: Model,
-    name: str,
-    settings: Settings,
-    scorer: Any,
-    tuning: Tuning,
-    added_labels: list[str],
-    kb: KnowledgeBase | bytes | None,
-    kb_class: type | None = None,
-) -> Linker:
-    register_extensions()  # This process may never have imported the factory.
-    linker = Linker(vocab, model, name, settings=settings, scorer=scorer)
-    linker.tuning, linker._added_labels = tuning, added_labels
-    linker._kb = storage.read_bytes(kb, vocab).kb if isinstance(kb, bytes) else kb
-    return linker

@@ -1,0 +1,86 @@
+"""How a stream of Docs is cut into batches, and the passes that a batch goes through."""
+
+import gc
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import chain
+
+from spacy.kb import KnowledgeBase
+from spacy.tokens import Doc
+from spacy.util import minibatch
+
+from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.inference.decisions import LINK_THEN_SELECT
+from spacy_he2eel.inference.loop import Procedure, infer
+from spacy_he2eel.inference.steps import SHORTLIST_SIZE
+from spacy_he2eel.kb.store import Store
+from spacy_he2eel.pipeline.alignment import Aligner
+from spacy_he2eel.pipeline.annotation import Annotation, Predicted, layers_of
+from spacy_he2eel.pipeline.settings import Settings, Tuning
+
+# The KB's evidence for every span is held until a batch is done.
+_BATCH_TOKENS = 50_000
+
+
+def batches_of(stream: Iterable[Doc], batch_size: int) -> Iterator[list[Doc]]:
+    for docs in minibatch(stream, size=batch_size):
+        batch: list[Doc] = []
+        n_tokens = 0
+        for doc in docs:
+            if batch and n_tokens + len(doc) > _BATCH_TOKENS:
+                yield batch
+                batch, n_tokens = [], 0
+            batch.append(doc)
+            n_tokens += len(doc)
+        yield batch
+
+
+def link_batch(
+    docs: Sequence[Doc],
+    aligner: Aligner,
+    kb: KnowledgeBase | Store,
+    settings: Settings,
+    tuning: Tuning,
+) -> list[list[Predicted]]:
+    agent, procedure = aligner.agent, procedure_of(settings, tuning, aligner.agent)
+    with kb.unchanging() if isinstance(kb, Store) else nullcontext():
+        # Before collection is paused, since the first may have to index the KB.
+        aligned = [aligner.align(doc, kb) for doc in docs[:1]]
+        aligner.check_types(settings, kb)
+        with _collection_paused():
+            aligned += [aligner.align(doc, kb) for doc in docs[1:]]
+            by_doc = [
+                [
+                    Annotation(*pair, agent.tokenizer, settings, tuning, layer)
+                    for layer in layers_of(doc, settings.spans_key)
+                ]
+                for doc, pair in zip(docs, aligned, strict=True)
+            ]
+            work = list(chain.from_iterable(by_doc))
+            infer(agent, [annotation.episode for annotation in work], procedure)
+            infer(agent, [annotation.second_pass() for annotation in work], procedure)
+    return [[made for layer in layers for made in layer.result()] for layers in by_doc]
+
+
+def procedure_of(settings: Settings, tuning: Tuning, agent: Agent) -> Procedure:
+    rounds = {"auto": tuning.max_rounds, "exact": None}.get(str(settings.max_rounds))
+    if isinstance(settings.max_rounds, int):
+        rounds = settings.max_rounds
+    # A shortlist could not fill a longer list of candidates.
+    glance = settings.top_k <= SHORTLIST_SIZE if settings.glance == "auto" else settings.glance
+    rounds = 1 if settings.inference == "pipeline" else rounds
+    if agent.selector and settings.candidates != "vectors":
+        return Procedure(rounds, shortlist_first=False, rule=LINK_THEN_SELECT)
+    return Procedure(rounds, bool(glance))
+
+
+@contextmanager
+def _collection_paused() -> Iterator[None]:
+    """Linking makes a great many small objects, and each collection would walk the KB's caches."""
+    if was_enabled := gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
