@@ -24,7 +24,8 @@ def test_the_defaults():
         "max_rounds": "auto",
         "mentions": "detect",
         "candidates": "all",
-        "overwrite": False,
+        "overwrite": "auto",
+        "labels_discard": "auto",
         "threshold": "auto",
         "keep_nil": True,
         "top_k": 5,
@@ -33,7 +34,6 @@ def test_the_defaults():
     }
     config = nlp.get_pipe_config("he2eel")
     assert {name: config[name] for name in expected} == expected
-    assert {"DATE", "TIME", "CARDINAL"} <= set(config["labels_discard"])
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from math import inf
 from typing import NamedTuple
@@ -9,17 +10,17 @@ from typing import NamedTuple
 from spacy.tokens import Doc, Span
 
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
-from spacy_he2eel.candidates.alias import linked_entities
 from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.inference.loop import Episode
-from spacy_he2eel.pipeline import span_groups
+from spacy_he2eel.pipeline import entities, span_groups
 from spacy_he2eel.pipeline.alignment import UNTYPED, AlignedDoc
 from spacy_he2eel.pipeline.scorer import CharSpan
 from spacy_he2eel.pipeline.settings import Settings, Tuning
 from spacy_he2eel.pipeline.span_groups import Layer
+from spacy_he2eel.pipeline.upstream import Roles, may_yield, roles_of
 
 # The agent's links as it scored them, by character offsets, with those that `keep_nil` hides.
 Links = dict[CharSpan, Link]
@@ -46,43 +47,36 @@ class Annotation:
         tuning: Tuning,
         layer: Layer,
     ) -> None:
-        self._aligned, self._settings, self._tuning = aligned, settings, tuning
+        self._aligned, self._tokenizer = aligned, tokenizer
+        self._settings, self._tuning = settings, tuning
         placed = {aligned.bounds(span): (place, span) for place, span in layer.spans.items()}
-        discarded = [b for b, (_, s) in placed.items() if s.label_ in settings.labels_discard]
         self._places = {bounds: place for bounds, (place, _) in placed.items()}
-        self._upstream = {
-            bounds: ent
-            for bounds, (_, ent) in placed.items()
-            if bounds.words and ent.label_ not in settings.labels_discard
-        }
+        self._upstream = {bounds: ent for bounds, (_, ent) in placed.items() if bounds.words}
         if by_label := settings.types_by_label:
             types: dict[Bounds | None, frozenset[str] | None] = {None: by_label.get(None)}
             types |= {b: by_label.get(s.label_, types[None]) for b, s in self._upstream.items()}
             lookup = replace(lookup, types=types)
-        state = State(aligned.text).closing([*discarded, *map(aligned.bounds, layer.closed)])
         detect = settings.mentions == "detect" and layer.is_first
-        # In a span group nothing has to make way.
-        self._replaces = settings.overwrite and detect and settings.spans_key is None
-        if settings.overwrite:
-            given = () if self._replaces else list(self._upstream)
-            self.episode = Episode(state, lookup, given, detect)
-            return
-        ids = {b: ent.kb_id_ for b, ent in self._upstream.items() if _has_link(ent)}
-        known = linked_entities(lookup, ids)
-        names = tokenizer.names([entity.name for entity in known.values()])
-        state = state.after(map(Link, known, known.values(), names)).closing(ids)
-        self.episode = Episode(state, lookup, [b for b in self._upstream if b not in ids], detect)
+        self._waiting = may_yield(self._upstream, lookup, settings) if detect else {}
+        fixed = {b: ent for b, ent in self._upstream.items() if b not in self._waiting}
+        roles = roles_of(fixed, lookup, settings, afresh=settings.overwrite is True)
+        state = State(aligned.text).closing(map(aligned.bounds, layer.closed))
+        self.episode = Episode(self._with(roles, state), lookup, roles.given, detect)
 
     def second_pass(self) -> Episode:
-        """With `overwrite`, the upstream entities that none of ours replaced still need links."""
-        state = self.episode.state
-        given = []
-        if self._replaces:
-            shown = (x for x in state.links.values() if _is_shown(x, self._settings, self._tuning))
-            state = State(state.text).after(shown)
-            self._upstream = {b: ent for b, ent in self._upstream.items() if state.is_open(b)}
-            given = [bounds for bounds, ent in self._upstream.items() if not _has_link(ent)]
-        self.episode = Episode(state, self.episode.lookup, given, detect=False)
+        """The upstream entities that waited, and that none of our links took, still need theirs."""
+        state, lookup, roles = self.episode.state, self.episode.lookup, Roles()
+        if self._waiting:
+            empty, links = State(state.text), state.links.values()
+            numbers = (b for b, ent in self._waiting.items() if self._settings.discards(ent.label_))
+            taken = empty.after(filter(partial(self._wins, empty.closing(numbers)), links))
+            left = {b: ent for b, ent in self._waiting.items() if taken.is_open(b)}
+            if self._settings.overwrite is True:  # Ours bring their labels, on the same bounds too.
+                self._upstream = left
+            roles = roles_of(left, lookup, self._settings, afresh=False)
+            around = empty.closing(left)
+            state = self._with(roles, empty.after(x for x in links if around.is_open(x.bounds)))
+        self.episode = Episode(state, lookup, roles.given, detect=False)
         return self.episode
 
     def result(self) -> list[Predicted]:
@@ -93,6 +87,18 @@ class Annotation:
             span = self._aligned.span(link.bounds) if place is None else self._upstream[link.bounds]
             results.append(Predicted(span.start, span.end, link, place))
         return results
+
+    def _with(self, roles: Roles, state: State) -> State:
+        names = self._tokenizer.names([entity.name for entity in roles.linked.values()])
+        links = map(Link, roles.linked, roles.linked.values(), names)
+        return state.after(links).closing(roles.closed)
+
+    def _wins(self, around_numbers: State, link: Link) -> bool:
+        """Over any upstream entity that it overlaps."""
+        settings, tuning = self._settings, self._tuning
+        if settings.overwrite is True and around_numbers.is_open(link.bounds):
+            return _is_shown(link, settings, tuning)
+        return _final(link, settings, tuning).entity.id != NIL
 
 
 def layers_of(doc: Doc, spans_key: str | None) -> list[Layer]:
@@ -112,6 +118,8 @@ def annotate(doc: Doc, predicted: Iterable[Predicted], settings: Settings, tunin
     for start, end, link, place in predicted:
         span, upstream = doc[start:end], given.get((place, start, end))
         if link.is_from_outside:
+            if upstream and place is not None and upstream.kb_id_ != link.entity.id:
+                linked[place] = _with_link(upstream, link)
             (upstream or span)._.kb_name = link.entity.name
             continue
         links[span.start_char, span.end_char], step = link, next(steps)
@@ -119,8 +127,7 @@ def annotate(doc: Doc, predicted: Iterable[Predicted], settings: Settings, tunin
             continue
         link = _final(link, settings, tuning)
         if upstream and place is not None:
-            span = Span(doc, start, end, upstream.label, kb_id=link.entity.id, span_id=upstream.id)
-            linked[place] = span
+            linked[place] = span = _with_link(upstream, link)
         else:
             label = link.label or next(iter(link.entity.types), UNTYPED)
             found.append(span := Span(doc, start, end, label, kb_id=link.entity.id))
@@ -137,21 +144,14 @@ def annotate(doc: Doc, predicted: Iterable[Predicted], settings: Settings, tunin
             "nil_score": link.nil_score,
         }
     if key is None:
-        _set_ents(doc, [*linked.values(), *found])
+        entities.write(doc, linked, found, keep_labels=settings.overwrite is not True)
     else:
         span_groups.write(doc, key, linked, found)
     return links
 
 
-def _set_ents(doc: Doc, spans: list[Span]) -> None:
-    taken = {index for span in spans for index in range(span.start, span.end)}
-    replaced = [ent for ent in doc.ents if not taken.isdisjoint(range(ent.start, ent.end))]
-    # The rest of a replaced entity would stay behind as a fragment.
-    leftovers = [t for ent in replaced for t in ent if t.i not in taken]
-    for token in (token for ent in replaced for token in ent):
-        token.ent_kb_id = token.ent_id = 0
-    outside = [doc[token.i : token.i + 1] for token in leftovers]
-    doc.set_ents(spans, outside=outside, default="unmodified")
+def _with_link(span: Span, link: Link) -> Span:
+    return Span(span.doc, span.start, span.end, span.label, kb_id=link.entity.id, span_id=span.id)
 
 
 def relink(doc: Doc, links: Links, settings: Settings, tuning: Tuning) -> None:
@@ -204,7 +204,3 @@ def _reason(link: Link) -> str:
     if not link.ranking:
         return "no candidate"
     return "below the threshold" if link.ranking[0][1] >= link.nil_score else "NIL scored higher"
-
-
-def _has_link(ent: Span) -> bool:
-    return ent.kb_id_ not in ("", NIL)

@@ -42,8 +42,8 @@ register_extensions()
         "types": None,
         "candidates": "all",
         "glance": "auto",
-        "overwrite": False,
-        "labels_discard": ["CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME"],
+        "overwrite": "auto",
+        "labels_discard": "auto",
         "threshold": "auto",
         "keep_nil": True,
         "top_k": 5,
@@ -75,8 +75,8 @@ def make_he2eel(
     types: str | list[str] | dict[str, str | list[str]] | None,
     candidates: str,
     glance: bool | str,
-    overwrite: bool,
-    labels_discard: list[str],
+    overwrite: bool | str,
+    labels_discard: list[str] | str,
     threshold: float | str,
     keep_nil: bool,
     top_k: int,
@@ -85,7 +85,9 @@ def make_he2eel(
     model: Model,
     scorer: Callable[..., dict[str, Any]] | None,
 ) -> Any:
-    given = {**locals(), "labels_discard": tuple(labels_discard)}
+    given = dict(locals())
+    if not isinstance(labels_discard, str):
+        given["labels_discard"] = tuple(labels_discard)
     from spacy_he2eel.pipeline.component import Linker
     from spacy_he2eel.pipeline.settings import Settings
 

@@ -17,6 +17,7 @@ _CHOICES = {
     "candidates": ("all", "aliases", "vectors"),
     "precision": ("auto", "fp32", "bf16"),
 }
+_NUMERIC_LABELS = ("CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME")
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ class Settings:
     types: Types | Mapping[str, Types] | None
     candidates: str
     glance: bool | str
-    overwrite: bool
-    labels_discard: tuple[str, ...]
+    overwrite: bool | str
+    labels_discard: tuple[str, ...] | str
     threshold: float | str
     keep_nil: bool
     top_k: int
@@ -68,7 +69,14 @@ class Settings:
             threshold == "auto" if isinstance(threshold, str) else 0 <= threshold <= 1,
             "'auto' or a number from 0 to 1",
         )
-        self._require("glance", self.glance in ("auto", True, False), "'auto', true or false")
+        for name in ("glance", "overwrite"):
+            is_known = getattr(self, name) in ("auto", True, False)
+            self._require(name, is_known, "'auto', true or false")
+        self._require(
+            "labels_discard",
+            self.labels_discard == "auto" or not isinstance(self.labels_discard, str),
+            "'auto' or a list of labels",
+        )
         self._require("top_k", self.top_k >= 0, "0 or more")
         listed = self.types.values() if isinstance(self.types, Mapping) else [self.types]
         self._require(
@@ -98,6 +106,14 @@ class Settings:
             for label, types in by_label.items()
             if types
         }
+
+    def discards(self, label: str) -> bool:
+        """Whether an upstream entity with this label is not taken for a mention."""
+        return label in (_NUMERIC_LABELS if self.labels_discard == "auto" else self.labels_discard)
+
+    def protects(self, label: str) -> bool:
+        """Whether it is out of our reach too. `ner` takes many a product for a number or a date."""
+        return self.labels_discard != "auto" and label in self.labels_discard
 
     def _require(self, name: str, holds: bool, expected: str) -> None:
         if not holds:

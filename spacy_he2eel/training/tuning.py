@@ -43,7 +43,8 @@ def tune_and_predict(nlp: Language, linker: Linker, dev: Sequence[Example]) -> l
     if linker.agent.selector and n_links < _LINKS_FOR_A_THRESHOLD:
         threshold = before.threshold
     linker.tuning = replace(before, threshold=threshold, calibration=calibration)
-    if not linker.settings.keep_nil:  # Which mentions are shown has changed too.
+    # Which mentions are shown has changed too, or which take the place of another component's.
+    if not linker.settings.keep_nil or len(nlp.pipeline) > 1:
         return predict(nlp, linker, references)
     for example, made in predictions:
         relink(example.predicted, made, linker.settings, linker.tuning)

@@ -1,0 +1,45 @@
+"""Writing mentions to `doc.ents`, where they cannot overlap those that are there."""
+
+from collections.abc import Mapping, Sequence
+
+from spacy.tokens import Doc, Span, Token
+
+# The span group of the upstream entities that ours took the place of.
+REPLACED = "he2eel_replaced"
+_MISSING_IOB = 0
+
+
+def write(
+    doc: Doc, linked: Mapping[int, Span], found: Sequence[Span], *, keep_labels: bool
+) -> None:
+    """`linked` are upstream entities, by their places. `found` replace those that they overlap."""
+    upstream = doc.ents
+    places = {token.i: place for place, ent in enumerate(upstream) for token in ent}
+    overlapped = [{places[token.i] for token in span if token.i in places} for span in found]
+    names = {place: _name(upstream[place]) for place in sorted(set[int]().union(*overlapped))}
+    replaced = [upstream[place] for place in names]
+    spans = list(linked.values())
+    for span, own in zip(found, overlapped, strict=True):
+        twins = (upstream[p] for p in sorted(own) if names[p] == _name(span))
+        if keep_labels and (twin := next(twins, None)):
+            span = Span(doc, span.start, span.end, twin.label, kb_id=span.kb_id, span_id=twin.id)
+        spans.append(span)
+    if replaced:
+        doc.spans[REPLACED] = [*doc.spans.get(REPLACED, ()), *replaced]
+    for token in (token for ent in replaced for token in ent):
+        token.ent_kb_id = token.ent_id = 0
+    # Or the rest of a replaced entity would stay behind as a fragment.
+    doc.set_ents([], outside=replaced, default="unmodified")
+    doc.set_ents(spans, default="unmodified")
+    # Not by `default="outside"`, which would also undo the tokens that were blocked upstream.
+    missing = (doc.to_array("ENT_IOB") == _MISSING_IOB).nonzero()[0].tolist()
+    doc.set_ents([], outside=[doc[index : index + 1] for index in missing], default="unmodified")
+
+
+def _name(span: Span) -> list[int]:
+    """Its tokens, less those that leave it the same mention, as in "the Norvik Bank's"."""
+    return [token.i for token in span if _tells(token)]
+
+
+def _tells(token: Token) -> bool:
+    return any(map(str.isalnum, token.text)) and not token.is_stop
