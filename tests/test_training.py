@@ -98,6 +98,12 @@ def test_each_kept_pipeline_scores_what_the_log_says(run, device):
     assert {path.name for path in run.iterdir()} == {"model-best", "model-last", "log.jsonl"}
 
 
+def test_spacys_own_files_keep_the_labels_and_no_word_of_the_texts(run):
+    for name in ("model-best", "model-last"):
+        strings = set(srsly.read_json(run / name / "vocab/strings.json"))
+        assert {"FAC"} <= strings <= {"FAC", "ORG", "PERSON"}  # spaCy has the other two built in.
+
+
 @pytest.mark.parametrize(("standard_errors", "kept"), [(0, 0.8), (1, 0.75)])
 def test_a_later_epoch_may_be_best_within_the_noise_of_dev(
     config, tmp_path, monkeypatch, standard_errors, kept
@@ -160,9 +166,14 @@ def test_a_resumed_stage_starts_with_the_sentence_vectors_that_it_had(
 
     monkeypatch.setattr(SupervisedStage, "_train", note_then_train)
     options = ("--stages.rl.epochs", 0, "--components.he2eel.model.sentence_encoder", bert)
-    tiny.train(config, interrupt("supervised", 2, *options), "--resume", *options, device=device)
+    output = interrupt("supervised", 2, *options)
+    # They are vectors of the texts' passages, so they lie beside the pipeline and are private.
+    assert (output / "sentence-vectors.safetensors").stat().st_mode & 0o077 == 0
+    assert b'vectors"' not in (output / "model-last/training-state.safetensors").read_bytes()
+    tiny.train(config, output, "--resume", *options, device=device)
     unbroken, resumed = at_the_start
     assert len(unbroken["keys"]) > 1
+    assert not list(config.parent.glob("broken/*.safetensors"))
     assert all(unbroken[name].equal(resumed[name]) for name in unbroken)
 
 

@@ -2,9 +2,9 @@
 
 import gc
 import json
-import re
 import sys
-import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,11 +28,17 @@ def train(
     resume: _Resume = False,
 ) -> None:
     """Train through every stage. Override the config with --section.key value."""
+    from spacy.util import load_config
+
     from spacy_he2eel.formats.lines import require_file
+    from spacy_he2eel.training import loop
 
     require_file(config)
     overrides = _overrides(context.args)
-    print(json.dumps(_train(config, output, overrides, gpu_id=gpu_id, resume=resume)))
+    with _training(config, output, has_epochs=(output / "model-last").exists):
+        loaded = load_config(config, overrides=overrides)
+        log = loop.train(loaded, output, gpu_id=gpu_id, resume=resume)
+    print(json.dumps(log[-1]))
 
 
 def fine_tune(
@@ -47,28 +53,16 @@ def fine_tune(
     gpu_id: GpuOption = -1,
     resume: _Resume = False,
 ) -> None:
-    """Fine-tune the starter on your texts, and print F1 on a held-out fifth, before and after."""
+    """Fine-tune the starter on your texts, after a trial on part of them that tells the gain."""
     from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.pipeline.loading import require_gpu
-    from spacy_he2eel.training.checkpoints import RunFolder
     from spacy_he2eel.training.fine_tuning import CONFIG, FineTuning
 
     require_gpu(gpu_id)
     overrides, reading = _overrides(context.args), Reading.of_flags(column, kb_option)
-    job = FineTuning(labelled, kb, reading, output)
-    job.require_room(resume=resume)
-    paths = {f"paths.{role}": str(path) for role, path in job.paths.items()}
-    # In the config, so that a run refuses to resume once its inputs have changed.
-    paths["paths.inputs"] = f"v{job.inputs_digest()}"
-    with warnings.catch_warnings():
-        # Each fault is reported once, at its place in the user's own files.
-        for path in job.paths.values():
-            warnings.filterwarnings("ignore", re.escape(f"{path}: "))
-        if not (resume and RunFolder(output).can_resume()):
-            job.prepare()
-        _train(CONFIG, output, paths | overrides, gpu_id=gpu_id, resume=resume)
-        warnings.simplefilter("ignore")
-        print(json.dumps(job.compare(gpu_id)))
+    job = FineTuning(labelled, kb, reading, output, overrides, gpu_id)
+    with _training(CONFIG, output, has_epochs=job.has_begun):
+        print(json.dumps(job.run(resume=resume)))
 
 
 def _overrides(arguments: list[str]) -> dict[str, Any]:
@@ -80,18 +74,15 @@ def _overrides(arguments: list[str]) -> dict[str, Any]:
     return parse_config_overrides(arguments)
 
 
-def _train(
-    config: Path, output: Path, overrides: dict[str, Any], *, gpu_id: int, resume: bool
-) -> dict[str, Any]:
+@contextmanager
+def _training(config: Path, output: Path, *, has_epochs: Callable[[], bool]) -> Iterator[None]:
     from thinc.api import ConfigValidationError
-
-    from spacy_he2eel.training.loop import train as run
 
     gc.set_threshold(50_000)  # Training keeps millions of small objects, and frees few by cycle.
     try:
-        return run(config, output, overrides=overrides, gpu_id=gpu_id, resume=resume)
+        yield
     except KeyboardInterrupt:
-        if (output / "model-last").exists():
+        if has_epochs():
             print(f"The finished epochs are in {output}. --resume goes on.", file=sys.stderr)
         raise
     except ConfigValidationError as error:

@@ -1,7 +1,7 @@
 """The component's settings, checked once."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, cast
 
@@ -32,6 +32,10 @@ class Tuning:
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
         return cls(**{**saved, "calibration": Calibration(**saved.get("calibration", {}))})
+
+    def uncalibrated(self) -> Self:
+        """For weights that have been trained further, which the calibration no longer fits."""
+        return replace(self, calibration=Calibration())
 
 
 @dataclass(frozen=True)

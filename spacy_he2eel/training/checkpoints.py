@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from spacy.language import Language
+from spacy.strings import StringStore
 from thinc.api import Config
 
 from spacy_he2eel.agent.serialization import pack, unpack
@@ -16,9 +17,11 @@ from spacy_he2eel.training.stages import Stage
 
 Log = list[dict[str, Any]]
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 _STATE = "training-state.safetensors"
-_COMPANION, _OPTIMIZER, _CACHE = "companion/", "optimizer/", "cache/"
+_COMPANION, _OPTIMIZER = "companion/", "optimizer/"
+# Of passages of the texts, which could be read back from them. So they are in no pipeline.
+_SENTENCE_VECTORS = "sentence-vectors.safetensors"
 
 
 def recipe_digest(config: Config, corpora: Iterable[Path]) -> str:
@@ -56,7 +59,7 @@ class RunFolder:
 
     def save_best(self, nlp: Language) -> None:
         with replacing_together(self._path) as unfinished:
-            nlp.to_disk(unfinished / self.best.name)
+            _save_pipeline(nlp, unfinished / self.best.name)
 
     def save_last(self, nlp: Language, stage: Stage | None, log: Log, recipe: str) -> None:
         """Pass no stage when none has more epochs to run: an optimizer's state is large."""
@@ -64,12 +67,15 @@ class RunFolder:
         if stage is not None:
             tensors |= {_COMPANION + k: v for k, v in stage.companion.state_dict().items()}
             tensors |= {_OPTIMIZER + k: v for k, v in stage.optimizer.moments().items()}
-            if stage.sentence_encoder:
-                tensors |= {_CACHE + k: v for k, v in stage.sentence_encoder.cached().items()}
         description = {"format_version": _FORMAT_VERSION, "recipe": recipe, "log": log}
         with replacing_together(self._path) as unfinished:
-            nlp.to_disk(folder := unfinished / self.last.name)
+            _save_pipeline(nlp, folder := unfinished / self.last.name)
             (folder / _STATE).write_bytes(pack(tensors, description))
+            if stage is not None and stage.sentence_encoder:
+                (vectors := unfinished / _SENTENCE_VECTORS).touch(0o600)
+                vectors.write_bytes(pack(stage.sentence_encoder.cached(), {}))
+        if stage is None:
+            (self._path / _SENTENCE_VECTORS).unlink(missing_ok=True)
         self.write_log(log)
 
     def write_log(self, log: Log) -> None:
@@ -93,4 +99,14 @@ class RunFolder:
         stage.companion.load_state_dict(under(_COMPANION))
         stage.optimizer.load_moments(under(_OPTIMIZER))
         if stage.sentence_encoder:
-            stage.sentence_encoder.load_cache(under(_CACHE))
+            cached, _ = unpack((self._path / _SENTENCE_VECTORS).read_bytes())
+            stage.sentence_encoder.load_cache(cached)
+
+
+def _save_pipeline(nlp: Language, folder: Path) -> None:
+    """spaCy would save every string that it has met, and so every word of the texts."""
+    nlp.to_disk(folder, exclude=["strings"])
+    known = nlp.vocab.strings
+    labels = (label for own in nlp.pipe_labels.values() for label in own)
+    with_vectors = (known[key] for key in nlp.vocab.vectors.keys() if key in known)  # noqa: SIM118
+    StringStore([*labels, *with_vectors]).to_disk(folder / "vocab" / "strings.json")

@@ -39,12 +39,12 @@ def labelled_texts(
 class Corpora:
     """Checks the files up front: spaCy's reader only warns of a wrong path, and names none."""
 
-    def __init__(self, config: Config, *, with_pretrain: bool) -> None:
+    def __init__(self, config: Config, *, with_pretrain: bool, with_dev: bool) -> None:
         self._config = config
         training = config.get("training", {})
         self._sections = {
             "train": training.get("train_corpus", "corpora.train"),
-            "dev": training.get("dev_corpus", "corpora.dev"),
+            **({"dev": training.get("dev_corpus", "corpora.dev")} if with_dev else {}),
             **({"pretrain": "corpora.pretrain"} if with_pretrain else {}),
         }
         self.files = [path for role in self._sections for path in self._files(role)]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from random import Random
 
+from spacy.tokens import Doc
 from spacy.training import Example
 
 from spacy_he2eel.candidates import document
@@ -19,12 +20,18 @@ _SAMPLED_DOCS, _IDS_SHOWN = 300, 5
 
 def check_data(linker: Linker, train: Sequence[Example], dev: Sequence[Example]) -> list[str]:
     lines = ["Data check"]
-    for role, examples in (("train", train), ("dev", dev)):
+    for role, examples in [("train", train), ("dev", dev)] if dev else [("train", train)]:
         lines.append(f"  {role}: {len(examples)} documents, {_count_links(examples)} links")
         lines += [
             f"    {line}" for line in (*_missing(linker, examples), *_recall(linker, examples))
         ]
-    return lines + [f"  {line}" for line in _leaks(linker, train, dev)]
+    lines += [f"  {line}" for line in (_leaks(linker, train, dev) if dev else ())]
+    if not any(token.ent_iob_ == "O" for example in train for token in example.reference):
+        lines.append(
+            "  no training text is known to be free of mentions, so too many will be found. "
+            'Add fully labelled texts, or link with mentions = "given"'
+        )
+    return lines
 
 
 def _count_links(examples: Sequence[Example]) -> int:
@@ -60,8 +67,8 @@ def _recall(linker: Linker, examples: Sequence[Example]) -> Iterator[str]:
 
 
 def _leaks(linker: Linker, train: Sequence[Example], dev: Sequence[Example]) -> Iterator[str]:
-    trained_on = {hash(_plain(example)) for example in train}
-    shared = [eg.reference.text for eg in dev if hash(_plain(eg)) in trained_on]
+    trained_on = {hash(plain_text(example.reference)) for example in train}
+    shared = [eg.reference.text for eg in dev if hash(plain_text(eg.reference)) in trained_on]
     yield f"dev documents that are also in train: {len(shared)}" + (
         f", such as {shared[0][:40]!r}. They flatter the scores" if shared else ""
     )
@@ -69,12 +76,8 @@ def _leaks(linker: Linker, train: Sequence[Example], dev: Sequence[Example]) -> 
         counted := sum(kb.store.has_counted(example.reference.text) for example in dev)
     ):
         yield f"dev documents that the KB was built from: {counted}. They flatter the scores"
-    if not any(token.ent_iob_ == "O" for example in train for token in example.reference):
-        yield (
-            "no training text is known to be free of mentions, so too many will be found. "
-            'Add fully labelled texts, or link with mentions = "given"'
-        )
 
 
-def _plain(example: Example) -> str:
-    return " ".join(example.reference.text.casefold().split())
+def plain_text(doc: Doc) -> str:
+    """The same for copies of one text."""
+    return " ".join(doc.text.casefold().split())
