@@ -127,12 +127,15 @@ def test_the_verdict_is_of_texts_that_chose_nothing_and_every_phase_resumes(fine
     assert spacy.load("again/model-best").get_pipe("he2eel").tuning.threshold == 1
 
 
-def test_training_on_all_stops_at_the_epoch_that_the_trial_kept(fine_tune):
+def test_training_on_all_takes_the_trials_best_epoch_and_a_reviser_that_did_no_harm(fine_tune):
     tiny.write_corpus(Path("a.jsonl"), MANY)
     ruinous = ("--stages.rl.epochs", 1, "--stages.rl.steps_per_epoch", 3)
-    fine_tune(*ruinous, "--stages.rl.learn_rate", 5, "--stages.rl.encoder_learn_rate", 5)
+    idle = ("--stages.revision.epochs", 1, "--stages.revision.learn_rate", 0)
+    fine_tune(*ruinous, *idle, "--stages.rl.learn_rate", 5, "--stages.rl.encoder_learn_rate", 5)
     assert [row["stage"] for row in srsly.read_jsonl("out/log.jsonl")] == ["supervised", "tuning"]
-    assert ("Norvik Bank", "E1") in tiny.links(spacy.load("out/model-best")("We met Norvik Bank."))
+    nlp = spacy.load("out/model-best")
+    assert ("Norvik Bank", "E1") in tiny.links(nlp("We met Norvik Bank."))
+    assert nlp.get_pipe("he2eel").agent.reviser is not None
 
 
 def verdict_of(before, after):

@@ -33,10 +33,12 @@ from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.loading import load_pipeline
+from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
 from spacy_he2eel.pipeline.settings import Tuning
 from spacy_he2eel.pipeline.starter import STARTER
-from spacy_he2eel.training.checkpoints import digest_of
+from spacy_he2eel.training.checkpoints import Log, digest_of
 from spacy_he2eel.training.loop import Choices, refit, train
+from spacy_he2eel.training.plan import BestEpoch, read_plan
 from spacy_he2eel.training.verdict import Verdict, split
 
 # A copy of configs/fine-tune.cfg, which is not installed.
@@ -139,7 +141,7 @@ class FineTuning:
             log = train(config, trial, gpu_id=self._gpu_id, resume=True)
             with warnings.catch_warnings(action="ignore"):
                 verdict = self._judge(config["components"]["he2eel"]["pretrained"] or STARTER)
-            choices = Choices.made_in(log, self._load(trial / _BEST)[1].tuning)
+                choices = self._choose(log, read_plan(config.interpolate()).best)
             outcome = {"verdict": verdict._asdict(), "choices": choices._asdict()}
             replace_text(self._outcome, json.dumps(outcome, default=asdict))
         for name in (_BEST, _LAST, _KB):
@@ -172,6 +174,11 @@ class FineTuning:
         settings = settings._replace(corpus_weight=_CORPUS_WEIGHT)
         dictionary = MatchedCorpus(kb.store, nlp, held_out).score(settings)["f1"]
         return Verdict.of(dictionary, before, after)
+
+    def _choose(self, log: Log, best: BestEpoch) -> Choices:
+        nlp, linker = self._load(self._trial / _BEST)
+        n_links = sum(len(in_kb(mentions_of(doc))) for doc in read_docs(self._trial / _DEV, nlp))
+        return Choices.made_in(log, linker.tuning, best.least_f1(log[-1]["link_f"], n_links))
 
     def _load(self, model: Path | str) -> tuple[Language, Linker]:
         return load_pipeline(str(model), kb=None, inference=None, gpu_id=self._gpu_id)

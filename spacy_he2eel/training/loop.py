@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import NamedTuple, Self
@@ -43,10 +44,15 @@ class Choices(NamedTuple):
     tuning: Tuning | None = None
 
     @classmethod
-    def made_in(cls, log: Log, tuning: Tuning) -> Self:
+    def made_in(cls, log: Log, tuning: Tuning, least_f1: float) -> Self:
+        """A reviser is passed over only below `least_f1`: a small dev set hides what it gains."""
         kept = [row["kept"] for row in log if row["stage"] in _STAGES]
-        is_revised = any(row["kept"] for row in log if row["stage"] == _REVISION)
-        return cls(len(kept) - kept[::-1].index(True), is_revised, tuning)
+        n_epochs = len(kept) - kept[::-1].index(True)
+        revision = next((row for row in log if row["stage"] == _REVISION), None)
+        if revision is None or revision["kept"] or revision["link_f"] < least_f1:
+            return cls(n_epochs, revision is not None and bool(revision["kept"]), tuning)
+        # The rounds were chosen without it, and it takes one.
+        return cls(n_epochs, True, replace(tuning, max_rounds=tuning.max_rounds + 1))
 
 
 def train(config: Config, output: Path, *, gpu_id: int, resume: bool) -> Log:
