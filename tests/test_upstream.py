@@ -125,3 +125,10 @@ def test_overwrite_replaces_a_rulers_link_only_where_it_finds_a_mention(load):
     doc = nlp(with_ents(nlp, "We met Café Lumo.", (0, 1, "X", "E1"), (2, 4, "X", "E2")))
     assert links(doc) == [("We", "E1"), ("Café Lumo", "E3")]
     assert described(doc.spans["he2eel_replaced"]) == [("Café Lumo", "X", "E2", "")]
+
+
+def test_upstream_entities_cost_no_second_encoding(load):
+    nlp, calls = load(inference="pipeline"), []
+    nlp.get_pipe("he2eel").agent.encoder.register_forward_hook(lambda *_: calls.append(1))
+    doc = nlp(with_ents(nlp, "We met Café Lumo.", (0, 1, "X", "")))
+    assert [bool(ent.kb_id_) for ent in doc.ents] == [True, True] and len(calls) == 1

@@ -57,6 +57,9 @@ class Episode:
     proposals: dict[Bounds, float] = field(default_factory=dict)
     waiting: list[Link] = field(default_factory=list)
     scored: dict[Bounds, Link] = field(default_factory=dict)  # Each span's latest.
+    # Spans that a later episode may be given. Their vectors save it from encoding the text again.
+    spare: Sequence[Bounds] = ()
+    vectors: dict[Bounds, Tensor] = field(default_factory=dict)
 
     def links_to_revise(self, before: State, rule: Rule) -> list[Link]:
         """Those made since `before` and, where the links decide, those that lost to them."""
@@ -69,9 +72,10 @@ class _OpenWindow:
     episode: Episode
     window: Window
     given: list[Bounds]
+    spare: list[Bounds]
     proposed: dict[Proposal, Tensor] = field(default_factory=dict)
     linked: list[Link] = field(default_factory=list)
-    is_encoded: bool = False  # For good: its proposals' vectors stand.
+    is_encoded: bool = False  # Its proposals' vectors stand.
 
 
 @torch.no_grad()
@@ -152,14 +156,22 @@ def link_spans(
 
 
 def _open_windows(episode: Episode) -> list[_OpenWindow]:
-    given: dict[int, list[Bounds]] = {}
-    for bounds in episode.given:
-        given.setdefault(bounds.start_word, []).append(bounds)
-    windows = [
-        _OpenWindow(episode, window, [b for word in window.owned for b in given.get(word, ())])
-        for window in episode.state.text.windows
-    ]
-    return [window for window in windows if episode.detect or window.given]
+    given, spare = _by_window(episode, episode.given), _by_window(episode, episode.spare)
+    windows = map(partial(_OpenWindow, episode), episode.state.text.windows, given, spare)
+    opened = [window for window in windows if episode.detect or window.given]
+    for window in () if episode.detect else opened:
+        if all(bounds in episode.vectors for bounds in window.given):
+            window.proposed = {Proposal(b): episode.vectors[b] for b in window.given}
+            window.is_encoded = True
+    return opened
+
+
+def _by_window(episode: Episode, spans: Sequence[Bounds]) -> list[list[Bounds]]:
+    starts: dict[int, list[Bounds]] = {}
+    for bounds in spans:
+        starts.setdefault(bounds.start_word, []).append(bounds)
+    windows = episode.state.text.windows
+    return [[b for word in window.owned for b in starts.get(word, ())] for window in windows]
 
 
 def _propose(agent: Agent, windows: Sequence[_OpenWindow], rule: Rule) -> None:
@@ -179,6 +191,10 @@ def _propose(agent: Agent, windows: Sequence[_OpenWindow], rule: Rule) -> None:
         vectors = steps.span_vectors(agent, scores, [(row, p.bounds) for row, p in found])
         for (row, proposal), vector in zip(found, vectors, strict=True):
             windows[batch[row]].proposed[proposal] = vector
+        spare = [(row, b) for row, index in enumerate(batch) for b in windows[index].spare]
+        vectors = steps.span_vectors(agent, scores, spare)
+        for (row, bounds), vector in zip(spare, vectors, strict=True):
+            windows[batch[row]].episode.vectors.setdefault(bounds, vector)
         return []
 
     for batch in batch_by_pieces(agent, views, BATCH_PIECES[agent.encoder.device.type]):
@@ -223,6 +239,8 @@ def _commit(
 ) -> list[_OpenWindow]:
     """Write this round's links into the state. Returns the windows that need another round."""
     is_last, rule = round_number == procedure.max_rounds, procedure.rule
+    for window in windows:
+        window.is_encoded = False  # The next round reads this one's links.
     for window in windows if rule.links_decide else ():
         kept = rule.rank(window.linked)
         episode.rejected |= {x.bounds for x in window.linked} - {x.bounds for x in kept}

@@ -61,7 +61,8 @@ class Annotation:
         fixed = {b: ent for b, ent in self._upstream.items() if b not in self._waiting}
         roles = roles_of(fixed, lookup, settings, afresh=settings.overwrite is True)
         state = State(aligned.text).closing(map(aligned.bounds, layer.closed))
-        self.episode = Episode(self._with(roles, state), lookup, roles.given, detect)
+        state = self._with(roles, state)
+        self.episode = Episode(state, lookup, roles.given, detect, spare=list(self._waiting))
 
     def second_pass(self) -> Episode:
         """The upstream entities that waited, and that none of our links took, still need theirs."""
@@ -76,7 +77,9 @@ class Annotation:
             roles = roles_of(left, lookup, self._settings, afresh=False)
             around = empty.closing(left)
             state = self._with(roles, empty.after(x for x in links if around.is_open(x.bounds)))
-        self.episode = Episode(state, lookup, roles.given, detect=False)
+        self.episode = Episode(
+            state, lookup, roles.given, detect=False, vectors=self.episode.vectors
+        )
         return self.episode
 
     def result(self) -> list[Predicted]:
