@@ -27,12 +27,12 @@ def files_with(words, folder):
     return {path for path in lower if any(word.encode() in lower[path] for word in words)}
 
 
-@pytest.mark.usefixtures("starter_encoder")
-def test_a_fine_tuned_pipeline_and_its_package_hold_no_unlinked_word(table, tmp_path):
+def test_a_fine_tuned_pipeline_and_its_package_hold_no_unlinked_word(trained, table, tmp_path):
     texts = [f"{NOTE.format(n)} [Vexilla Thornquist|NIL] signed." for n in range(5)]
     labelled, out = tiny.write_corpus(tmp_path / "notes.jsonl", texts), tmp_path / "out"
     stages = ("supervised", 1), ("rl", 0), ("revision", 0)
     brief = [f"--stages.{stage}.epochs={epochs}" for stage, epochs in stages]
+    brief += [f"--components.he2eel.pretrained={trained}"]
     tiny.he2eel("fine-tune", labelled, "--kb", table, "--output", out, *brief)
     (packages := tmp_path / "packages").mkdir()
     package(out / "model-best", packages, create_sdist=False, silent=True)
@@ -75,6 +75,18 @@ def test_a_released_kbs_text_is_left_out_of_a_pipeline_that_is_saved_again(
     untrained.to_disk(tmp_path / "again")
     assert not files_with(UNLINKED, tmp_path / "again") and files_with(UNLINKED, old)
     assert list((tmp_path / "again").rglob("*.index"))
+
+
+@pytest.mark.filterwarnings("ignore:.*W095")
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.parent.name)
+def test_a_released_pipelines_vocab_is_saved_again_without_its_texts_words(release, tmp_path):
+    strings = Path("vocab/strings.json")
+    assert '"Zorblat"' in (release.parent / "pipeline" / strings).read_text()
+    (nlp := spacy.load(release.parent / "pipeline")).to_disk(tmp_path)
+    assert "zorbl" not in (tmp_path / strings).read_text().lower()
+    doc = nlp("We met Café Lumo :) Zorblat rose.")
+    assert [(e.text, e.label_) for e in doc.ents] == [("Café Lumo", "FAC"), ("Zorblat", "ORG")]
+    assert all(token.norm_ and token.shape_ and token.lang_ for token in doc)
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ import sys
 
 import pyarrow
 import pytest
+import spacy
+import tiny
 from dumps import held
 from pyarrow import parquet
 from test_published_tables import entity, names, opened
@@ -116,3 +118,8 @@ def test_a_folder_that_cannot_be_read_whole_is_refused(parts):
     (parts / "_delta_log").mkdir()
     with pytest.raises(He2eelError, match="Delta Lake"):
         opened(parts)
+
+
+def test_a_folder_of_parts_takes_the_settings_columns(parts, bert):
+    config = tiny.linker_config(bert, parts) | {"kb_columns": {"description": "type"}}
+    assert spacy.blank("xx").add_pipe("he2eel", config=config).kb.get("1").description == "A/S"

@@ -76,11 +76,9 @@ def test_the_log_has_losses_reward_and_dev_scores_for_each_epoch(run):
     assert rl["link_f"] > 0.9
 
 
-@pytest.mark.parametrize("setting", ["method algorithm_1", "max_episode_steps 3"])
-def test_algorithm_1_runs_where_it_is_named_or_one_of_its_settings_is_given(
-    config, trained, tmp_path, device, setting
-):
-    options = f"--stages.supervised.epochs 0 --stages.rl.epochs 1 --stages.rl.{setting}".split()
+def test_algorithm_1_runs_where_it_is_named(config, trained, tmp_path, device):
+    options = ["--stages.supervised.epochs=0", "--stages.rl.epochs=1"]
+    options += ["--stages.rl.method=algorithm_1"]
     pretrained = ("--components.he2eel.pretrained", trained)
     rl, _ = tiny.train(config, tmp_path / "out", *pretrained, *options, device=device)
     assert {"reward", "entropy", "loss_actor", "loss_name", "loss_behaviour"} <= rl.keys()
@@ -244,6 +242,7 @@ def test_a_diverged_epoch_is_not_saved(config, tmp_path):
         ("--stages.supervised.epoch 3", r"\[stages\.supervised\] has no setting 'epoch'"),
         ("--stages.supervised.epochs many", r"stages\.supervised\.epochs = 'many'"),
         ("--stages.rl.parallel_episodes 0", r"stages\.rl\.parallel_episodes = 0.*at least 1"),
+        ("--stages.rl.max_episode_steps 3", 'only with stages.rl.method = "algorithm_1"'),
         ("--stages.rl.method ppo", r"stages\.rl\.method = 'ppo'.*'reward' or 'algorithm_1'"),
         ("--stages.noise.drop_gold 2", r"stages\.noise\.drop_gold = 2.*at most 1"),
         ("--stages.rl.epochs 0 --stages.supervised.epochs 0", "nothing to train"),

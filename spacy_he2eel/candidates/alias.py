@@ -88,7 +88,7 @@ def of_rows(
     for row in rows:
         by_entity.setdefault(row.entity_id, []).append(row)
     found = [_merged(surface, entities[id], rows, source) for id, rows in by_entity.items()]
-    if lookup.words is None:  # Earlier models know nothing of an entity's own count.
+    if lookup.words is None:  # Only a selector has learned from an entity's own count.
         return found
     return [c._replace(weight=c.weight + c.entity.count) if c.entity.count else c for c in found]
 

@@ -22,7 +22,9 @@ from thinc.api import Model, Optimizer
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.hugging_face import copy_encoder
 from spacy_he2eel.agent.serialization import agent_from_bytes
+from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.tables.kb_files import is_table
 from spacy_he2eel.formats.tables.reading import Reading
 from spacy_he2eel.inference.loop import Procedure
 from spacy_he2eel.kb import DiskKB
@@ -41,6 +43,7 @@ from spacy_he2eel.pipeline.scheduling import batches_of, link_batch, procedure_o
 from spacy_he2eel.pipeline.scorer import spans_of
 from spacy_he2eel.pipeline.settings import Settings, Tuning, Types
 from spacy_he2eel.pipeline.shim import AgentShim
+from spacy_he2eel.pipeline.strings import forget_saved_words
 
 
 class Linker(TrainablePipe):
@@ -97,7 +100,7 @@ class Linker(TrainablePipe):
         elif not isinstance(kb, KnowledgeBase):
             # The settings are about the table that they name, if they name one, and no folder.
             path = str(kb) if isinstance(kb, str | Path) else None
-            if self.settings.kb in (None, path) and not (path and Path(path).expanduser().is_dir()):
+            if self.settings.kb in (None, path) and (not path or is_table(Path(path).expanduser())):
                 columns = self.settings.kb_columns if columns is None else columns
                 options = self.settings.kb_options if options is None else options
             kb = storage.read_kb(kb, self.vocab, Reading.of(columns, options))
@@ -184,6 +187,13 @@ class Linker(TrainablePipe):
             return None
         aligner.words(kb.store, afresh=afresh)
         return aligner.vectors(kb.store, afresh=afresh)
+
+    def make_kb_shareable(self) -> None:
+        """As it is saved: with no running text, and no index that holds what was removed."""
+        if isinstance(kb := self.kb, DiskKB):
+            kb.store.forget_text()
+            if self._shim.agent is not None and kb.store.has_outdated_index:
+                self.entity_vectors(afresh=True)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -319,9 +329,11 @@ class Linker(TrainablePipe):
         )
 
     def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> Self:
-        return self._restore(
-            storage.read_folder(Path(path), self.vocab, with_kb="kb" not in exclude)
-        )
+        saved = storage.read_folder(Path(path), self.vocab, with_kb="kb" not in exclude)
+        self._restore(saved)
+        if saved.may_hold_text:
+            forget_saved_words(self.vocab, Path(path).parent, keep={*self.labels, UNTYPED, NIL})
+        return self
 
     def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
         return storage.write_bytes(self._saved(with_kb="kb" not in exclude))
@@ -385,10 +397,8 @@ class Linker(TrainablePipe):
 
     def _saved(self, *, with_kb: bool) -> storage.Saved:
         kb, shim, settings = self._resolve_paths(with_kb=with_kb), self._shim, self.settings
-        if isinstance(kb, DiskKB):
-            kb.store.forget_text()
-            if shim.agent is not None and kb.store.has_outdated_index:
-                self.entity_vectors(afresh=True)
+        if kb is not None:
+            self.make_kb_shareable()
         return storage.Saved(
             shim.to_bytes(), self.tuning, kb, settings.kb, shim.settings, settings.reading
         )

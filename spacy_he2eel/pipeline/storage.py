@@ -27,7 +27,7 @@ from spacy_he2eel.pipeline.settings import Tuning
 from spacy_he2eel.pipeline.starter import DEMO_KB, STARTER, read_starter
 from spacy_he2eel.temporary import temporary_folder
 
-FORMAT_VERSION = 3
+FORMAT_VERSION, _FIRST_WITHOUT_TEXT = 3, 3
 _HEADER, _WEIGHTS, _KB = "he2eel.json", "agent.safetensors", "kb"
 _IN_MEMORY_FILES = ("contents", "strings.json")
 # Windows renames no folder that holds an open file, and saving over a pipeline must.
@@ -43,6 +43,7 @@ class Saved(NamedTuple):
     kb_setting: str | None
     model_settings: Mapping[str, Any] | None = None
     reading: Reading = AS_IT_IS
+    may_hold_text: bool = False  # Words of its training texts, as formats 1 and 2 do.
 
 
 def write_folder(saved: Saved, folder: Path, *, keep_kb: bool = False) -> None:
@@ -92,7 +93,8 @@ def read_folder(folder: Path, vocab: Vocab, *, with_kb: bool = True, copy: bool 
             kb.from_disk(latest(folder, _KB))
             if copy and isinstance(kb, DiskKB):  # A subclass may read more than the store.
                 kb.from_bytes(kb.to_bytes())
-    return Saved(weights, tuning, kb, kb_setting, header.get("model_settings"), reading)
+    settings, is_old = header.get("model_settings"), header["format_version"] < _FIRST_WITHOUT_TEXT
+    return Saved(weights, tuning, kb, kb_setting, settings, reading, may_hold_text=is_old)
 
 
 def write_bytes(saved: Saved) -> bytes:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from spacy.language import Language
-from spacy.strings import StringStore
 from thinc.api import Config
 
 from spacy_he2eel.agent.serialization import pack, unpack
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import finish_replacing, replace_text, replacing_together
+from spacy_he2eel.pipeline.strings import save_without_words
 from spacy_he2eel.training.stages import Stage
 
 Log = list[dict[str, Any]]
@@ -28,7 +28,7 @@ def recipe_digest(config: Config, corpora: Iterable[Path]) -> str:
     """Of all that a resumed run must share with the first: the config, the corpora and the KB."""
     components = config.interpolate().get("components", {}).values()
     kbs = [Path(c["kb"]).expanduser() for c in components if isinstance(c.get("kb"), str)]
-    in_kbs = (file for kb in kbs for file in sorted(kb.glob("[!.]*")))
+    in_kbs = (file for kb in kbs for file in sorted(kb.rglob("[!.]*")))
     return digest_of(config.to_str(), (*corpora, *kbs, *in_kbs))
 
 
@@ -59,7 +59,7 @@ class RunFolder:
 
     def save_best(self, nlp: Language) -> None:
         with replacing_together(self._path) as unfinished:
-            _save_pipeline(nlp, unfinished / self.best.name)
+            save_without_words(nlp, unfinished / self.best.name)
 
     def save_last(self, nlp: Language, stage: Stage | None, log: Log, recipe: str) -> None:
         """Pass no stage when none has more epochs to run: an optimizer's state is large."""
@@ -69,7 +69,7 @@ class RunFolder:
             tensors |= {_OPTIMIZER + k: v for k, v in stage.optimizer.moments().items()}
         description = {"format_version": _FORMAT_VERSION, "recipe": recipe, "log": log}
         with replacing_together(self._path) as unfinished:
-            _save_pipeline(nlp, folder := unfinished / self.last.name)
+            save_without_words(nlp, folder := unfinished / self.last.name)
             (folder / _STATE).write_bytes(pack(tensors, description))
             if stage is not None and stage.sentence_encoder:
                 (vectors := unfinished / _SENTENCE_VECTORS).touch(0o600)
@@ -101,12 +101,3 @@ class RunFolder:
         if stage.sentence_encoder:
             cached, _ = unpack((self._path / _SENTENCE_VECTORS).read_bytes())
             stage.sentence_encoder.load_cache(cached)
-
-
-def _save_pipeline(nlp: Language, folder: Path) -> None:
-    """spaCy would save every string that it has met, and so every word of the texts."""
-    nlp.to_disk(folder, exclude=["strings"])
-    known = nlp.vocab.strings
-    labels = (label for own in nlp.pipe_labels.values() for label in own)
-    with_vectors = (known[key] for key in nlp.vocab.vectors.keys() if key in known)  # noqa: SIM118
-    StringStore([*labels, *with_vectors]).to_disk(folder / "vocab" / "strings.json")

@@ -125,6 +125,7 @@ class _Run:
         else:
             self.nlp = init_nlp(config, use_gpu=-1)
         self.linker = find_linker(self.nlp, gpu_id=gpu_id)
+        self.linker.make_kb_shareable()  # So that it learns with the KB that it is saved with.
         self.dev = corpora.read("dev", self.nlp) if with_dev else []
         self.labelled = corpora.read("train", self.nlp)
         if not self.log:

@@ -100,10 +100,9 @@ def read_plan(config: Mapping[str, Any]) -> Plan:
     _refuse_unknown("stages", stages, Plan)
     for section in fields(Plan):
         _refuse_unknown(f"stages.{section.name}", stages.get(section.name, {}), section.type)
+    _refuse_unused(stages.get("rl", {}))
     try:
-        plan = TypeAdapter(Plan).validate_python(
-            {**stages, "rl": _with_method(stages.get("rl", {}))}
-        )
+        plan = TypeAdapter(Plan).validate_python(dict(stages))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, ("stages", *first["loc"])))
@@ -116,10 +115,12 @@ def read_plan(config: Mapping[str, Any]) -> Plan:
     return plan
 
 
-def _with_method(rl: Mapping[str, Any]) -> dict[str, Any]:
-    """A config that names none, but sets what only Algorithm 1 reads, was written for that."""
+def _refuse_unused(rl: Mapping[str, Any]) -> None:
     own = {setting.name for setting in fields(Algorithm)} - {"batch_size"}
-    return {"method": "algorithm_1", **rl} if own & rl.keys() else dict(rl)
+    if "method" not in rl and (given := own & rl.keys()):
+        raise He2eelError(
+            f'stages.rl.{min(given)} is read only with stages.rl.method = "algorithm_1". Set that.'
+        )
 
 
 def _refuse_out_of_range(plan: Plan) -> None:
