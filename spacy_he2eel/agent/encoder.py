@@ -1,6 +1,7 @@
 """The state encoder: any Hugging Face encoder over a marked-up window."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from itertools import accumulate, chain
 from typing import Any, NamedTuple, Protocol
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from spacy_he2eel.agent.few_shapes import FewShapes
 from spacy_he2eel.episode.state import N_SHAPES, Marker, Markup
 from spacy_he2eel.episode.text import Pieces
 from spacy_he2eel.episode.vectors import MENTION_WIDTH
@@ -126,8 +128,12 @@ class HasTransformer(Protocol):
 def last_layer(owner: HasTransformer, device: torch.device, inputs: Mapping[str, Tensor]) -> Tensor:
     """One that fails in bf16 and works in fp32, as DeBERTa v1 does, stays in fp32."""
     if owner.use_bf16:
+        is_cpu_inference = device.type == "cpu" and not torch.is_grad_enabled()
         try:
-            with torch.autocast(device.type, torch.bfloat16):
+            with (
+                torch.autocast(device.type, torch.bfloat16),
+                FewShapes() if is_cpu_inference else nullcontext(),
+            ):
                 return owner.transformer(**inputs).last_hidden_state
         except RuntimeError as error:
             # The CPU's lack of memory has no class of its own.
