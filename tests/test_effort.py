@@ -1,6 +1,7 @@
 """The short cuts of inference, and batches that do not fit in memory."""
 
 import pickle
+import unicodedata
 from itertools import cycle
 from random import Random
 from types import SimpleNamespace
@@ -41,6 +42,27 @@ def test_a_kb_that_answers_by_context_is_asked_about_each_mention(nlp, linker):
     linker.set_kb(ByContext(nlp.vocab, 1))
     doc = nlp(tiny.gold_doc(nlp, "We met [Café Lumo|]. Then [Café Lumo|] rose."))
     assert [ent._.kb_candidates[0]["id"] for ent in doc.ents] == ["met", "Then"]
+
+
+def test_a_huge_word_or_space_is_not_looked_up_whole(nlp, monkeypatch):
+    asked, cached = [], Store.cached
+
+    def watched(store, kind, keys, *rest):
+        asked.extend(keys)
+        return cached(store, kind, keys, *rest)
+
+    monkeypatch.setattr(Store, "cached", watched)
+    doc = nlp(tiny.gold_doc(nlp, f"[{'x' * 9000}|] rose. We met [Café{' ' * 9000}Lumo|]."))
+    assert doc.ents[-1].kb_id_ == "E3"
+    assert max(len(str(key)) for key in asked) < 4000
+
+
+def test_no_long_row_of_combining_marks_is_normalised(nlp, monkeypatch):
+    given, normalize, marks = [], unicodedata.normalize, "\u0301\u0316"
+    monkeypatch.setattr(unicodedata, "normalize", lambda f, s: given.append(s) or normalize(f, s))
+    doc = nlp(tiny.gold_doc(nlp, f"a{marks * 500} rose. We met [Café Lumo|]."))
+    assert links(doc)[-1] == ("Café Lumo", "E3")
+    assert given and not any(marks * 16 in text for text in given)
 
 
 def test_a_spawned_worker_shares_the_kbs_files_as_they_were(nlp, linker, monkeypatch):

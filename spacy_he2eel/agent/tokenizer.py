@@ -96,6 +96,7 @@ class PieceTokenizer:
         if len(self._cache) > _CACHE_SIZE:
             self._cache = {}
         cache = self._cache
+        strings = [string[:_MAX_CHARS] for string in strings]  # No more is read, so none is kept.
         if new := list({string for string in strings if string not in cache}):
             cache.update(zip(new, self.starts(new, _MAX_PIECES), strict=True))
         return [cache[string] for string in strings]

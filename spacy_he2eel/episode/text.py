@@ -9,9 +9,14 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+import regex
+
 Pieces = tuple[int, ...]
 
 _LONGEST_ACRONYM = 3
+# Words and surfaces are kept in caches, which count their entries and not their size.
+_MAX_WORD_CHARS = 1_000
+_PILED_MARKS = regex.compile(r"([\p{M}\uff9e\uff9f]{30})[\p{M}\uff9e\uff9f]")
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 
 
@@ -53,12 +58,15 @@ class Text:
         return len(self.pieces)
 
     def surface(self, start_word: int, end_word: int) -> str:
-        return self.chars[self.start_chars[start_word] : self.end_chars[end_word - 1]]
+        start, end = self.start_chars[start_word], self.end_chars[end_word - 1]
+        if end - start > _MAX_WORD_CHARS * max(end_word - start_word, 1):
+            return " ".join(self.words[start_word:end_word])
+        return self.chars[start:end]
 
     @cached_property
     def words(self) -> list[str]:
         ends = zip(self.start_chars, self.end_chars, strict=True)
-        return [self.chars[start:end] for start, end in ends]
+        return [self.chars[start : min(end, start + _MAX_WORD_CHARS)] for start, end in ends]
 
     @cached_property
     def paragraph_ends(self) -> frozenset[int]:
@@ -69,6 +77,14 @@ class Text:
     @cached_property
     def distinct_pieces(self) -> Pieces:
         return tuple(sorted({piece for word in self.pieces for piece in word}))
+
+
+def stream_safe(chars: str) -> str:
+    """Of the same length, with a joiner for the 31st of a row of combining marks.
+
+    Unicode normalisation is quadratic in such a row.
+    """
+    return chars if chars.isascii() else _PILED_MARKS.sub("\\1\N{COMBINING GRAPHEME JOINER}", chars)
 
 
 class Shape(IntEnum):

@@ -11,10 +11,12 @@ from spacy.scorer import PRFScore
 from spacy.tokens import Doc
 
 from spacy_he2eel.episode.entities import NIL
+from spacy_he2eel.episode.text import stream_safe
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb.keys import alias_key
 from spacy_he2eel.kb.reader import AliasRow
 from spacy_he2eel.kb.store import Store
+from spacy_he2eel.tokenizing import make_doc
 
 _MAX_TOKENS = 15
 _SHORT_ALIAS_CHARS = 3
@@ -88,7 +90,7 @@ class MatchedCorpus:
             links = (ent for ent in doc.ents if ent.kb_id_ not in (NIL, ""))
             self.gold.append({(ent.start_char, ent.end_char, ent.kb_id_) for ent in links})
             # Tokenize afresh: the gold Doc's tokens were split at its mentions.
-            keys = {span: alias_key(span.text) for span in _spans(nlp.make_doc(doc.text))}
+            keys = {span: alias_key(span.text) for span in _spans(make_doc(nlp, doc.text))}
             known = store.alias_totals(set(keys.values()))
             self._matches.append([span for span, key in keys.items() if key in known])
             for span in self._matches[-1]:
@@ -131,7 +133,7 @@ class MatchedCorpus:
 
 def _spans(doc: Doc) -> Iterator[_Match]:
     """Runs of tokens, left to right and longest first. A lone stop word is none, but "US" is."""
-    text = doc.text
+    text = stream_safe(doc.text)
     tokens = [token for token in doc if not token.is_space]
     end_chars = [token.idx + len(token) for token in tokens]
     for index, first in enumerate(tokens):

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from spacy_he2eel.pipeline.annotation import Links
 from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.tokenizing import make_doc
 
 _BATCH_DOCS = 64
 
@@ -50,7 +51,7 @@ def _paired(predicted: Iterable[Doc], references: Sequence[Doc]) -> list[Example
 
 
 def _fresh(nlp: Language, reference: Doc, give_mentions: bool) -> Doc:
-    doc = nlp.make_doc(reference.text)
+    doc = make_doc(nlp, reference.text)
     if give_mentions:
         spans = (doc.char_span(e.start_char, e.end_char, e.label_) for e in reference.ents)
         doc.set_ents([span for span in spans if span is not None])

@@ -144,6 +144,7 @@ class _Actor:
         self, records: Sequence[dict[str, Any]], places: Sequence[str]
     ) -> list[dict[str, Any]]:
         from spacy_he2eel.formats.outputs.linked import linked_record
+        from spacy_he2eel.tokenizing import make_doc
 
         for record, where in zip(records, places, strict=True):
             if len(record["text"]) > self._nlp.max_length:
@@ -151,7 +152,7 @@ class _Actor:
                     f"{where}: the text has {len(record['text']):,} characters, and the limit is "
                     f"{self._nlp.max_length:,}. Split it."
                 )
-        docs = self._nlp.pipe(record["text"] for record in records)
+        docs = self._nlp.pipe(make_doc(self._nlp, record["text"]) for record in records)
         return [linked_record(*pair, self._spans_key) for pair in zip(records, docs, strict=True)]
 
 

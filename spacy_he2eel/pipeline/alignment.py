@@ -15,7 +15,14 @@ from spacy.tokens import Doc, Span
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.candidates import all_sources
 from spacy_he2eel.candidates.lookup import Lookup
-from spacy_he2eel.episode.text import Bounds, Text, plan_windows, respell_capitals, shape_of
+from spacy_he2eel.episode.text import (
+    Bounds,
+    Text,
+    plan_windows,
+    respell_capitals,
+    shape_of,
+    stream_safe,
+)
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb.embedding import Subwords
 from spacy_he2eel.kb.index import EntityVectors
@@ -39,7 +46,7 @@ class AlignedDoc:
         starts, lengths, is_space = doc.to_array([IDX, LENGTH, IS_SPACE]).T
         self._token_indices = (is_space == 0).nonzero()[0].tolist()
         starts, ends = (offsets[is_space == 0].tolist() for offsets in (starts, starts + lengths))
-        chars = doc.text
+        chars = stream_safe(doc.text)
         words = [chars[start:end] for start, end in zip(starts, ends, strict=True)]
         after_space = [not start or chars[start - 1].isspace() for start in starts]
         # A word may take a quarter of a window at most, or a tiny encoder could not hold it.

@@ -10,6 +10,7 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.corpus import corpus_parts, read_docs
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.tokenizing import make_doc
 
 
 def read_examples(path: str | None, split: str | None, nlp: Language) -> Iterator[Example]:
@@ -21,4 +22,4 @@ def read_examples(path: str | None, split: str | None, nlp: Language) -> Iterato
     for file in corpus_parts(Path(path)):
         for reference in read_docs(file, nlp, kb=kb, split=split):
             if len(reference):
-                yield Example(nlp.make_doc(reference.text), reference)
+                yield Example(make_doc(nlp, reference.text), reference)

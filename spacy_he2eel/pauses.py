@@ -1,0 +1,21 @@
+"""Places in long work where its caller may do something else, or give the work up."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_action = ContextVar[Callable[[], None]]("at_pauses", default=lambda: None)
+
+
+def pause() -> None:
+    """Other texts may be linked meanwhile, in this thread and by the same pipeline."""
+    _action.get()()
+
+
+@contextmanager
+def at_pauses(action: Callable[[], None]) -> Iterator[None]:
+    token = _action.set(action)
+    try:
+        yield
+    finally:
+        _action.reset(token)
