@@ -7,8 +7,8 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, IncompleteRead
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -19,13 +19,15 @@ import tiny
 from spacy_he2eel.cli import serve as command
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.outputs.linked import linked_record
+from spacy_he2eel.inference import loop, steps
 
-pytest.importorskip("fastapi")
-uvicorn = pytest.importorskip("uvicorn")
+fastapi = pytest.importorskip("fastapi")
+pytest.importorskip("uvicorn")
 
 from spacy_he2eel.jobs.service import (  # noqa: E402
     backend,
     batching,
+    connection,
     exchange,
     messages,
     reconciliation,
@@ -36,6 +38,7 @@ from spacy_he2eel.jobs.service.app import create_app  # noqa: E402
 
 MARKUP = "<script>alert(1)</script>"
 ODD_ID = "a/../b?c=é&d"
+LONG = " ".join(tiny.record(marked)["text"] for marked in tiny.sentences(8, seed=3))
 
 
 class Answer(NamedTuple):
@@ -56,10 +59,10 @@ class Client(NamedTuple):
         return HTTPConnection("127.0.0.1", self.port, timeout=60)
 
     def __call__(self, path, body=None, **headers):
-        with closing(self.connect()) as connection:
+        with closing(self.connect()) as http:
             body = json.dumps(body).encode() if isinstance(body, dict) else body
-            connection.request("GET" if body is None else "POST", path, body, headers)
-            response = connection.getresponse()
+            http.request("GET" if body is None else "POST", path, body, headers)
+            response = http.getresponse()
             return Answer(response.status, response.headers, response.read().decode())
 
     def reconcile(self, **queries):
@@ -84,17 +87,26 @@ def pipeline(trained, device):
     return nlp
 
 
+def app_of(pipeline):
+    ready = backend.Backend(pipeline, pipeline.get_pipe("he2eel"))
+    return create_app(ready, Access(frozenset({"https://example.org"}), "127.0.0.1", "127.0.0.1"))
+
+
 @pytest.fixture(scope="module")
 def ask(pipeline):
-    ready = backend.Backend(pipeline, pipeline.get_pipe("he2eel"))
-    app = create_app(ready, Access(frozenset({"https://example.org"}), "127.0.0.1", "127.0.0.1"))
-    running = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    with serving(app_of(pipeline)) as (client, _):
+        yield client
+
+
+@contextmanager
+def serving(app):
+    running = server.server_of(app)
     with closing(server.bind("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=running.run, args=([listener],))
         thread.start()
         try:
             until(lambda: running.started)
-            yield Client(listener.getsockname()[1], app)
+            yield Client(listener.getsockname()[1], app), running
         finally:
             running.should_exit = True
             thread.join()
@@ -105,14 +117,15 @@ def held(ask, pipeline, monkeypatch):
     """A block in which the worker is busy. It gives the batches after that, and a thread pool."""
     batches, begun, go_on, pipe = [], threading.Event(), threading.Event(), pipeline.pipe
 
-    def watched(texts):
+    def watched(docs):
+        texts = [doc.text for doc in docs]
         if begun.is_set():
             batches.append(texts)
         begun.set()
         go_on.wait()
         if "bad" in texts:
             raise He2eelError("a bad text")
-        return pipe(texts)
+        return pipe(docs)
 
     @contextmanager
     def hold():
@@ -126,6 +139,24 @@ def held(ask, pipeline, monkeypatch):
                 go_on.set()
 
     return hold
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The text of each window as it is encoded, and what lets the first go on."""
+    texts, go_on, score_spans = [], threading.Event(), steps.score_spans
+
+    def watched(agent, views):
+        texts.extend(view.state.text.chars for view in views)
+        go_on.wait(60)
+        return score_spans(agent, views)
+
+    monkeypatch.setattr(steps, "score_spans", watched)
+    monkeypatch.setattr(batching, "_TURN_CHARS", 100)
+    monkeypatch.setattr(batching, "_MAX_RUN_SECONDS", 0)
+    monkeypatch.setattr(loop, "BATCH_PIECES", {"cpu": 1, "cuda": 1})
+    yield texts, go_on
+    go_on.set()
 
 
 def ids(candidates):
@@ -230,6 +261,100 @@ def test_a_long_request_takes_turns_with_others(ask, held, monkeypatch):
     assert [result["text"] for result in long.result().json["results"]] == list("abcd")
 
 
+@pytest.mark.parametrize("max_strings", [10**6, 0])
+def test_one_long_text_gives_way_to_shorter_ones(ask, pipeline, encoded, max_strings, monkeypatch):
+    monkeypatch.setattr(backend, "_MAX_VOCAB_STRINGS", max_strings)
+    (order, go_on), answers = encoded, []
+    texts = [f"{LONG} Wibbet{max_strings} rose.", LONG, LONG[:150], "We met Café Lumo."]
+    with ThreadPoolExecutor(4) as pool:
+        for text in texts:
+            answers.append(pool.submit(ask, "/link", {"text": text}))
+            ask.await_queue(len(answers))
+            until(lambda: order)
+        go_on.set()
+    last_windows = {text: place for place, text in enumerate(order)}
+    assert sorted(texts, key=last_windows.get) == [texts[3], texts[2], texts[0], texts[1]]
+    expected = [linked_record({"text": text}, pipeline(text), None) for text in texts]
+    assert [answer.result().json for answer in answers] == expected
+
+
+def test_one_long_text_is_dropped_when_its_client_goes(ask, encoded):
+    order, go_on = encoded
+    with closing(ask.connect()) as leaving:
+        leaving.request("POST", "/link", json.dumps({"text": LONG}).encode())
+        until(lambda: order)
+    ask.await_queue(0)
+    go_on.set()
+    assert ask("/link", {"text": "it rained"}).status == 200
+    assert order == [LONG, "it rained"]
+
+
+def test_a_long_rule_is_linked_as_by_the_command(ask, trained):
+    text = f"{'=' * 300} We met Norvik Bank."
+    line = tiny.he2eel("link", "--model", trained, stdin=text).stdout
+    assert ask("/link", {"text": text}).json["spans"] == json.loads(line)["spans"] != []
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [],
+        [b"POST /link HTTP/1.1\r\nHost: loc"],
+        [b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n", b"GET /hea"],
+        [b"POST /health HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n", b"{"],
+    ],
+    ids=["nothing", "half a head", "half a second head", "half a body that nothing reads"],
+)
+def test_a_connection_that_stalls_is_closed(ask, parts, monkeypatch):
+    monkeypatch.setattr(connection, "MAX_STALL_SECONDS", 0.1)
+    with socket.create_connection(("127.0.0.1", ask.port), timeout=4) as stalled:
+        received = b""
+        for part in parts:
+            stalled.sendall(part)
+            while part.endswith(b"\r\n") and not received.endswith(b"}"):
+                received += stalled.recv(1000) or b"}"
+        with suppress(ConnectionResetError):
+            assert stalled.recv(1000) == b""
+
+
+def test_a_connection_that_waits_for_its_answer_stays(ask, held, monkeypatch):
+    monkeypatch.setattr(connection, "MAX_STALL_SECONDS", 0.2)
+    with held() as (_, send):
+        answer = send("/link", {"text": "We met Norvik Bank."})
+        ask.await_queue(2)
+        with socket.create_connection(("127.0.0.1", ask.port), timeout=4) as later:
+            assert later.recv(1) == b""
+    assert answer.result().status == 200
+
+
+def test_a_connection_whose_answer_is_not_read_is_closed(monkeypatch):
+    monkeypatch.setattr(connection, "MAX_STALL_SECONDS", 0.1)
+    app = fastapi.FastAPI()
+    app.get("/")(lambda: fastapi.Response(bytes(30_000_000)))
+    with serving(app) as (ask, running), closing(ask.connect()) as http:
+        http.request("GET", "/")
+        answer = http.getresponse()
+        until(lambda: not running.server_state.connections)
+        with pytest.raises((IncompleteRead, ConnectionResetError)):
+            answer.read()
+
+
+def test_stopping_refuses_a_text_that_outlasts_the_grace(pipeline, encoded, monkeypatch):
+    monkeypatch.setattr(server, "GRACE_SECONDS", 0.01)
+    order, go_on = encoded
+    go_on.set()
+    with ThreadPoolExecutor(1) as pool, serving(app_of(pipeline)) as (ask, running):
+        order.clear()
+        go_on.clear()
+        answer = pool.submit(ask, "/link", {"text": LONG})
+        until(lambda: order)
+        running.should_exit = True
+        refusal = answer.result()
+        go_on.set()
+    assert refusal.status == 503 and "stopping" in refusal.json["detail"]
+    assert order == [LONG]
+
+
 def test_a_full_queue_refuses_and_a_client_that_goes_gives_up_its_place(ask, held, monkeypatch):
     monkeypatch.setattr(batching, "MAX_QUEUED_REQUESTS", 2)
     with held() as (batches, send):
@@ -244,8 +369,9 @@ def test_a_full_queue_refuses_and_a_client_that_goes_gives_up_its_place(ask, hel
     assert staying.result().status == 200 and batches == [["here"]]
 
 
-def test_new_words_stop_filling_the_vocab(ask, pipeline, monkeypatch):
-    monkeypatch.setattr(backend, "_MAX_VOCAB_STRINGS", 0)
+@pytest.mark.parametrize("limit", ["_MAX_VOCAB_STRINGS", "_MAX_CHARS_INTO_VOCAB"])
+def test_new_words_stop_filling_the_vocab(ask, pipeline, limit, monkeypatch):
+    monkeypatch.setattr(backend, limit, 0)
     assert ask("/link", {"text": "Norvik Bank rose. quuxly"}).json["spans"][0]["kb_id"] == "E1"
     assert ask("/match", {"names": ["quuxly"]}).status == 200
     assert "quuxly" not in pipeline.vocab.strings
@@ -377,11 +503,11 @@ def test_sigterm_lets_a_request_finish(trained, device, tmp_path):
         until(port_file.exists)
         client = Client(int(port_file.read_text()))
         until(is_listening)
-        with closing(client.connect()) as connection:
-            connection.request("POST", "/link", b'{"text": "We met Norvik Bank."}')
+        with closing(client.connect()) as http:
+            http.request("POST", "/link", b'{"text": "We met Norvik Bank."}')
             until(lambda: not is_listening())
             go_on.touch()
-            assert json.load(connection.getresponse())["spans"][0]["kb_id"] == "E1"
+            assert json.load(http.getresponse())["spans"][0]["kb_id"] == "E1"
     except BaseException:
         os.kill(child, signal.SIGKILL)
         raise

@@ -37,7 +37,7 @@ def main(
     lines = [json.loads(line)["text"] for line in smart_open.open(texts, encoding="utf-8")]
     nlp, linker = load_pipeline(model, kb=kb, inference=None, gpu_id=-1)
     piped, served, waits = [], [], list[float]()
-    with _service(model, kb) as port:
+    with service(model, kb) as port:
         for _repeat in range(repeats + 1):
             began = time.perf_counter()
             docs = list(nlp.pipe(lines))
@@ -46,7 +46,7 @@ def main(
             answers, waits = _ask(port, lines, clients, per_request)
             served.append(len(lines) / (time.perf_counter() - began))
     expected = [linked_record({}, doc, linker.settings.spans_key)["spans"] for doc in docs]
-    alike = [pair for pair in zip(expected, answers, strict=True) if _same_links(*pair)]
+    alike = [pair for pair in zip(expected, answers, strict=True) if same_links(*pair)]
     gaps = [abs(a["score"] - b["score"]) for pair in alike for a, b in zip(*pair, strict=True)]
     shares = [ours / theirs for ours, theirs in zip(served[1:], piped[1:], strict=True)]
     report = {
@@ -63,7 +63,7 @@ def main(
 
 
 @contextmanager
-def _service(model: str, kb: Path) -> Iterator[int]:
+def service(model: str, kb: Path) -> Iterator[int]:
     options = ["--model", model, "--kb", str(kb), "--port", "0"]
     command = [sys.executable, "-m", "spacy_he2eel", "serve", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
@@ -99,7 +99,7 @@ def _ask(
     return [spans[number] for number in range(len(texts))], waits
 
 
-def _same_links(expected: Spans, found: Spans) -> bool:
+def same_links(expected: Spans, found: Spans) -> bool:
     return [{**span, "score": 0} for span in expected] == [{**span, "score": 0} for span in found]
 
 

@@ -26,6 +26,7 @@ from spacy_he2eel.inference import decisions, steps
 from spacy_he2eel.inference.decisions import POLICY_ALONE, Proposal, Rule
 from spacy_he2eel.inference.revision import revise
 from spacy_he2eel.inference.steps import View
+from spacy_he2eel.pauses import pause
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -143,6 +144,7 @@ def link_spans(
     def link_all(rows: list[int], *, shortlisted: bool) -> None:
         size = _SUBTASKS_AT_ONCE if agent.selector or spans.is_cuda else _NAMED_AT_ONCE
         for chunk in (rows[start : start + size] for start in range(0, len(rows), size)):
+            pause()
             made = in_halves_if_need_be(partial(link, shortlisted=shortlisted), chunk)
             links.update(zip(chunk, made, strict=True))
 
@@ -198,6 +200,7 @@ def _propose(agent: Agent, windows: Sequence[_OpenWindow], rule: Rule) -> None:
         return []
 
     for batch in batch_by_pieces(agent, views, BATCH_PIECES[agent.encoder.device.type]):
+        pause()
         in_halves_if_need_be(propose, batch)
 
 
@@ -206,6 +209,7 @@ def _link(agent: Agent, work: dict[Episode, list[_OpenWindow]], procedure: Proce
     everywhere = (w for windows in work.values() for w in windows)
     prepare_matches((w.episode.lookup, p.bounds) for w in everywhere for p in w.proposed)
     for episode, windows in work.items():
+        pause()
         # Neighbouring windows may propose mentions that overlap.
         kept = dict.fromkeys(procedure.rule.prune([p for w in windows for p in w.proposed]))
         chosen, rule = [], procedure.rule
@@ -225,6 +229,7 @@ def _link(agent: Agent, work: dict[Episode, list[_OpenWindow]], procedure: Proce
                 episode.proposals = logits
             subtasks += in_context(episode.lookup, episode.state, mentions, spans, logits)
             jobs += chosen
+    pause()
     if jobs:
         vectors = torch.stack([window.proposed[proposal] for window, proposal in jobs])
         links = link_spans(agent, vectors, subtasks, shortlist_first=procedure.shortlist_first)

@@ -16,6 +16,7 @@ from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.evidence.coherence import MAX_REVISED, coherence_evidence, outcomes_of
 from spacy_he2eel.inference.decisions import as_mention
+from spacy_he2eel.pauses import pause
 
 # A span less likely than this to be a mention is past saving.
 _LEAST_LOGIT = -4
@@ -57,6 +58,7 @@ def revise(agent: Agent, before: State, links: Sequence[Link]) -> list[Link]:
     assert agent.reviser is not None
     revised = list[Link]()
     for block in blocks_of(agent, before, links):
+        pause()
         changes = changes_of(agent.reviser, block).double().numpy(force=True)
         by_link = np.split(changes, block.owners.bincount().cumsum(0)[:-1].tolist())
         revised += map(_changed, block.links, by_link)

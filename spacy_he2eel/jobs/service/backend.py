@@ -11,8 +11,10 @@ from spacy_he2eel.formats.outputs.linked import Target, linked
 from spacy_he2eel.formats.texts import Record
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.tokenizing import make_doc
 
-_MAX_VOCAB_STRINGS = 200_000
+# The second is for words that are few and huge, as blocks of Base64 are.
+_MAX_VOCAB_STRINGS, _MAX_CHARS_INTO_VOCAB = 200_000, 20_000_000
 
 
 class Text(NamedTuple):
@@ -51,14 +53,16 @@ class Backend:
         self.max_chars = nlp.max_length
         self.type_names = [] if self._store is None else self._store.type_names()
         self._folded_types = set(map(str.casefold, self.type_names))
+        self._n_chars_linked = 0
         linker.entity_vectors()
         self.link([Text("Acme Corporation is ready.")])
 
     def link(self, texts: list[Text]) -> list[Record]:
         """As the lines of `he2eel link`."""
         records = []
+        self._n_chars_linked += sum(text.n_chars for text in texts)
         with self._bounded_vocab():
-            docs = self._nlp.pipe([text for text, _ in texts])
+            docs = self._nlp.pipe([make_doc(self._nlp, text) for text, _ in texts])
             for (text, explain), doc in zip(texts, docs, strict=True):
                 decisions = self._linker.explain(doc) if explain else []
                 target = Target(None, None, explain, self._linker.settings.spans_key)
@@ -107,8 +111,12 @@ class Backend:
 
     def _bounded_vocab(self) -> AbstractContextManager[object]:
         """A memory zone makes each word anew, so the first words, the common ones, are kept."""
-        is_full = len(self._nlp.vocab.strings) >= _MAX_VOCAB_STRINGS
-        return self._nlp.memory_zone() if is_full else nullcontext()
+        vocab = self._nlp.vocab
+        is_full = (
+            len(vocab.strings) >= _MAX_VOCAB_STRINGS or self._n_chars_linked > _MAX_CHARS_INTO_VOCAB
+        )
+        # A paused text may be in a zone, and the end of another would free its words.
+        return self._nlp.memory_zone() if is_full and not vocab.in_memory_zone else nullcontext()
 
 
 def _rounded(match: Record) -> Record:

@@ -15,7 +15,7 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.jobs.service.batching import Item, QueueFullError, Work
 
 MAX_BODY_BYTES = 10_000_000
-# A client that stalls must not hold its memory, or a shutdown, for ever.
+# A client that stalls must not hold its memory for ever.
 MAX_BODY_SECONDS = 60
 _CLIENT_HAS_GONE = 499  # As nginx logs it. Nobody receives it.
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -37,6 +37,8 @@ async def read_body(request: Request) -> bytes:
         raise HTTPException(408, problem, {"Connection": "close"}) from None
     except ClientDisconnect:
         raise HTTPException(_CLIENT_HAS_GONE, "The client has gone.") from None
+    except asyncio.CancelledError:
+        raise _stopping() from None
     return bytes(body)
 
 
@@ -72,11 +74,16 @@ async def results_of(request: Request, work: Work, items: Sequence[Item]) -> lis
     except asyncio.CancelledError:
         if watch.done():
             raise HTTPException(_CLIENT_HAS_GONE, "The client has gone.") from None
-        raise
+        raise _stopping() from None
     except He2eelError as error:
         raise HTTPException(422, str(error)) from None
     finally:
         watch.cancel()
+
+
+def _stopping() -> HTTPException:
+    """For a request that the server has cancelled, which would otherwise get a 500."""
+    return HTTPException(503, "The service is stopping. Try again.", {"Retry-After": "1"})
 
 
 async def _cancel_when_gone(request: Request, answer: asyncio.Future[Any]) -> None:

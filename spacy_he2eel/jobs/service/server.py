@@ -10,6 +10,10 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.jobs.service.connection import Connection
+
+# Docker kills a process ten seconds after SIGTERM.
+GRACE_SECONDS = 5
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -31,15 +35,26 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
+def server_of(app: ASGIApp) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        http=Connection,
+        ws="none",
+        log_level="warning",
+        access_log=False,  # A query string holds the user's names.
+        timeout_graceful_shutdown=GRACE_SECONDS,
+    )
+    return uvicorn.Server(config)
+
+
 def run(app: ASGIApp, listener: socket.socket) -> None:
-    """Returns after SIGTERM or Ctrl-C, once the requests under way are answered."""
+    """Returns after SIGTERM or Ctrl-C, once the requests under way are answered or refused."""
     host, port = listener.getsockname()[:2]
     try:
         listener.listen()
     except OSError as error:  # Another process took the port while the model loaded.
         raise _cannot_listen(host, port, error) from error
-    # No access log: a query string holds the user's names.
-    server = uvicorn.Server(uvicorn.Config(app, ws="none", log_level="warning", access_log=False))
+    server = server_of(app)
 
     def stop(*_: object) -> None:
         server.should_exit = True
