@@ -9,11 +9,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from spacy.attrs import NORM
 from spacy.language import Language
-from spacy.tokenizer import Tokenizer
+from spacy.tokenizer import Tokenizer  # type: ignore[import-not-found]
 from spacy.tokens import Doc
 
 from spacy_he2eel.pauses import pause
@@ -65,7 +65,7 @@ def make_doc(nlp: Language, text: str) -> Doc:
     if len(docs) == 1:
         return docs[0]
     # With every attribute, each part would start a sentence.
-    return Doc.from_docs(docs, ensure_whitespace=False, attrs=[NORM], exclude=["tensor"])
+    return cast(Any, Doc).from_docs(docs, ensure_whitespace=False, attrs=[NORM], exclude=["tensor"])
 
 
 def _one_token(nlp: Language, text: str) -> Doc:

@@ -57,6 +57,12 @@ def test_a_huge_word_or_space_is_not_looked_up_whole(nlp, monkeypatch):
     assert max(len(str(key)) for key in asked) < 4000
 
 
+def test_the_tail_of_a_huge_word_is_no_context(nlp):
+    texts = (f"{'x' * 1000}{tail * 500} We met [Ada Lund|]." for tail in ("|judge", "|singer"))
+    first, second = (nlp(tiny.gold_doc(nlp, text)).ents[-1]._.kb_candidates for text in texts)
+    assert first == second != []
+
+
 def test_no_long_row_of_combining_marks_is_normalised(nlp, monkeypatch):
     given, normalize, marks = [], unicodedata.normalize, "\u0301\u0316"
     monkeypatch.setattr(unicodedata, "normalize", lambda f, s: given.append(s) or normalize(f, s))

@@ -14,7 +14,7 @@ import regex
 Pieces = tuple[int, ...]
 
 _LONGEST_ACRONYM = 3
-# Words and surfaces are kept in caches, which count their entries and not their size.
+# Caches count their entries and not their size, and each mention reads the words around it.
 _MAX_WORD_CHARS = 1_000
 _PILED_MARKS = regex.compile(r"([\p{M}\uff9e\uff9f]{30})[\p{M}\uff9e\uff9f]")
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
@@ -77,6 +77,16 @@ class Text:
     @cached_property
     def distinct_pieces(self) -> Pieces:
         return tuple(sorted({piece for word in self.pieces for piece in word}))
+
+
+def without_long_tails(chars: str, start_chars: Sequence[int], end_chars: Sequence[int]) -> str:
+    """Of the same length, with spaces for all but the start of a huge word."""
+    parts, done = [], 0
+    for start, end in zip(start_chars, end_chars, strict=True):
+        if (tail := start + _MAX_WORD_CHARS) < end:
+            parts += [chars[done:tail], " " * (end - tail)]
+            done = end
+    return "".join([*parts, chars[done:]])
 
 
 def stream_safe(chars: str) -> str:

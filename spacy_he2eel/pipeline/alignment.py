@@ -22,6 +22,7 @@ from spacy_he2eel.episode.text import (
     respell_capitals,
     shape_of,
     stream_safe,
+    without_long_tails,
 )
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb.embedding import Subwords
@@ -59,7 +60,7 @@ class AlignedDoc:
             max_mention_words=agent.architecture.max_mention_words,
         )
         self.text = Text(
-            chars,
+            without_long_tails(chars, starts, ends),
             start_chars=starts,
             end_chars=ends,
             pieces=pieces,

@@ -111,7 +111,7 @@ class Backend:
 
     def _bounded_vocab(self) -> AbstractContextManager[object]:
         """A memory zone makes each word anew, so the first words, the common ones, are kept."""
-        vocab = self._nlp.vocab
+        vocab: Any = self._nlp.vocab
         is_full = (
             len(vocab.strings) >= _MAX_VOCAB_STRINGS or self._n_chars_linked > _MAX_CHARS_INTO_VOCAB
         )
