@@ -11,6 +11,7 @@ from spacy_he2eel.episode.state import State
 from spacy_he2eel.episode.text import Bounds, Text
 from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.kb.keys import words_of
+from spacy_he2eel.pauses import pause
 
 ORDER = 30
 _MAX_FULLER_FORMS, _INHERITED_PER_FORM = 4, 2
@@ -77,6 +78,7 @@ def matches_of(lookup: Lookup, bounds: Bounds) -> list[Candidate]:
     said = bounds if lookup.offers else lookup.text.surface(*bounds)
     key = (said, lookup.has_priors, lookup.vectors is None, types_at(lookup, bounds))
     if key not in lookup.cache:
+        pause()
         found: list[Candidate] = []
         for source in lookup.sources:
             if hasattr(source, "match"):

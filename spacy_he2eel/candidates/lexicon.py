@@ -13,6 +13,7 @@ from spacy_he2eel.kb.embedding import has_synonyms, term_weights
 from spacy_he2eel.kb.index import look_up
 from spacy_he2eel.kb.keys import term_of
 from spacy_he2eel.kb.word_index import WordIndex
+from spacy_he2eel.pauses import pause
 
 Array = NDArray[Any]
 
@@ -152,6 +153,7 @@ class Lexicon:
         near: dict[str, list[tuple[float, int]]] = {}
         new = list(filter(has_synonyms, new))
         for words in (new[i : i + _WORDS_AT_ONCE] for i in range(0, len(new), _WORDS_AT_ONCE)):
+            pause()
             directions = self.directions[[rows[word] for word in words]]
             for segment in self._index.segments:
                 cosines = (directions @ segment.meanings.T).ravel()

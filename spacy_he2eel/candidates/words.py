@@ -25,6 +25,7 @@ from spacy_he2eel.kb.index import look_up
 from spacy_he2eel.kb.keys import alias_key, can_name, plain_words, term_of
 from spacy_he2eel.kb.scripts import is_latin, is_transliterated, look_unrelated, share_a_script
 from spacy_he2eel.kb.word_index import INITIALS, Segment, WordIndex
+from spacy_he2eel.pauses import pause
 
 ORDER = 15
 NEEDS_SELECTOR = True
@@ -157,6 +158,7 @@ def _hits(
     def fetch(new: list[_Plain]) -> dict[_Plain, list[_Hit]]:
         found: dict[_Plain, list[_Hit]] = {phrase: [] for phrase in new}
         for first in range(0, len(new), _PHRASES_AT_ONCE):
+            pause()
             lexicon = Lexicon(index, new[first : first + _PHRASES_AT_ONCE])
             for segment in index.segments:
                 for owner, cosine, number, alias in _search(lexicon, segment, deep=deep):
@@ -369,6 +371,7 @@ class _Runs:
         nearest, clauses = words.searchsorted(words - _REACH), self._clauses[words]
         sizes = words.searchsorted(words + _REACH, "right") - nearest
         for first in range(0, len(words), _WORDS_AT_ONCE):
+            pause()
             own, other = spread(*(a[first : first + _WORDS_AT_ONCE] for a in (nearest, sizes)))
             own += first
             is_pair = (words[own] != words[other]) & (clauses[own] == clauses[other])

@@ -20,6 +20,7 @@ from spacy_he2eel.formats.texts import InputForm, Record, read_inputs
 from spacy_he2eel.jobs.progress import Progress
 from spacy_he2eel.jobs.workers import in_workers
 from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.tokenizing import make_doc
 
 # Small, so that the first results come soon.
 _BATCH_DOCS = 64
@@ -95,7 +96,7 @@ def _link(
     nlp: Language, linker: Linker, target: Target, extensions: Any, records: list[Record]
 ) -> list[Linked]:
     Underscore.load_state(extensions)  # A spawned worker has not registered the components' own.
-    texts = ((record["text"], record) for record in records)
+    texts = ((make_doc(nlp, record["text"]), record) for record in records)
     return [
         linked(record, doc, linker.explain(doc) if target.with_decisions else [], target)
         for doc, record in nlp.pipe(texts, as_tuples=True, batch_size=_BATCH_DOCS)

@@ -8,6 +8,7 @@ from spacy.tokens import Doc
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.records import DEFAULT_LABEL, LabelledText, Mention
+from spacy_he2eel.tokenizing import make_doc
 
 _INSIDE_A_TOKEN = "Kept for scoring, not for training: a span that starts or ends inside a token"
 
@@ -18,7 +19,7 @@ def record_to_doc(record: LabelledText, nlp: Language, findings: Findings | None
             f"{record.place}: the text has {len(record.text):,} characters, and the limit is "
             f"{nlp.max_length:,}. Split it into shorter documents."
         )
-    doc = nlp.make_doc(record.text)
+    doc = make_doc(nlp, record.text)
     if doc.text != record.text:
         raise He2eelError(f"{record.place}: the tokenizer changed the text, so offsets are lost")
     if inside := [m for m in record.mentions if doc.char_span(m.start_char, m.end_char) is None]:
