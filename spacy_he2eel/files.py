@@ -3,10 +3,13 @@
 All is written under a hidden name, flushed, and committed by one rename. That alone replaces a
 file. No rename replaces a folder that holds anything, or several files at once, so
 `replacing_together` commits them as `.finished`, and then moves each into place.
+
+Until it is committed, only its owner can read it. It then gets the mode of what it replaces.
 """
 
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +18,7 @@ from spacy_he2eel.errors import He2eelError
 
 # A prefix, since the suffix says how a file is compressed.
 UNFINISHED = ".unfinished."
+PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 _SCRATCH, _FINISHED = ".unfinished", ".finished"
 _being_written: set[Path] = set()
 
@@ -28,7 +32,11 @@ def replacing(path: Path) -> Iterator[Path]:
     target = path.resolve()
     unfinished = target.with_name(UNFINISHED + path.name)
     with writing(path), _committing(unfinished, target):
+        access = target.stat() if target.exists() else _status_of_a_new_file(unfinished)
+        unfinished.touch(PRIVATE_FILE, exist_ok=False)
         yield unfinished
+        _flush(unfinished)
+        _give_access(unfinished, access)
 
 
 def replace_text(path: Path, text: str) -> None:
@@ -45,8 +53,14 @@ def replacing_together(folder: Path) -> Iterator[Path]:
     with writing(folder):
         finish_replacing(folder)
         with _committing(unfinished := folder / _SCRATCH, folder / _FINISHED):
-            unfinished.mkdir()
+            unfinished.mkdir(PRIVATE_FOLDER)
             yield unfinished
+            for part in unfinished.rglob("*"):
+                if part.is_file():
+                    _flush(part)
+                if (earlier := folder / part.relative_to(unfinished)).exists():
+                    _give_access(part, earlier.stat())
+            unfinished.chmod(folder.stat().st_mode & 0o755)  # For the readers of `latest`.
         finish_replacing(folder)
 
 
@@ -91,15 +105,38 @@ def _committing(unfinished: Path, target: Path) -> Iterator[None]:
     _being_written.add(unfinished)
     try:
         yield
-        for file in filter(Path.is_file, [unfinished, *unfinished.rglob("*")]):
-            with file.open("r+b") as handle:
-                os.fsync(handle.fileno())  # Or the rename could reach the disk first.
-        if target.exists():
-            shutil.copymode(target, unfinished)
         unfinished.replace(target)
     finally:
         _remove(unfinished)  # On a full disk, the room is needed.
         _being_written.discard(unfinished)
+
+
+def _flush(file: Path) -> None:
+    with file.open("r+b") as handle:
+        os.fsync(handle.fileno())  # Or the rename could reach the disk first.
+
+
+def _status_of_a_new_file(path: Path) -> os.stat_result:
+    """The umask alone does not tell its mode: the folder may have a default ACL."""
+    path.touch(exist_ok=False)
+    status = path.stat()
+    path.unlink()
+    return status
+
+
+def _give_access(path: Path, like: os.stat_result) -> None:
+    mode, own = stat.S_IMODE(like.st_mode), path.stat()
+    if stat.S_IFMT(like.st_mode) != stat.S_IFMT(own.st_mode):
+        return
+    if own.st_gid != like.st_gid:
+        try:
+            os.chown(path, -1, like.st_gid)
+        except OSError:  # Our own group gets no more than anyone had.
+            mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    if path.is_dir():
+        mode |= stat.S_IRWXU  # Or it could not be moved into place.
+    with suppress(PermissionError):  # A file system without modes.
+        path.chmod(mode)
 
 
 def _remove(path: Path) -> None:

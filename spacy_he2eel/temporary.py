@@ -15,6 +15,8 @@ from uuid import uuid4
 
 from filelock import BaseFileLock, FileLock
 
+from spacy_he2eel.files import PRIVATE_FILE, PRIVATE_FOLDER
+
 _PREFIX, _LOCK = "he2eel-", ".lock"
 _NO_LOCK = (OSError, NotImplementedError)  # It is taken, or the file system has no locks.
 # With the id of the owner. A forked child keeps its parent's: dropping a lock would release it.
@@ -25,11 +27,11 @@ def make_folder() -> Path:
     """Only this user can read it. Give it to `remove_folder`."""
     clear_abandoned()
     folder = Path(tempfile.gettempdir(), _PREFIX + uuid4().hex)
-    lock = FileLock(folder.with_suffix(_LOCK), thread_local=False)
+    lock = FileLock(folder.with_suffix(_LOCK), mode=PRIVATE_FILE, thread_local=False)
     _made[folder] = os.getpid(), lock
     with suppress(*_NO_LOCK):
         lock.acquire()
-    folder.mkdir(mode=0o700)
+    folder.mkdir(PRIVATE_FOLDER)
     return folder
 
 
@@ -67,7 +69,7 @@ def _clear(where: Path, pid: int) -> None:
         with suppress(*_NO_LOCK):
             is_ours = not hasattr(os, "getuid") or path.lstat().st_uid == os.getuid()
             if is_ours and (folder := path.with_suffix("")) not in _made:
-                (lock := FileLock(path, timeout=0)).acquire()
+                (lock := FileLock(path, timeout=0, mode=PRIVATE_FILE)).acquire()
                 _remove(folder, lock)
 
 

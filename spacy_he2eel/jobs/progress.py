@@ -2,17 +2,18 @@
 
 import hashlib
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 from spacy.language import Language
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.files import writing
+from spacy_he2eel.files import PRIVATE_FILE, writing
 from spacy_he2eel.formats.tables.reading import Reading
 
 FORMAT_VERSION = 1
@@ -40,7 +41,7 @@ class _CannotResumeError(He2eelError):
 
 
 class Progress:
-    """A line with the job's options, and then a line for each result."""
+    """A line with the job's options, and then a line for each result. It holds the texts."""
 
     def __init__(self, output: Path, options: dict[str, Any]) -> None:
         self.path = output.with_name(output.name + SUFFIX)
@@ -52,7 +53,8 @@ class Progress:
         with self._sole_job():
             if self.is_empty():
                 with writing(self.path):
-                    self.path.write_bytes(_line(self._header))
+                    self.path.unlink(missing_ok=True)
+                self.add([self._header])
             elif resume:
                 self._reopen()
             else:
@@ -85,7 +87,7 @@ class Progress:
 
     def add(self, results: Iterable[Any]) -> None:
         for result in results:
-            with writing(self.path), self.path.open("ab") as file:
+            with writing(self.path), _open_to_append(self.path) as file:
                 file.write(_line(result))
 
     def _reopen(self) -> None:
@@ -104,7 +106,8 @@ class Progress:
 
     @contextmanager
     def _sole_job(self) -> Iterator[None]:
-        lock = FileLock(path := self.path.with_name(f".{self.path.name}.lock"), timeout=0)
+        path = self.path.with_name(f".{self.path.name}.lock")
+        lock = FileLock(path, timeout=0, mode=PRIVATE_FILE)
         with writing(self.path):
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -122,6 +125,11 @@ class Progress:
         return _CannotResumeError(
             f"{reason}, so it cannot be resumed. Delete {self.path} to start again."
         )
+
+
+def _open_to_append(path: Path) -> BinaryIO:
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+    return os.fdopen(os.open(path, flags, PRIVATE_FILE), "ab")
 
 
 def _line(value: Any) -> bytes:

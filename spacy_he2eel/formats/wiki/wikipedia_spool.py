@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.files import writing
+from spacy_he2eel.files import PRIVATE_FILE, PRIVATE_FOLDER, writing
 from spacy_he2eel.formats.wiki.dumps import DamagedDump
 from spacy_he2eel.formats.wiki.mediawiki import Batch
 from spacy_he2eel.formats.wiki.wiki_site import Site
@@ -139,9 +139,9 @@ def open_spool(
     """It goes when the block ends well, or with no page parsed. A resumed run shares `settings`."""
     folder = out / FOLDER
     made = [path for path in (out, *out.absolute().parents) if not path.exists()]
-    lock = FileLock(folder / "lock", timeout=0)
+    lock = FileLock(folder / "lock", timeout=0, mode=PRIVATE_FILE)
     with writing(out):
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
         try:
             lock.acquire()
         except Timeout:
@@ -150,6 +150,8 @@ def open_spool(
     try:
         if not resume:
             (folder / PAGES).unlink(missing_ok=True)
+        with writing(out):
+            (folder / PAGES).touch(PRIVATE_FILE)
         with _explained(folder), closing(sqlite3.connect(folder / PAGES)) as connection:
             _start(connection, folder, {"list of files": [p.name for p in parts], **settings})
             # A statement may take minutes, and Python handles a signal only while its code runs.

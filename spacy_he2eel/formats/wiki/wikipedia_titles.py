@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import regex
 
+from spacy_he2eel.files import PRIVATE_FILE
 from spacy_he2eel.formats.wiki.wiki_site import ARTICLE, TEMPLATE, split_qualifier
 from spacy_he2eel.formats.wiki.wikipedia_spool import PAGES, RESOLVED, Spool
 
@@ -131,6 +132,7 @@ class Titles:
         self._qualifiers, self._pages_only = qualifiers, pages_only
         self._connection, self._execute = spool.connection, spool.connection.execute
         (path := spool.folder / RESOLVED).unlink(missing_ok=True)
+        path.touch(PRIVATE_FILE)
         self._execute("ATTACH ? AS resolved", (str(path),))
         self._connection.executescript(_SCHEMA + _CHOOSE + _COUNT_LINKS)
 
