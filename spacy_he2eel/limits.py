@@ -2,7 +2,7 @@
 
 from spacy_he2eel.errors import He2eelError
 
-MAX_FIELD_CHARS = 131_072  # The csv module's own.
+MAX_FIELD_CHARS = 131_072  # Of an entity.
 # Room for a text of a million characters with its tokens, spans and candidates.
 MAX_LINE_CHARS = 32_000_000
 MAX_JSON_DEPTH = 100

@@ -151,10 +151,10 @@ def test_other_mistakes(link, evaluate):
     Path("empty.jsonl").touch()
     with pytest.raises(He2eelError, match=r"absent\.txt does not exist"):
         link("a.txt", "absent.txt")
-    with pytest.raises(He2eelError, match="overwrite the input"):
+    with pytest.raises(He2eelError, match="an input too"):
         link("a.txt", "--output", "a.txt")
     Path("kb.csv").write_text(tiny.ENTITIES, encoding="utf-8")
-    with pytest.raises(He2eelError, match=r"overwrite the input kb\.csv"):
+    with pytest.raises(He2eelError, match=r"kb\.csv is an input too"):
         link("a.txt", "--kb", "kb.csv", "--output", "kb.csv")
     with pytest.raises(He2eelError, match=r"--output must be a \.jsonl"):
         link("a.txt", "--output", "out.xlsx")

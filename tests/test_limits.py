@@ -43,7 +43,7 @@ def command(path):
     ("name", "start", "rest", "message"),
     [
         ("table.csv", b"id,name\n", "line", "line 2: .*limit of 32,000,000"),
-        ("table.csv", b'id,name\nE1,"', "lines", "line 2: .*limit of 131,072"),
+        ("table.csv", b'id,name\nE1,"', "lines", "line 2: .*limit of 32,000,000"),
         ("text.jsonl", b"", "line", "line 1: .*limit of 32,000,000"),
         ("text.tsv", b"-DOCSTART- (1 A)\n", "lines", "limit of 32,000,000"),
         ("text.pubtator", b"1|t|A\n", "passages", "limit of 32,000,000"),
@@ -72,6 +72,7 @@ def test_link_stops_reading_a_text_at_the_limit(trained, tmp_path):
         ("text.jsonl", "[" * 1_000_000, "100 levels"),
         ("text.jsonl", '{"n": ' + "1" * 1_000_000 + "}", "too many digits"),
         ("text.ttl", "<urn:a> <urn:b> " + "(" * 1_000_000, "nested"),
+        ("table.csv", f"id,name\n1,{'a' * 131_073}", "line 2: .*limit is 131,072"),
         ("table.jsonl", json.dumps({"id": "1", "name": "a" * 131_073}), "limit is 131,072"),
     ],
     ids=lambda value: value[:20],

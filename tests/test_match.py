@@ -154,4 +154,4 @@ def test_workers_give_what_one_process_does(run, monkeypatch):
     command, lines = ("match", "-", "--model", run / "model-last"), "Norvik Bank\n\nCafé Lumo\nX\n"
     alone, shared = (tiny.he2eel(*command, "--n-process", n, stdin=lines).stdout for n in (1, 2))
     assert alone == shared
-    assert [json.loads(line)["kb_id"] for line in alone.splitlines()] == ["E1", "E3", "NIL"]
+    assert [json.loads(line)["kb_id"] for line in alone.splitlines()] == ["E1", "NIL", "E3", "NIL"]

@@ -59,7 +59,8 @@ def test_csv_and_parquet_hold_the_same_rows(trained, tmp_path):
 def test_a_bad_row_does_not_end_the_file(trained, write, tmp_path, command, name, content):
     options = ["--text-column", "text", "--model", trained]
     result = CliRunner().invoke(app, list(map(str, [command, write(name, content), *options])))
-    assert [json.loads(line)["text"] for line in result.stdout.splitlines()] == ["One", "Three"]
+    texts = [json.loads(line)["text"] for line in result.stdout.splitlines()]
+    assert texts == {"link": ["One", "Three"], "match": ["One", None, "Three"]}[command]
     assert result.exit_code == 3 and "Skipped: " in result.stderr
 
 

@@ -13,6 +13,7 @@ from spacy_he2eel.cli.options import (
     SplitOption,
     blank_pipeline,
 )
+from spacy_he2eel.cli.overwriting import refuse_to_overwrite
 from spacy_he2eel.files import replace_text
 
 
@@ -33,6 +34,7 @@ def baseline(
     from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.kb import DiskKB
 
+    refuse_to_overwrite([output], [kb, data, dev])
     nlp = blank_pipeline(lang)
     store = open_store(kb, Reading.of_flags(column, kb_option))
     knowledge_base = DiskKB(nlp.vocab, store=store)

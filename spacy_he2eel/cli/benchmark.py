@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from spacy_he2eel.cli.options import GpuOption, KbOption
+from spacy_he2eel.cli.overwriting import refuse_to_overwrite
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import replace_text
 
@@ -61,6 +62,7 @@ def benchmark(
         )
     for path in filter(None, (data, train)):
         require_file(path)
+    refuse_to_overwrite([output], [data, train, kb])
     if gpu_id >= 0:
         spacy.prefer_gpu(gpu_id)  # Stock spaCy reaches the GPU through cupy alone.
     subject, figures = Subject(model, data, kb, gpu_id), {"machine": _machine(gpu_id)}

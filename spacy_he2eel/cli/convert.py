@@ -12,6 +12,7 @@ from spacy_he2eel.cli.options import (
     SplitOption,
     blank_pipeline,
 )
+from spacy_he2eel.cli.overwriting import refuse_to_overwrite
 from spacy_he2eel.errors import He2eelError
 
 
@@ -47,8 +48,7 @@ def convert(
     from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.kb import DiskKB
 
-    if dev is not None and dev.resolve() in (source.resolve(), out.resolve()):
-        raise He2eelError(f"{dev} is named twice, and would be overwritten.")
+    refuse_to_overwrite([out, dev], [source, kb])
     if kb is None and (column or kb_option):
         raise He2eelError("--column and --kb-option say how to read the table that --kb names.")
     reading = Reading.of_flags(column, kb_option)

@@ -14,6 +14,7 @@ from spacy_he2eel.cli.options import (
     ReadingOption,
     SplitOption,
 )
+from spacy_he2eel.cli.overwriting import refuse_to_overwrite
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import replace_text
 
@@ -48,7 +49,7 @@ def evaluate(
     from spacy_he2eel.kb import DiskKB
     from spacy_he2eel.pipeline.loading import load_pipeline
 
-    _check_targets([path for path in (output, report) if path], [p for p in (data, train, kb) if p])
+    refuse_to_overwrite([output, report], [data, train, kb])
     reading = Reading.of_flags(column, kb_option)
     nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id, reading=reading)
     if candidates is not None:
@@ -70,13 +71,3 @@ def evaluate(
     if report is not None:
         mistakes = find_mistakes(nlp, linker, predictions)
         replace_text(report, render_report(examples, mistakes, seen, title=f"{model} on {data}"))
-
-
-def _check_targets(targets: list[Path], sources: list[Path]) -> None:
-    taken = {source.resolve() for source in sources}
-    for target in targets:
-        if target.is_dir():
-            raise He2eelError(f"{target} is a folder. Name a file to write.")
-        if target.resolve() in taken:
-            raise He2eelError(f"{target} is named twice, and would be overwritten.")
-        taken.add(target.resolve())

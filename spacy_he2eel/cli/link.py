@@ -17,10 +17,10 @@ from spacy_he2eel.cli.options import (
     ResumeOption,
     TypeOption,
     UrlOption,
-    refuse_to_overwrite,
     report_skipped,
     require_output_to_resume,
 )
+from spacy_he2eel.cli.overwriting import refuse_to_overwrite
 from spacy_he2eel.errors import He2eelError
 
 
@@ -69,7 +69,7 @@ def link(
         raise He2eelError("--text-column reads tables by their extension. Drop --input-format.")
     form = InputForm(input_format, text_column)
     files = input_files(inputs or [Path(STDIN)], form)
-    refuse_to_overwrite(output, [*files, kb])
+    refuse_to_overwrite([output], [*files, kb])
     if url_template is not None:
         check_template(url_template)
     require_output_to_resume(resume, output)
@@ -83,7 +83,7 @@ def link(
 
     write = choose_writer(output)
     if output is not None and write is label_studio_tasks:
-        refuse_to_overwrite(config_path(output), [*files, kb])
+        refuse_to_overwrite([config_path(output)], [*files, kb])
     reading = Reading.of_flags(column, kb_option)
     nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id, reading=reading)
     if n_process > 1 and linker.agent.device.type != "cpu":

@@ -14,16 +14,17 @@ from spacy_he2eel.cli.options import (
     ReadingOption,
     ResumeOption,
     TypeOption,
-    refuse_to_overwrite,
     report_skipped,
     require_output_to_resume,
 )
+from spacy_he2eel.cli.overwriting import refuse_to_overwrite
 from spacy_he2eel.errors import He2eelError
 
 
 def match(
     file: Annotated[
-        Path, typer.Argument(help="A table, or a text file with a name on each line. - is stdin.")
+        Path,
+        typer.Argument(help="A table, a folder of them, or a name on each line. - is stdin."),
     ],
     text_column: Annotated[str | None, typer.Option(help="The table's column of names.")] = None,
     context_column: Annotated[
@@ -50,15 +51,17 @@ def match(
     from spacy_he2eel.formats.outputs.sheets import check_sheet
     from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.formats.text_columns import BINARY_TABLE_SUFFIXES, TEXT_TABLE_SUFFIXES
+    from spacy_he2eel.formats.texts import InputForm, input_files
 
     tables = (*TEXT_TABLE_SUFFIXES, *BINARY_TABLE_SUFFIXES, *JSONL_SUFFIXES, ".json")
-    if text_column is None and (context_column or format_suffix(file) in tables):
+    if text_column is None and (context_column or file.is_dir() or format_suffix(file) in tables):
         raise He2eelError(f"Say which column of {file} holds the names, with --text-column.")
     if output is not None:
         if output.is_dir() or format_suffix(output) not in (".csv", ".parquet", *JSONL_SUFFIXES):
             raise He2eelError(f"--output must be a .csv, .parquet or .jsonl file, unlike {output}.")
         check_sheet(output)
-    refuse_to_overwrite(output, [file, kb])
+    files = input_files([file], InputForm("lines", text_column))
+    refuse_to_overwrite([output], [*files, kb])
     require_output_to_resume(resume, output)
 
     from spacy_he2eel.jobs.match import MatchJob
@@ -66,7 +69,7 @@ def match(
     from spacy_he2eel.pipeline.loading import load_pipeline
 
     job, reading = (
-        MatchJob(file, text_column, context_column or ()),
+        MatchJob(files, text_column, context_column or ()),
         Reading.of_flags(column, kb_option),
     )
     nlp, linker = load_pipeline(model, kb=kb, inference=None, gpu_id=gpu_id, reading=reading)

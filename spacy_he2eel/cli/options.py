@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -55,12 +54,6 @@ TypeOption = Annotated[
 LangOption = Annotated[str, typer.Option(help="Language code of the spaCy tokenizer.")]
 
 
-def refuse_to_overwrite(output: Path | None, inputs: Iterable[Path | None]) -> None:
-    for path in filter(None, inputs):
-        if output is not None and output.exists() and path.exists() and output.samefile(path):
-            raise He2eelError(f"--output would overwrite the input {path}.")
-
-
 def require_output_to_resume(resume: bool, output: Path | None) -> None:
     if resume and output is None:
         raise He2eelError("--resume needs the --output of the job that was interrupted.")
@@ -68,9 +61,7 @@ def require_output_to_resume(resume: bool, output: Path | None) -> None:
 
 def report_skipped(count: int) -> None:
     if count:
-        print(
-            f"{count} bad record(s) or file(s) were skipped, and the rest linked.", file=sys.stderr
-        )
+        print(f"{count} bad record(s) or file(s) were skipped, as named above.", file=sys.stderr)
         raise typer.Exit(_SOME_WERE_SKIPPED)
 
 

@@ -1,5 +1,6 @@
 """The lines of a UTF-8 file, compressed or not, or of standard input."""
 
+import codecs
 import io
 import lzma
 import re
@@ -23,6 +24,9 @@ JSONL_SUFFIXES = (".jsonl", ".ndjson")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _COMPRESSED = (".gz", ".bz2", ".xz")
 _NO_TEXT = "this is UTF-16, or no text at all. Save it as UTF-8 text."
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_END_OF_FILE = "\x1a"  # DOS's mark, which some programs still write.
+_END_MARK_LINES = tuple(_END_OF_FILE + end for end in ("", "\n", "\r", "\r\n"))
 _UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
 # Given the error of one record. If it returns, reading goes on with the next.
@@ -32,6 +36,12 @@ _Item = TypeVar("_Item")
 
 class RecordNumber(int):
     """In place of a line's number, in a table whose rows are no lines."""
+
+
+class BadLine(str):
+    """What could be read of a line, which is enough to tell where a table's row ends."""
+
+    error: He2eelError
 
 
 def refuse(error: He2eelError) -> None:
@@ -71,25 +81,56 @@ def read_lines(path: Path, on_bad: OnBad = refuse) -> Generator[str, None, None]
 
 def decode_lines(file: BinaryIO, path: Path, on_bad: OnBad = refuse) -> Iterator[str]:
     """`path` is for messages. A bad line that is let pass is blank, so the others keep count."""
+    for line in _decode(file, path):
+        if isinstance(line, BadLine):
+            on_bad(line.error)
+            line = "\n"
+        yield line
+
+
+def read_lines_good_or_bad(path: Path) -> Generator[str, None, None]:
+    """For a reader whose records may have several lines. It must look out for a `BadLine`."""
+    with open_bytes(path) as file:
+        yield from _decode(file, path)
+
+
+def _decode(file: BinaryIO, path: Path) -> Iterator[str]:
     # Bad bytes are let through as surrogates, so that the error can name their line.
     lines = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape", newline="")
     read_line = partial(lines.readline, MAX_LINE_CHARS + len("\r\n"))
     number = 0
     try:
-        for number, line in enumerate(iter(read_line, ""), 1):
-            if number == 1 and "\0" in line[:4]:  # No later line would be any better.
-                raise He2eelError(f"{place(path, 1)}: {_NO_TEXT}")
-            if problem := _problem(line):
-                on_bad(He2eelError(f"{place(path, number)}: {problem}"))
-                while line and not line.endswith(("\n", "\r")):
-                    line = read_line()
-                line = "\n"
-            yield line
+        for number, line in enumerate(_less_end_mark(iter(read_line, "")), 1):
+            if number == 1:  # No later line would be any better.
+                _refuse_utf16(line[:4].encode("utf-8", "surrogateescape"), path)
+            if not (problem := _problem(line)):
+                yield line
+                continue
+            bad = BadLine(line if len(line) <= MAX_LINE_CHARS else "\n")
+            bad.error = He2eelError(f"{place(path, number)}: {problem}")
+            yield bad
+            while len(line) > MAX_LINE_CHARS and not line.endswith(("\n", "\r")):
+                line = read_line()
     except _UNREADABLE as error:
         raise He2eelError(f"{path} cannot be read from line {number + 1} on: {error}") from error
     finally:
         if not lines.closed:
             lines.detach()  # Or the wrapper would close standard input.
+
+
+def _less_end_mark(lines: Iterator[str]) -> Iterator[str]:
+    for line in lines:
+        while line in _END_MARK_LINES:
+            if not (following := next(lines, "")):
+                return
+            yield line
+            line = following
+        yield line.removesuffix(_END_OF_FILE) if len(line) <= MAX_LINE_CHARS else line
+
+
+def _refuse_utf16(start: bytes, path: Path) -> None:
+    if start.startswith(_UTF16_MARKS) or b"\0" in start[:4]:
+        raise He2eelError(f"{place(path, 1)}: {_NO_TEXT}")
 
 
 def _problem(line: str) -> str | None:
@@ -118,10 +159,9 @@ def read_whole(path: Path, remedy: str) -> str:
         data = file.read(MAX_PARSED_BYTES + 1)
     if len(data) > MAX_PARSED_BYTES:
         raise He2eelError(f"{path} is over the limit of {MAX_PARSED_BYTES:,} bytes. {remedy}")
-    if b"\0" in data[:4]:
-        raise He2eelError(f"{place(path, 1)}: {_NO_TEXT}")
+    _refuse_utf16(data[:4], path)
     try:
-        return data.decode().removeprefix("\ufeff")
+        return data.decode().removeprefix("\ufeff").removesuffix(_END_OF_FILE)
     except UnicodeDecodeError as error:
         where = place(path, data.count(b"\n", 0, error.start) + 1)
         raise He2eelError(f"{where}: {_not_utf8(data[error.start : error.start + 1])}") from None

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from math import isfinite
+from math import isfinite, isnan
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,10 +24,10 @@ class TextRow(NamedTuple):
 
 
 def read_text_column(
-    path: Path, column: str, on_bad: OnBad, also: Sequence[str] = ()
+    path: Path, column: str, on_bad: OnBad, also: Sequence[str] = (), *, with_blanks: bool = False
 ) -> Iterator[TextRow]:
     header: list[str] = []
-    for number, row in read_table_records(path, [column, *also], on_bad):
+    for number, row in read_table_records(path, [column, *also], on_bad, with_blanks=with_blanks):
         if header != (header := list(row)) or not header:
             keys = [own_name(header, wanted) for wanted in (column, *also)]
         cells = _plain(row)
@@ -52,7 +52,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str | int | None):
         return value
     if isinstance(value, float):
-        return value if isfinite(value) else None
+        return value if isfinite(value) else None if isnan(value) else str(value)
     if isinstance(value, Mapping):
         return {str(key): _plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):

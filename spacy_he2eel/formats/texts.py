@@ -1,6 +1,7 @@
 """What `he2eel link` reads."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -19,6 +20,7 @@ from spacy_he2eel.formats.lines import (
     read_text,
     require_file,
 )
+from spacy_he2eel.formats.tables.records import own_name
 from spacy_he2eel.formats.text_columns import (
     BINARY_TABLE_SUFFIXES,
     TEXT_TABLE_SUFFIXES,
@@ -30,6 +32,9 @@ Record = dict[str, Any]
 
 _IN_FOLDERS: tuple[str, ...] = (".txt", ".md", *JSONL_SUFFIXES)
 _TABLES_IN_FOLDERS = (*TEXT_TABLE_SUFFIXES, *BINARY_TABLE_SUFFIXES, *JSONL_SUFFIXES)
+_NAME_A_COLUMN = "To link a column of a table, name it with --text-column."
+# What Spark and its kin keep beside the parts. _temporary holds those of tasks that failed.
+_JOB_FILE = re.compile(r"_(SUCCESS|temporary|(common_|spark_)?metadata|(committed|started)_.+)")
 
 
 class InputForm(NamedTuple):
@@ -55,7 +60,10 @@ def input_files(paths: Iterable[Path], form: InputForm) -> list[Path]:
         found = list(_files_in(path))
         others = [file for file in found if format_suffix(file) not in wanted]
         if len(others) == len(found):
-            raise He2eelError(f"{path} holds no {kinds} file. Name other files singly.")
+            tables = (*TEXT_TABLE_SUFFIXES, *BINARY_TABLE_SUFFIXES)
+            has_tables = any(format_suffix(file) in tables for file in found)
+            remedy = _NAME_A_COLUMN if has_tables else "Name other files singly."
+            raise He2eelError(f"{path} holds no {kinds} file. {remedy}")
         if others:
             warnings.warn(
                 f"{path}: passed over {len(others)} file(s) that are not {kinds}, "
@@ -70,6 +78,7 @@ def read_inputs(path: Path, form: InputForm, on_bad: OnBad, *, max_chars: int) -
     """Records with a "text"."""
     by_suffix = "jsonl" if format_suffix(path) in JSONL_SUFFIXES else "text"
     input_format = "table" if form.text_column is not None else form.input_format or by_suffix
+    number = 0
     try:
         if input_format == "text":
             remedy = "Split it, or pass --input-format lines."
@@ -84,23 +93,30 @@ def read_inputs(path: Path, form: InputForm, on_bad: OnBad, *, max_chars: int) -
                 problem = f"the text has {n_chars:,} characters, and the limit is {max_chars:,}"
                 on_bad(He2eelError(f"{place(path, number)}: {problem}. Split it."))
     except He2eelError as error:  # The rest of this file is out of reach, but not the next one.
-        on_bad(error)
+        reached = f"Nothing after {place(path, number)}" if number else "None of it"
+        on_bad(He2eelError(f"{str(error).rstrip('.')}. {reached} was linked."))
+
+
+def own_id(record: Record, default: Any) -> Any:
+    """The value under `id`, in any case."""
+    id = record.get(own_name(record, "id") or "id")
+    return default if id in (None, "") else id
 
 
 def _notice_a_table(path: Path) -> None:
-    remedy = "To link a column of it, name that with --text-column."
     if format_suffix(path) in BINARY_TABLE_SUFFIXES:
-        raise He2eelError(f"{path} is a table. {remedy}")
+        raise He2eelError(f"{path} is a table. {_NAME_A_COLUMN}")
     if format_suffix(path) in TEXT_TABLE_SUFFIXES:
-        warnings.warn(f"{path} is read as one document, header and all. {remedy}", stacklevel=2)
+        warnings.warn(
+            f"{path} is read as one document, header and all. {_NAME_A_COLUMN}", stacklevel=2
+        )
 
 
 def _read_rows(column: str, path: Path, on_bad: OnBad) -> Numbered:
     for number, text, cells, (key,) in read_text_column(path, column, on_bad):
         names = beside(("text", "spans", "decisions"), (name for name in cells if name != key))
         record = {new: cells[name] for name, new in names.items()}
-        id = f"{_name(path)}:{number}" if record.get("id") in (None, "") else record["id"]
-        yield number, {**record, "id": id, "text": text}
+        yield number, {**record, "id": own_id(record, f"{_name(path)}:{number}"), "text": text}
 
 
 def _read_lines_as_texts(path: Path, on_bad: OnBad) -> Numbered:
@@ -117,5 +133,7 @@ def _name(path: Path) -> str:
 def _files_in(folder: Path) -> Iterator[Path]:
     """Less hidden files and folders."""
     for path in sorted(folder.glob("[!.]*")):
+        if _JOB_FILE.fullmatch(path.name):
+            continue
         # A link to a folder could lead in a circle, so it counts as a file of another kind.
         yield from _files_in(path) if path.is_dir() and not path.is_symlink() else [path]

@@ -29,7 +29,7 @@ _BATCH_DOCS = 64
 class LinkJob:
     def __init__(self, nlp: Language, linker: Linker, target: Target, n_process: int) -> None:
         self._nlp, self._linker, self._target, self._n_process = nlp, linker, target, n_process
-        self.n_skipped = 0
+        self.n_skipped, self._first_problem = 0, ""
 
     def run(
         self,
@@ -59,10 +59,13 @@ class LinkJob:
                 is_empty = False
                 yield record
         if is_empty and self.n_skipped:
-            raise He2eelError("No record could be read, so nothing was written.")
+            raise He2eelError(
+                f"No record could be read, so nothing was written. {self._first_problem}"
+            )
 
     def _skip(self, error: He2eelError) -> None:
         self.n_skipped += 1
+        self._first_problem = self._first_problem or str(error)
         tqdm.write(f"Skipped: {error}", file=sys.stderr)
 
     @contextmanager

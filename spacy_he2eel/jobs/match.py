@@ -12,7 +12,14 @@ from spacy.util import minibatch
 from tqdm import tqdm
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.lines import JSONL_SUFFIXES, format_suffix, place, read_lines
+from spacy_he2eel.formats.lines import (
+    JSONL_SUFFIXES,
+    BadLine,
+    OnBad,
+    format_suffix,
+    place,
+    read_lines_good_or_bad,
+)
 from spacy_he2eel.formats.outputs import sheets
 from spacy_he2eel.formats.text_columns import TextRow, beside, read_text_column
 from spacy_he2eel.jobs.progress import Progress
@@ -21,6 +28,7 @@ from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.matching import Query, query_of
 
 _COLUMNS = {"kb_id": "string", "kb_name": "string", "kb_score": "double", "kb_candidates": "string"}
+_NO_RESULT: dict[str, Any] = {**dict.fromkeys(_COLUMNS), "kb_candidates": []}
 _PAGE_NAMES = 512
 
 _Matched = list[tuple[Query, dict[str, Any]]]
@@ -29,23 +37,30 @@ _Matched = list[tuple[Query, dict[str, Any]]]
 class MatchJob:
     """Reading comes first, since a wrong column should not wait for the model."""
 
-    def __init__(self, path: Path, text_column: str | None, context_columns: Sequence[str]) -> None:
-        self._path, self.n_skipped = path, 0
+    def __init__(
+        self, files: Sequence[Path], text_column: str | None, context_columns: Sequence[str]
+    ) -> None:
+        self._files, self.n_skipped = files, 0
         self._results: dict[Query, dict[str, Any]] = {}
-        # A row that cannot be matched has no query, and keeps its place.
+        # A row that cannot be read or matched has no query, and keeps its place.
         self._rows: list[tuple[dict[str, Any], Query | None]] = []
+        for path in files:
+            self._read(path, text_column, context_columns)
+        if self.n_skipped and not any(cells for cells, _ in self._rows):
+            raise He2eelError("No row could be read, so nothing was written.")
+
+    def _read(self, path: Path, text_column: str | None, context_columns: Sequence[str]) -> None:
         rows = (
-            _lines(path)
+            _lines(path, self._skip)
             if text_column is None
-            else read_text_column(path, text_column, self._skip, context_columns)
+            else read_text_column(path, text_column, self._skip, context_columns, with_blanks=True)
         )
         for number, name, cells, (_, *keys) in rows:
             context = [str(cells[key]) for key in keys if key and cells[key] is not None]
             try:
                 self._rows.append((cells, query_of(name, context)))
             except He2eelError as error:
-                self._skip(He2eelError(f"{place(path, number)}: {error}"))
-                self._rows.append((cells, None))
+                self._skip(He2eelError(f"{place(path, number)}: {error}"), cells)
 
     def run(
         self,
@@ -94,28 +109,32 @@ class MatchJob:
         def result(query: Query | None) -> dict[str, Any]:
             if query and query not in self._results:
                 next(pending)
-            return self._results[query] if query else {}
+            return self._results[query] if query else _NO_RESULT
 
         names = beside(_COLUMNS, (key for cells, _ in self._rows for key in cells))
+        unread = dict.fromkeys(names)
         rows = (
-            {names[key]: cell for key, cell in cells.items()} | result(query)
+            {names[key]: cell for key, cell in (cells or unread).items()} | result(query)
             for cells, query in self._rows
         )
         if output is None or format_suffix(output) in JSONL_SUFFIXES:
             sheets.write_jsonl(rows, output)
             return
-        flat = (r | {"kb_candidates": sheets.listed(r.get("kb_candidates", ()))} for r in rows)
-        sheets.write_sheet(flat, dict.fromkeys(names.values()) | _COLUMNS, output, [self._path])
+        flat = (r | {"kb_candidates": sheets.listed(r["kb_candidates"])} for r in rows)
+        sheets.write_sheet(flat, dict.fromkeys(names.values()) | _COLUMNS, output, self._files)
 
-    def _skip(self, error: He2eelError) -> None:
+    def _skip(self, error: He2eelError, cells: dict[str, Any] | None = None) -> None:
+        self._rows.append((cells or {}, None))
         self.n_skipped += 1
         print(f"Skipped: {error}", file=sys.stderr)
 
 
-def _lines(path: Path) -> Iterator[TextRow]:
-    for number, line in enumerate(read_lines(path), 1):
-        if name := line.strip():
-            yield TextRow(number, name, {"text": name}, ["text"])
+def _lines(path: Path, on_bad: OnBad) -> Iterator[TextRow]:
+    for number, line in enumerate(read_lines_good_or_bad(path), 1):
+        if isinstance(line, BadLine):
+            on_bad(line.error)
+        else:
+            yield TextRow(number, name := line.rstrip("\r\n"), {"text": name}, ["text"])
 
 
 def _match(linker: Linker, allow_nil: bool, page: list[Query]) -> _Matched:

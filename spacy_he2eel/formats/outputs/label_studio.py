@@ -6,7 +6,10 @@ and each mention carries a hidden number that says which of them to show.
 
 import json
 import re
+import sys
 import tempfile
+import warnings
+import zlib
 from collections.abc import Iterable, Iterator
 from html import escape
 from pathlib import Path
@@ -17,7 +20,7 @@ import smart_open
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.files import replacing, writing
+from spacy_he2eel.files import replace_text, replacing, writing
 from spacy_he2eel.formats.corpora.label_studio import LINK, LIST, TYPED
 from spacy_he2eel.formats.corpora.records import DEFAULT_LABEL
 from spacy_he2eel.formats.outputs.pages import templates_of
@@ -29,13 +32,17 @@ from spacy_he2eel.kb.urls import entity_url
 _N_LISTS = 20
 _CHOICES, _NUMBERS = "he2eel_choices", "he2eel_lists"
 _NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
+_SEAL = re.compile(r"  <!-- As he2eel wrote it: \w+ -->\n")
 _TEMPLATES = templates_of("spacy_he2eel.formats.outputs")
 
 _Names = dict[str, str | None]
 
 
 def write_tasks(records: Iterable[Record], path: Path, url_template: str | None) -> None:
-    """Records are as `link --explain` writes them. The config goes to `config_path(path)`."""
+    """Records are as `link --explain` writes them. The config goes to `config_path(path)`.
+
+    One that is there stays, unless it is as we wrote it.
+    """
     labels: set[str] = set()
     order: list[tuple[float, int]] = []
     # The tasks wait on disk to be sorted.
@@ -45,19 +52,40 @@ def write_tasks(records: Iterable[Record], path: Path, url_template: str | None)
             order.append((_certainty(record), spool.tell()))
             spool.write(json.dumps(_task(record, url_template), ensure_ascii=False).encode())
             spool.write(b"\n")
-        with replacing(config_path(path)) as config, replacing(path) as unfinished:
-            config.write_text(_config(labels), encoding="utf-8")
-            with smart_open.open(unfinished.absolute(), "wb") as file:
-                file.write(b"[")
-                for number, (_, position) in enumerate(sorted(order)):
-                    spool.seek(position)
-                    file.write((b",\n" if number else b"\n") + spool.readline().rstrip())
-                file.write(b"\n]\n")
+        config = _config(labels)
+        with replacing(path) as unfinished, smart_open.open(unfinished.absolute(), "wb") as file:
+            file.write(b"[")
+            for number, (_, position) in enumerate(sorted(order)):
+                spool.seek(position)
+                file.write((b",\n" if number else b"\n") + spool.readline().rstrip())
+            file.write(b"\n]\n")
+    _write_config(config, config_path(path), labels)
 
 
 def config_path(path: Path) -> Path:
     """tasks.xml for tasks.json, or for tasks.json.gz."""
     return (path if path.suffix.lower() == ".json" else path.with_suffix("")).with_suffix(".xml")
+
+
+def _write_config(config: str, path: Path, labels: set[str]) -> None:
+    with writing(path):
+        earlier = path.read_text(encoding="utf-8", errors="replace") if path.exists() else None
+    if earlier is None or earlier == _sealed(_SEAL.sub("", earlier)):
+        replace_text(path, _sealed(config))
+    elif missing := sorted(label for label in labels if f'"{escape(label)}"' not in earlier):
+        warnings.warn(
+            f"{path} has been edited, so it was kept. Add a Label for {', '.join(missing)}, or "
+            "delete it and link again.",
+            stacklevel=2,
+        )
+    else:
+        print(f"{path} has been edited, so it was kept.", file=sys.stderr)
+
+
+def _sealed(config: str) -> str:
+    """With a checksum, by which a later run knows that nobody has edited it."""
+    first, _, rest = config.partition("\n")
+    return f"{first}\n  <!-- As he2eel wrote it: {zlib.crc32(config.encode()):08x} -->\n{rest}"
 
 
 def _config(labels: set[str]) -> str:

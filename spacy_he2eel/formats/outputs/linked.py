@@ -17,7 +17,7 @@ from spacy_he2eel.formats.outputs.extensions import name_and_score
 from spacy_he2eel.formats.outputs.label_studio import write_tasks
 from spacy_he2eel.formats.outputs.pages import templates_of
 from spacy_he2eel.formats.text_columns import beside
-from spacy_he2eel.formats.texts import Record
+from spacy_he2eel.formats.texts import Record, own_id
 from spacy_he2eel.kb.urls import entity_url
 
 _COLUMNS = {
@@ -179,7 +179,7 @@ def _mentions(result: Linked, target: Target) -> list[dict[str, Any]]:
 
 
 def _name(result: Linked, number: int) -> str:
-    return str(result.record.get("id", number))
+    return str(own_id(result.record, number))
 
 
 def _rounded(score: float | str | None) -> float | None:

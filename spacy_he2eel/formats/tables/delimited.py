@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.lines import OnBad, place, read_lines, refuse
+from spacy_he2eel.formats.lines import BadLine, OnBad, place, read_lines_good_or_bad, refuse
 from spacy_he2eel.formats.tables.columns import HEADER_SEARCH_ROWS, Recognised, Wanted, column_name
-from spacy_he2eel.formats.tables.notices import warn
-from spacy_he2eel.limits import MAX_FIELD_CHARS
+from spacy_he2eel.formats.tables.quoting import csv_reader, split_rows
+from spacy_he2eel.formats.tables.titles import ROWS_BELOW, TopRow, is_no_header, start_of_table
 
 _DELIMITERS = "\t,;"
 _LAST_RESORT = "|"  # It separates the items of a list too.
+_UNIT_SEPARATOR = "\x1f"
 _NO_ROW = re.compile(r"(sep=.)?\s*")  # Excel takes that for the delimiter.
 _MAX_COMMENTS = 1_000
+
+_TopRows = dict[str, list[TopRow]]  # As each delimiter splits them.
 
 
 class Header(NamedTuple):
@@ -27,6 +30,7 @@ class Header(NamedTuple):
     number: int
     delimiter: str
     cells: list[str]
+    is_spaced: bool = False
 
 
 def read_head(lines: Iterator[str]) -> list[str]:
@@ -35,32 +39,31 @@ def read_head(lines: Iterator[str]) -> list[str]:
     for line in lines:
         head.append(line)
         n_comments += line.startswith("#")
-        if len(head) - min(n_comments, _MAX_COMMENTS) == HEADER_SEARCH_ROWS:
+        if len(head) - min(n_comments, _MAX_COMMENTS) == HEADER_SEARCH_ROWS + ROWS_BELOW:
             break
     return head
 
 
 def find_header(path: Path, head: list[str], wanted: Recognised) -> Header | None:
-    """The first line that some delimiter splits into the wanted columns."""
-    filled = _filled(head)
+    """The first row that some delimiter splits into the wanted columns, if no table is above it."""
     if wanted.by_number:
-        return _first_row(path, filled, wanted)
-    commented = [(number, line.lstrip("# ")) for number, line in filled if line.startswith("#")]
-    for delimiters in (_DELIMITERS, _LAST_RESORT):
-        for number, line in (*filled, *reversed(commented)):
-            if fitting := _fitting(line, delimiters, wanted):
-                return Header(number, *max(fitting, key=lambda found: len(found[1])))
-    return None
+        return _first_row(path, _filled(head), wanted)
+    header = _first_fitting(top := _top_rows(head), wanted)
+    return None if header is None or _lies_in_a_table(top, header) else header
 
 
 def require_header(path: Path, head: list[str], wanted: Wanted) -> Header:
     if header := find_header(path, head, wanted):
+        _refuse_bad_lines(head[header.number - 1 : header.number])
         return header
-    filled = _filled(head) or [(1, "")]
+    row = None if wanted.by_number else _first_fitting(_top_rows(head), wanted)
+    filled = _filled(head[: row.number - 1] if row else head) or [(1, "")]
     if not wanted.by_number:  # The likeliest header is the first of the fullest lines.
         filled.sort(key=lambda found: -_width(found[1]))
     number, line = filled[0]
-    raise wanted.missing(place(path, number), line.strip())
+    _refuse_bad_lines([line])
+    error = wanted.missing(place(path, number), line.strip())
+    raise is_no_header(error, f"line {row.number}") if row else error
 
 
 def read_cells(
@@ -73,75 +76,125 @@ def read_cells(
     quoted: bool = True,
     on_bad: OnBad = refuse,
 ) -> Iterator[tuple[int, list[str]]]:
-    """With their line numbers, and without the blank ones. `lines` are those after `head`."""
-    above, delimiter, width = header.number, header.delimiter, len(header.cells)
-    names = list(map(column_name, header.cells))
-    # Strict, or a stray quote would silently swallow the rows after it.
-    reader = csv.reader(
-        chain(head[above:], lines),
-        delimiter=delimiter,
-        skipinitialspace=True,
-        strict=True,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-    )
-    while True:
-        number = above + reader.line_num + 1
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            # After a value of several lines, there is no telling where the next row starts.
-            report = on_bad if above + reader.line_num == number else refuse
-            report(He2eelError(f"{place(path, number)}: {_quoting_problem(error)}"))
-            continue
-        if above + reader.line_num > number and _holds_a_row(cells, delimiter, header.cells):
-            warn(
-                f"{place(path, number)}: a quoted value runs on over what looks like other "
-                "rows. If its quote is a stray one, those rows are lost."
-            )
-        if surplus := "".join(cells[width:]).strip():
-            problem = (
-                f"{reprlib.repr(surplus)} lies beyond the table's {width} columns. "
-                f"Put quotes around a value that holds {delimiter!r}."
-            )
-            on_bad(He2eelError(f"{place(path, number)}: {problem}"))
-        elif "".join(cells).strip() and (by_number or not _is_header(cells, names)):
+    """Less blank rows and repeats of the header. `lines` are those after `head`."""
+    names = [] if by_number else _names(header.cells)
+    for number, cells in _rows(path, head, lines, header, on_bad, quoted=quoted, keep_spaces=False):
+        # Exports that were joined end to end repeat the header.
+        if "".join(cells).strip() and not (
+            names and column_name(cells[0]) == names[0] and _names(cells) == names
+        ):
             yield number, cells
+
+
+def read_every_row(
+    path: Path, head: list[str], lines: Iterator[str], header: Header, on_bad: OnBad
+) -> Iterator[tuple[int, list[str]]]:
+    """As it is typed. An empty line has no cells."""
+    if len(header.cells) == 1:  # Nothing tells its delimiter, so none cuts a value short.
+        header = header._replace(delimiter=_UNIT_SEPARATOR)
+    return _rows(path, head, lines, header, on_bad, quoted=True, keep_spaces=not header.is_spaced)
 
 
 def read_records(
     path: Path, header: Header, on_bad: OnBad, *, quoted: bool = True
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """For a layout whose columns have distinct names."""
-    head = list(islice(lines := read_lines(path, on_bad), header.number))
+    head = list(islice(lines := read_lines_good_or_bad(path), header.number))
     for number, cells in read_cells(path, head, lines, header, quoted=quoted, on_bad=on_bad):
         yield number, dict(zip_longest(header.cells, cells[: len(header.cells)], fillvalue=""))
 
 
-def _quoting_problem(error: csv.Error) -> str:
-    problem = str(error)
-    if "field limit" in problem:
-        problem = f"a value is over the limit of {MAX_FIELD_CHARS:,} characters"
-    return (
-        f"{problem}. A value that starts with a quote must end with "
-        'one, and have its own quotes doubled: """Weird Al"" Yankovic".'
-    )
+def _rows(
+    path: Path,
+    head: list[str],
+    lines: Iterator[str],
+    header: Header,
+    on_bad: OnBad,
+    *,
+    quoted: bool,
+    keep_spaces: bool,
+) -> Iterator[tuple[int, list[str]]]:
+    above, delimiter, width = header.number, header.delimiter, len(header.cells)
+    for number, cells in split_rows(
+        path,
+        chain(head[above:], lines),
+        on_bad,
+        above=above,
+        delimiter=delimiter,
+        width=width,
+        quoted=quoted,
+        keep_spaces=keep_spaces,
+    ):
+        if surplus := "".join(cells[width:]).strip():
+            problem = (
+                f"{reprlib.repr(surplus)} lies beyond the table's {width} columns. "
+                f"Put quotes around a value that holds {delimiter!r}."
+            )
+            on_bad(He2eelError(f"{place(path, number)}: {problem}"))
+        else:
+            yield number, cells
 
 
-def _holds_a_row(cells: list[str], delimiter: str, header: list[str]) -> bool:
-    """In prose, a space follows a comma."""
-    lines = (line for cell in cells for line in cell.splitlines()[1:])
-    return len(header) > 1 and any(
-        line.count(delimiter) - line.count(f"{delimiter} ") >= len(header) - 1 for line in lines
-    )
+def _names(cells: list[str]) -> list[str]:
+    return [column_name(cell) for cell in cells[: TopRow(0, cells).width]]
 
 
-def _is_header(cells: list[str], names: list[str]) -> bool:
-    """Exports that were joined end to end repeat it."""
-    if len(cells) < 2 or column_name(cells[0]) != names[0]:
-        return False
-    return all(column_name(cell) == name for cell, name in zip(cells, names, strict=False))
+def _top_rows(head: list[str]) -> _TopRows:
+    """Each is numbered by its last line."""
+    # A quote in a comment opens no value.
+    n_comments = next((i for i, line in enumerate(head) if not line.startswith("#")), len(head))
+    lines = ["\n" if _NO_ROW.fullmatch(line) else line for line in head]
+    top: _TopRows = {}
+    for delimiter in _DELIMITERS + _LAST_RESORT:
+        split = [(n, _split(line, delimiter)) for n, line in enumerate(lines[:n_comments], 1)]
+        with suppress(csv.Error):
+            for cells in (reader := csv_reader(lines[n_comments:], delimiter)):
+                split.append((n_comments + reader.line_num, cells))
+        top[delimiter] = [
+            TopRow(n, cells, _is_spaced(lines[n - 1], delimiter)) for n, cells in split
+        ]
+    return top
+
+
+def _is_spaced(line: str, delimiter: str) -> bool:
+    line = line.rstrip().rstrip(delimiter)
+    return 0 < line.count(delimiter) == line.count(f"{delimiter} ")
+
+
+def _first_fitting(top: _TopRows, wanted: Recognised) -> Header | None:
+    for delimiters in (_DELIMITERS, _LAST_RESORT):
+        rows = [Header(r.number, d, list(r.cells), r.is_spaced) for d in delimiters for r in top[d]]
+        rows = [row for row in rows if row.cells]
+        if fitting := [row for row in rows if wanted.fits(row.cells)]:
+            return min(fitting, key=lambda row: (row.number, -len(row.cells)))
+        comments = (
+            row._replace(cells=[row.cells[0].lstrip("# "), *row.cells[1:]])
+            for row in rows
+            if row.cells[0].startswith("#")
+        )
+        if fitting := [row for row in comments if wanted.fits(row.cells)]:
+            return max(fitting, key=lambda row: (row.number, len(row.cells)))
+    return None
+
+
+def _lies_in_a_table(top: _TopRows, header: Header) -> bool:
+    """Whether by any delimiter it is a row, or a line of a quoted value."""
+    for delimiter, rows in top.items():
+        index = next((i for i, row in enumerate(rows) if row.number >= header.number), None)
+        if index is None or len(rows[index].cells) == 1 < len(header.cells):
+            continue
+        first_line = rows[index - 1].number + 1 if index else 1
+        is_whole = first_line == rows[index].number or delimiter == header.delimiter
+        is_in_a_value = not is_whole and len(rows[index].cells) > len(header.cells)
+        if is_in_a_value or start_of_table(rows, index):
+            return True
+    return False
+
+
+def _refuse_bad_lines(lines: list[str]) -> None:
+    for line in lines:
+        if isinstance(line, BadLine):
+            raise line.error
 
 
 def _first_row(path: Path, filled: list[tuple[int, str]], wanted: Recognised) -> Header | None:
@@ -181,5 +234,5 @@ def _width(line: str) -> int:
 
 def _split(line: str, delimiter: str) -> list[str]:
     with suppress(csv.Error):
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        return next(csv_reader([line], delimiter))
     return []

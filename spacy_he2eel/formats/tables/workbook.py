@@ -18,6 +18,7 @@ from openpyxl.utils.escape import unescape
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import OnBad, place, refuse, require_file
 from spacy_he2eel.formats.tables.columns import HEADER_SEARCH_ROWS, Columns, Row, Wanted
+from spacy_he2eel.formats.tables.titles import ROWS_BELOW, TopRow, is_no_header, start_of_table
 from spacy_he2eel.limits import MAX_WORKBOOK_BYTES
 
 _UNREADABLE = (BadZipFile, ParseError, zlib.error, EOFError, OSError, LookupError, ValueError)
@@ -39,13 +40,11 @@ def read_sheet(path: Path, columns: Columns, on_bad: OnBad = refuse) -> Iterator
     with _open_sheet(path, columns) as sheet:
         layout = columns.layout(sheet.header, place(path, max(sheet.header_number, 1)))
         for number, cells, sources in sheet.rows:
+            if sheet.header_number and _plain(cells) == sheet.header:
+                continue  # Exports that were joined end to end repeat it.
             try:
                 row = {
-                    field: [
-                        _shown(cells[i], sources[i], field, path, columns)
-                        for i in at
-                        if i < len(cells)
-                    ]
+                    field: [_shown(cells[i], sources[i], field, path) for i in at if i < len(cells)]
                     for field, at in layout.items()
                 }
             except He2eelError as error:
@@ -56,14 +55,18 @@ def read_sheet(path: Path, columns: Columns, on_bad: OnBad = refuse) -> Iterator
 
 
 def read_whole_sheet(path: Path, wanted: Wanted) -> Iterator[tuple[int, list[str]]]:
-    """The header, and then each row, as text. The header is as wide as the widest of them."""
+    """The header, and then each row down to the last that is filled, as text.
+
+    The header is as wide as the widest of them, and an empty row has no cells.
+    """
     with _open_sheet(path, wanted) as sheet:
         rows = [(sheet.header_number, list(sheet.header))]
         rows += [(n, list(map(_as_text, cells, sources))) for n, cells, sources in sheet.rows]
     width = max((i for _, texts in rows for i, text in enumerate(texts, 1) if text), default=0)
+    while not any(rows[-1][1]):
+        rows.pop()
     for number, texts in rows:
-        if "".join(texts).strip():
-            yield number, texts[:width] + [""] * (width - len(texts))
+        yield number, texts[:width] + [""] * (width - len(texts)) if any(texts) else []
 
 
 @contextmanager
@@ -82,7 +85,6 @@ def _open_sheet(path: Path, wanted: Wanted) -> Iterator[_Sheet]:
             body = (
                 (number, cells, sources)
                 for number, (cells, sources) in islice(rows, header_number, None)
-                if not (header_number and _plain(cells) == header)
             )
             yield _Sheet(header_number, header, body)
     except He2eelError:
@@ -105,16 +107,23 @@ def _open(path: Path, *, results: bool) -> Any:
 
 
 def _find_table(path: Path, workbook: Any, columns: Wanted) -> tuple[Any, int, list[str]]:
-    tables, widest = [], list[str]()
+    tables, widest, doubts = [], list[str](), []
     for sheet in (sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"):
         sheet.reset_dimensions()  # Some programs state them wrongly, which would lose rows.
-        for number, header in enumerate(map(_plain, islice(sheet.rows, HEADER_SEARCH_ROWS)), 1):
-            widest = max(widest, list(filter(None, header)), key=len)
-            if any(header) and columns.fits(header):
-                tables.append((sheet, 0 if columns.by_number else number, header))
-                break
+        top = list(map(_plain, islice(sheet.rows, HEADER_SEARCH_ROWS + ROWS_BELOW)))
+        widest = max([widest, *(list(filter(None, cells)) for cells in top)], key=len)
+        index = next((i for i, cells in enumerate(top) if any(cells) and columns.fits(cells)), None)
+        if index is None:
+            continue
+        # A row stops at its last filled cell, but is no narrower for that.
+        rows = [TopRow(n, cells + [""] * len(top[index])) for n, cells in enumerate(top, 1)]
+        if not columns.by_number and (start := start_of_table(rows, index)):
+            error = columns.missing(place(path, start.number), ", ".join(start.values))
+            doubts.append(is_no_header(error, f"row {index + 1}"))
+        else:
+            tables.append((sheet, 0 if columns.by_number else index + 1, top[index]))
     if not tables:
-        raise columns.missing(str(path), ", ".join(widest))
+        raise doubts[0] if doubts else columns.missing(str(path), ", ".join(widest))
     if len(tables) > 1:
         titles = " and ".join(repr(sheet.title) for sheet, _, _ in tables)
         raise He2eelError(f"{path}: the sheets {titles} each hold such a table. Hide all but one.")
@@ -139,7 +148,7 @@ def _as_text(cell: Any, source: Any) -> str:
     return str(value).removesuffix(" 00:00:00" if isinstance(value, datetime) else "")
 
 
-def _shown(cell: Any, source: Any, field: str, path: Path, columns: Columns) -> str:
+def _shown(cell: Any, source: Any, field: str, path: Path) -> str:
     value = cell.value
     if value is None and (source.data_type, cell.data_type) == ("f", "n"):
         problem = "is a formula with no result. Open the workbook in a spreadsheet, and save it."
@@ -161,8 +170,6 @@ def _shown(cell: Any, source: Any, field: str, path: Path, columns: Columns) -> 
         problem = f"is {value}, but its format {cell.number_format} shows more. {_RETYPE}"
     else:
         return _padded(value, cell.number_format.partition(";")[0])
-    if field in columns.lenient:
-        return str(source.value)  # No number, which its reader reports.
     raise He2eelError(f"{place(path, cell.row)}: the {field} in cell {cell.coordinate} {problem}")
 
 
