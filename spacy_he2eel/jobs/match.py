@@ -120,7 +120,7 @@ class MatchJob:
         if output is None or format_suffix(output) in JSONL_SUFFIXES:
             sheets.write_jsonl(rows, output)
             return
-        flat = (r | {"kb_candidates": sheets.listed(r["kb_candidates"])} for r in rows)
+        flat = (r | {"kb_candidates": sheets.listed(r["kb_candidates"] or ())} for r in rows)
         sheets.write_sheet(flat, dict.fromkeys(names.values()) | _COLUMNS, output, self._files)
 
     def _skip(self, error: He2eelError, cells: dict[str, Any] | None = None) -> None:
