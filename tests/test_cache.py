@@ -98,12 +98,12 @@ def test_edits_never_reach_the_cache(start, table, edit, monkeypatch):
 
 
 def test_warnings_are_given_again_with_todays_path(linker, write, built):
-    content, said = 'id,name,synonyms,population\nA,Paris,,700\nB,"Lyon\nC,Nice,,7",,\n', []
+    content, said = "id,name,synonyms,population\nA,Paris,,700\nB,Lyon,,\n", []
     for name in ("first.csv", "second.csv"):
         with warnings.catch_warnings(record=True, action="always") as caught:
             linker.set_kb(write(name, content))
         said.append([str(warning.message) for warning in caught])
-    assert built == ["kb"] and len(said[0]) == 3 and said[0] != said[1]
+    assert built == ["kb"] and len(said[0]) == 2 and said[0] != said[1]
     assert said[1] == [message.replace("first.csv", "second.csv") for message in said[0]]
 
 

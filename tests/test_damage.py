@@ -79,7 +79,7 @@ def test_kb_info_finds_damage_that_no_look_up_has_met(spoil, file, position):
 )
 def test_the_commands_name_damage_to_spacys_own_files(spoil, file):
     with pytest.raises(He2eelError, match=r"cannot load .*model\."):
-        tiny.he2eel("link", "--model", spoil(file, lambda data: data[:30]), stdin="Norvik rose.")
+        tiny.he2eel("link", "--model", spoil(file, lambda data: data[:10]), stdin="Norvik rose.")
 
 
 def test_bytes_that_are_cut_short(linker):

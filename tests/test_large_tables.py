@@ -40,6 +40,7 @@ def large(tmp_path_factory):
 @pytest.fixture
 def started(monkeypatch):
     """The processes that are started. `large` is enough for two."""
+    monkeypatch.setenv("HE2EEL_CACHE_MB", "0")
     monkeypatch.setattr(indexing, "_ENTITIES_PER_PROCESS", 2_000)
     processes, real = [], subprocess.Popen.__init__
     monkeypatch.setattr(

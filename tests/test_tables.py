@@ -254,8 +254,8 @@ def test_a_mapped_list_keeps_its_own_column_and_repeated_rows_keep_their_types(w
         built(write("a.jsonl", '{"id": "E1", "name": "A"}'), "--column", "aliases=syns")
 
 
-def test_stray_quotes_that_swallow_rows_give_a_warning(write):
-    with pytest.warns(UserWarning, match="line 2: a quoted value runs on"):
+def test_stray_quotes_that_swallow_rows_are_refused(write):
+    with pytest.raises(He2eelError, match="line 2: a quoted value runs on"):
         built(write("a.tsv", 'id\tname\tdescription\nE1\tA\t"Big\nE2\tB\tShip\nE3\tC\t27"\n'))
     assert len(built(write("a.csv", 'id,name,description\nE1,A,"Big\nold, grey, dull"\n'))) == 1
 

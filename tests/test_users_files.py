@@ -134,3 +134,11 @@ def test_the_spool_of_a_wiki_is_private(monkeypatch):
     dump = write_wiki(Path("wiki.xml"), {"Norvik": "'''Norvik''' is a [[bank]]."})
     tiny.he2eel("kb", "wikipedia", dump, "kb", "--n-process", 1)
     assert set(modes) == {0o700, 0o600} and mode("kb/kb.sqlite") == 0o644
+
+
+@pytest.mark.parametrize("name", ["a.ttl", "a.cfg"])
+def test_utf_16_is_named_in_an_ontology_and_a_config(write, tmp_path, name):
+    path = write(name, "<http://a> <http://b> <http://c> .".encode("utf-16"))
+    command = ("kb", "info", path) if name == "a.ttl" else ("train", path, "--output", tmp_path)
+    with pytest.raises(He2eelError, match="UTF-16"):
+        tiny.he2eel(*command)

@@ -10,7 +10,7 @@ from spacy_he2eel.candidates.namesakes import Rows
 from spacy_he2eel.episode.entities import NIL, Entity
 from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.episode.vectors import Vectors
-from spacy_he2eel.kb.keys import alias_key, can_name
+from spacy_he2eel.kb.keys import alias_key, can_name, without_qualifier
 from spacy_he2eel.kb.reader import MAX_ROWS_PER_KEY, AliasRow
 from spacy_he2eel.kb.store import Store
 
@@ -54,13 +54,13 @@ def _are_crowded(lookup: Lookup, matches: Sequence[Candidate]) -> bool:
 
 
 def _like(first: Candidate, lookup: Lookup, surface: str, rows: Rows) -> list[Candidate]:
-    """The rows' entity, as the sources would have given it."""
+    """The rows' entity, as the source of the `first` match would have given it."""
     if own := [pair for pair in rows if alias_key(pair[0].alias) == alias_key(surface)]:
         return of_rows(lookup, surface, own, "alias")
-    if first.source == "spelling" or lookup.words is None:
-        return of_rows(lookup, surface, rows, "spelling") if first.source == "spelling" else []
-    found = of_rows(lookup, surface, rows, "words")
-    return [Candidate(c.entity, c.source, closeness=first.closeness, alias=c.alias) for c in found]
+    found = of_rows(lookup, surface, rows, first.source)
+    if first.source == "words":
+        return [first._replace(entity=c.entity, alias=without_qualifier(c.alias)) for c in found]
+    return found if first.source == "spelling" else []
 
 
 def rows_under(store: Store, key: str, types: frozenset[str] | None) -> Rows:

@@ -30,10 +30,10 @@ def train(
     """Train through every stage. Override the config with --section.key value."""
     from spacy.util import load_config
 
-    from spacy_he2eel.formats.lines import require_file
+    from spacy_he2eel.formats.lines import read_whole
     from spacy_he2eel.training import loop
 
-    require_file(config)
+    read_whole(config, "It is no config.")  # spaCy's own error would name no encoding.
     overrides = _overrides(context.args)
     with _training(config, output, has_epochs=(output / "model-last").exists):
         loaded = load_config(config, overrides=overrides)

@@ -3,7 +3,7 @@
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -77,18 +77,20 @@ class Store(Reader):
 
     def require_no_news(self, folder: Path) -> None:
         """That saving to the folder would undo nothing that was done there since it was opened."""
-        if folder.resolve() != self._origin or not (theirs := _sound_kb(folder)):
+        if folder.resolve() != self._origin:
             return
-        if theirs.revision not in self._saved_revisions:
+        revision, _ = _saved_state(folder)
+        if revision is not None and revision not in self._saved_revisions:
             raise He2eelError(
                 f"{folder} has been changed since this KB was opened, and saving over it would "
                 "lose that. Save to another folder, or open it again and repeat your changes."
             )
 
-    @classmethod
-    def require_unedited(cls, folder: Path) -> None:
+    @staticmethod
+    def require_unedited(folder: Path) -> None:
         """That a new KB in the folder would replace only what can be built again."""
-        if (theirs := _sound_kb(folder)) and theirs._property(IS_EDITED):
+        _, is_edited = _saved_state(folder)
+        if is_edited:
             raise He2eelError(
                 f"{folder} holds a KB that was changed after it was built, and those changes would "
                 "be lost. Choose another folder, or delete this one first."
@@ -204,12 +206,15 @@ class Store(Reader):
         return self.index_files.usable(self._had_revision)
 
 
-def _sound_kb(folder: Path) -> Store | None:
-    """None if the folder holds no KB, or a damaged one."""
+def _saved_state(folder: Path) -> tuple[int | None, bool]:
+    """The revision of its KB, and whether that was edited. None for no KB, or a damaged one."""
     with suppress(DamagedError):
         if (folder / FILE_NAME).is_file():
-            return Store(Database.open(folder))
-    return None
+            database = Database.open(folder)
+            with closing(database.connection):  # Windows cannot replace an open file.
+                store = Store(database)
+                return store.revision, bool(store._property(IS_EDITED))
+    return None, False
 
 
 @contextmanager

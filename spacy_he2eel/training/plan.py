@@ -100,7 +100,6 @@ def read_plan(config: Mapping[str, Any]) -> Plan:
     _refuse_unknown("stages", stages, Plan)
     for section in fields(Plan):
         _refuse_unknown(f"stages.{section.name}", stages.get(section.name, {}), section.type)
-    _refuse_unused(stages.get("rl", {}))
     try:
         plan = TypeAdapter(Plan).validate_python(dict(stages))
     except ValidationError as error:
@@ -108,6 +107,7 @@ def read_plan(config: Mapping[str, Any]) -> Plan:
         place = ".".join(map(str, ("stages", *first["loc"])))
         raise He2eelError(f"{place} = {first['input']!r}: {first['msg']}.") from error
     _refuse_out_of_range(plan)
+    _refuse_unused(stages.get("rl", {}))
     if not any(stage.epochs for stage in (plan.pretrain, plan.supervised, plan.rl)):
         raise He2eelError(
             "[stages] gives no epochs to pretrain, supervised or rl, so there is nothing to train."

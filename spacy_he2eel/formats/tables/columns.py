@@ -69,8 +69,6 @@ class Join(NamedTuple):
 class Columns:
     """`choices` are FIELD=COLUMN: a column's name or number, a path, or a template of them."""
 
-    lenient: tuple[str, ...] = ()
-
     def __init__(self, table: Table, choices: Sequence[str] = ()) -> None:
         self._table = table
         self.fields = (*table.required, *table.optional)

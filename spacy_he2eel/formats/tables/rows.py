@@ -12,7 +12,7 @@ from spacy_he2eel.formats.lines import (
     OnBad,
     format_suffix,
     place,
-    read_lines,
+    read_lines_good_or_bad,
     refuse,
 )
 from spacy_he2eel.formats.tables.columns import Columns, Row, column_name
@@ -134,7 +134,7 @@ def _refuse_columns(error: He2eelError, on_bad: OnBad) -> None:
 
 
 def _read_delimited(path: Path, columns: Columns, on_bad: OnBad) -> Rows:
-    head = read_head(lines := read_lines(path, on_bad))
+    head = read_head(lines := read_lines_good_or_bad(path))
     header = require_header(path, head, columns)
     layout = columns.layout(header.cells, place(path, header.number + columns.by_number))
     cutters = [(field, _cutter(places)) for field, places in layout.items()]

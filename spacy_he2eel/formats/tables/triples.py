@@ -22,7 +22,8 @@ from spacy_he2eel.limits import MAX_LINE_CHARS, MAX_XML_ENTITY_CHARS
 
 OnTriple = Callable[[Node, Node, Node], None]
 
-_XML = re.compile(rb"\s*<([?!]|[\w:.-]+\s)|\xff\xfe|\xfe\xff")
+# XML may be UTF-16, which it then declares.
+_XML = re.compile(rb"\s*<([?!]|[\w:.-]+\s)|\xff\xfe<\0\?|\xfe\xff\0<\0\?")
 _OTHER_SYNTAX = re.compile(rb"\s*(\{|\[\s*\{|(Prefix|Ontology)\s*[(:])")
 _REFERENCE = re.compile(r"&([^&;\s]+);")
 _OWL_XML_ROOT = ("http://www.w3.org/2002/07/owl#", "Ontology")
