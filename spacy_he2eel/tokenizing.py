@@ -18,7 +18,10 @@ from spacy.tokens import Doc
 
 from spacy_he2eel.pauses import pause
 
-# Wider than a rule across a page. A shorter run is tokenized as it is.
+# A rule across a page, for which spaCy would make a token of each sign.
+_RULE_CHARS = 16
+_RULE = re.compile(rf"(?<!\S)(?:[^\w\s]|_){{{_RULE_CHARS},255}}+(?!\S)")
+# Any other run that is shorter is tokenized as it is.
 _LONG_CHARS = 256
 _LONG_RUN = re.compile(rf"\S{{{_LONG_CHARS},}}")
 _LONG_RULE = re.compile(rf"(?:[^\w\s]|_){{{_LONG_CHARS},}}+")
@@ -49,7 +52,7 @@ def make_doc(nlp: Language, text: str) -> Doc:
     tokenizer = nlp.tokenizer
     # Another tokenizer has other costs, and may need to see the whole text.
     is_spacys = isinstance(tokenizer, Tokenizer) and type(tokenizer).__call__ is Tokenizer.__call__
-    if not is_spacys or not _LONG_CHARS <= len(text) <= nlp.max_length:
+    if not is_spacys or not _RULE_CHARS <= len(text) <= nlp.max_length:
         return nlp.make_doc(text)
     cuts, token_starts = {0, len(text)}, set[int]()
     for start, end, is_one_token in _parts(text, tokenizer):
@@ -90,6 +93,8 @@ def _is_base64(block: re.Match[str]) -> bool:
 
 
 def _parts_of_text(text: str, start: int, end: int, tokenizer: Tokenizer) -> Iterator[_Part]:
+    for rule in _RULE.finditer(text, start, end):
+        yield _Part(*rule.span(), is_one_token=True)
     for run in _LONG_RUN.finditer(text, start, end):
         for stretch in _stretches(text, *run.span()):
             pause()

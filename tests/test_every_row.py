@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 from quick_commands import _one_pipeline, run  # noqa: F401
 
+from spacy_he2eel.formats.tables.records import read_table_records
+
 BOTH = pytest.mark.parametrize("command", ["link", "match"])
 DELIMITERS = {"csv": ",", "tsv": "\t", "ssv": ";"}
 PIECES = ["Norvik Bank", "text", "Text", "id", "7", "é", " ", "  ", ",", ", ", ";", "\t", "|"]
@@ -137,13 +139,16 @@ def test_every_row_comes_out_in_order_or_is_named_as_skipped(command, table):
         "body\nOne thing\ntext\nThree\n",
         "body\nOne thing\n\ntext\nThree\n",
         "body\ntext\nTwo\n",
+        "body,kind,2024\nNorvik Bank lends,text,yes\nOra City,html,no\n",
+        "body, kind\nNorvik Bank lends,text\nOra City,html\n",
+        "# id,body,kind\nA1,Norvik Bank lends,text\nA2,Ora City,html\n",
     ],
 )
 @BOTH
 def test_a_row_is_not_taken_for_the_header(write, command, content):
     ran = on_column(command, write("a.csv", content))
     assert (ran.status, ran.records) == (1, [])
-    assert re.search("Error: .*found '[^']*body'", ran.messages)
+    assert re.search("Error: .*found '[^']*body", ran.messages)
 
 
 @BOTH
@@ -172,6 +177,8 @@ def test_a_row_of_an_entity_table_is_not_taken_for_the_header(write, suffix):
         '"Our texts\nof today",',
         '# Source: a,"b\n# By: c,d',
         "By,Ada\nOn,Monday\n",
+        "#source,register\n#date,today",
+        "Acme,,Page 1\nCustomers,,2024-01-01",
     ],
 )
 def test_a_title_may_stand_above_the_header(write, title):
@@ -209,6 +216,7 @@ def test_a_message_says_how_far_a_file_was_linked(write):
         'id,text\n1,"Big\n2,Ship\n3,27"\n4,Four\n',
         'id, text\n1, "Big\n2, Ship\n3, 27"\n4, Four\n',
         'text,id\n"Big,1\nShip,2\n27",3\nFour,4\n',
+        'name,text\nAda Lund,"Big\nBo,Ship\nCy,27"\nDi,Four\n',
         'by\ttext\nAda Lund\t"Big\n\nBo\t27"\nCy\tFour\n',
     ],
 )
@@ -223,6 +231,19 @@ def test_commas_in_a_text_of_several_lines_are_no_rows(write, text):
     quoted = text.replace('"', '""')
     assert on_column("link", write("a.csv", f'id,text\n1,"{quoted}"\n'))[::2] == (0, "")
     assert on_column("link", write("a.csv", f'id,by,text\n1,Bo,"{quoted},000"\n')).status == 0
+
+
+@settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.sampled_from(["Hello,", "Ada", "was 1,200", "so, then", "2024."]), min_size=2),
+    st.lists(st.sampled_from(" \n"), min_size=9, max_size=9),
+    st.sampled_from(["text,a", "a,text", "a,text,b", "text,a,b", "a,b,text"]),
+)
+def test_wrapped_prose_is_one_value_in_any_column(words, gaps, header):
+    text, names = "".join(map(str.__add__, words, gaps)).strip(), header.split(",")
+    with Path("a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([names, [text if name == "text" else "7" for name in names]])
+    assert [row["text"] for _, row in read_table_records(Path("a.csv"), ["text"])] == [text]
 
 
 def test_match_gives_a_row_for_each_blank(write):

@@ -123,11 +123,31 @@ def test_a_rare_list_is_split_where_it_cannot_be_one_name(cell, items):
         "College of Ora City, Ora City",
         "NORVIK,ADA",
         "benzene,1-chloro",
+        "47,XXY",
+        "Kansas City,MO",
+        "Ora Times,The",
     ],
 )
 def test_the_user_is_told_of_one_cell_that_may_be_a_list(cell):
     with pytest.warns(UserWarning, match=rf"'{cell}'.*1 in all.*separator=,"):
         assert aliases(*["NB"] * 2_100, cell)[-1] == [cell]
+
+
+def test_a_semicolon_may_be_a_part_of_a_name_or_an_id():
+    inchi = "InChI=1S/ClH.Na/h1H;/q;+1/p-1"
+    with pytest.warns(UserWarning, match="may hold lists"):
+        [line] = read_entity_table([{"id": 1, "name": "A", "aliases": "TL;DR", "alt_ids": inchi}])
+        assert aliases("Holland, Nederland", "Ora;Vik")[1] == ["Ora", "Vik"]
+    assert (line.aliases, line.alt_ids) == (["TL;DR"], [inchi])
+    assert aliases("US;USA", "UK;GB", "NL;NLD", "Cancer, Breast")[0] == ["US", "USA"]
+
+
+def test_skipping_a_bad_count_keeps_its_entity():
+    with pytest.warns(UserWarning, match="only the count was left out"):
+        [line] = read_entity_table(
+            [{"id": 1, "name": "A", "count": "<5"}], (), ["skip_bad_rows=true"]
+        )
+    assert (line.name, line.count) == ("A", None)
 
 
 def test_lists_of_types_and_ids():

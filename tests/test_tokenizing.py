@@ -24,7 +24,7 @@ WORDS = [
     ":",
     ")",
     "5km",
-    "=" * 20,
+    "=" * 2,
     "北京。",
     "antidisestablishment",
 ]
@@ -66,7 +66,7 @@ def test_ordinary_text_gets_spacys_own_tokens(english, parts):
 
 
 @pytest.mark.parametrize(
-    "run", [*URLS, "=" * 200, "我住在北京，他也是。" * 900], ids=lambda run: run[:24]
+    "run", [*URLS, "=" * 15, "我住在北京，他也是。" * 900], ids=lambda run: run[:24]
 )
 def test_a_long_url_a_rule_and_chinese_are_ordinary(english, run):
     text = f"See {run} for Norvik's rates."
@@ -150,3 +150,9 @@ def test_no_command_gives_spacy_a_long_rule(command, trained, table, write, tmp_
         reader = spacy.registry.readers.get("spacy_he2eel.Corpus.v1")(path=str(texts))
         list(reader(spacy.blank("xx")))
     assert given and max(map(len, given)) < 100
+
+
+def test_a_rule_across_a_page_is_one_token(english):
+    rules = ["=" * 79, "+--------+-------+"]
+    doc = make_doc(english, f"Norvik\n{rules[0]}\n{rules[1]} Bank")
+    assert [token.text for token in doc if not token.is_space] == ["Norvik", *rules, "Bank"]

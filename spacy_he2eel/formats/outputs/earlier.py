@@ -36,7 +36,7 @@ def may_be_piped_in(path: Path) -> bool:
 
 
 def _is_labelled(record: dict[str, Any]) -> bool:
-    spans = record.get("spans")
+    spans = None if "kb_candidates" in record else record.get("spans")  # `match` passes them on.
     return isinstance(spans, list) and any(isinstance(s, dict) and "score" not in s for s in spans)
 
 

@@ -119,6 +119,8 @@ def _sheet(results: Iterable[Linked], target: Target) -> None:
     )
     keys = (key for result in results for key in result.record) if target.tables else ()
     names = beside(columns, (key for key in keys if key not in own))
+    if any(name != "id" and name.casefold() == "id" for name in names):
+        names.pop("id", None)  # Ours, which a reader that ignores case could not tell from theirs.
 
     def rows() -> Iterator[Record]:
         for number, result in enumerate(results, 1):

@@ -123,6 +123,7 @@ def _rows(
         delimiter=delimiter,
         width=width,
         quoted=quoted,
+        is_spaced=header.is_spaced,
         keep_spaces=keep_spaces,
     ):
         if surplus := "".join(cells[width:]).strip():

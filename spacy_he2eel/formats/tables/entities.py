@@ -81,15 +81,21 @@ def read_entity_table(
         try:
             empty_marks.clear(row)
             join_cells(row, layout.joins)
-            line = _entity_line(number, row, lists, mark)
+            line = _entity_line(number, row, lists)
             if merge or chosen.skip_bad_rows:
                 line = _under_first_name(line, names, merge=merge)
         except He2eelError as error:
             on_bad(He2eelError(f"{place(path, number)}: {error}"))
-        else:
-            if float_id is not None:
-                float_id = line.id if _WHOLE_FLOAT.fullmatch(line.id) else None
-            yield line
+            continue
+        try:
+            if typed := single(row, "count"):
+                line = line._replace(count=parse_count(typed, mark))
+        except He2eelError as error:
+            kept = " (only the count was left out)" * chosen.skip_bad_rows
+            on_bad(He2eelError(f"{place(path, number)}{kept}: {error}"))
+        if float_id is not None:
+            float_id = line.id if _WHOLE_FLOAT.fullmatch(line.id) else None
+        yield line
     if float_id:
         warn(
             f"{path}: every id ends in .0, as {float_id!r} does, and is kept so. If they were "
@@ -99,7 +105,7 @@ def read_entity_table(
     lists.report(path)
 
 
-def _entity_line(number: int, row: Row, lists: Lists, mark: _MarkFinder) -> EntityLine:
+def _entity_line(number: int, row: Row, lists: Lists) -> EntityLine:
     return EntityLine(
         number,
         required(row, "id"),
@@ -108,7 +114,7 @@ def _entity_line(number: int, row: Row, lists: Lists, mark: _MarkFinder) -> Enti
         single(row, "description"),
         lists.items(row, "types", name),
         lists.items(row, "alt_ids", name),
-        parse_count(typed, mark) if (typed := single(row, "count")) else None,
+        None,
     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import permutations
+from itertools import islice, permutations
 from pathlib import Path
 
 from spacy_he2eel.formats.tables.cells import cell_text
@@ -22,7 +22,8 @@ _MARK_OR_NOT = re.compile(
 _ANY_MARK = re.compile("[,;，；、،]")
 _CODES = re.compile(r"[A-Za-z:_-]*+\d[\w.:-]*+(?:, ?[A-Za-z:_-]*+\d[\w.:-]*+)++")
 _OF_A_FORMULA = re.compile(r"[()\[\]]|^[\w'′]{1,5}-")
-_MOST_COMPARED = 20
+_CODE = re.compile(r"\s*[\w.:-]+\s*")
+_MOST_COMPARED, _FEW_CELLS = 20, 3
 
 _Column = tuple[str, int]
 
@@ -36,7 +37,8 @@ class Lists:
     def __init__(self, separator: str, texts_of: ColumnTexts) -> None:
         self._separator, self._texts_of = separator, texts_of
         self._has_bars: dict[_Column, bool] = {}
-        self._n_doubts, self._n_with_semicolons = Counter[_Column](), Counter[_Column]()
+        self._has_semicolons: dict[_Column, bool] = {}
+        self._n_doubts = Counter[_Column]()
         self._examples: dict[_Column, tuple[str, str]] = {}
 
     def items(self, row: Row, field: str, name: str) -> list[str]:
@@ -66,13 +68,11 @@ class Lists:
 
     def report(self, path: Path) -> None:
         for column, (text, mark) in self._examples.items():
-            # Where semicolons separate, the commas belong to the items.
-            if (n_doubts := self._n_doubts[column]) > self._n_with_semicolons[column]:
-                warn(
-                    f"{path}: a column of {column[0]} may hold lists, such as {text[:80]!r}, and "
-                    f"each is read as one value ({n_doubts:,} in all). To split them, give "
-                    f'{how_to_give("separator", mark)}. The separator "|" keeps them whole.'
-                )
+            warn(
+                f"{path}: a column of {column[0]} may hold lists, such as {text[:80]!r}, and "
+                f"each is read as one value ({self._n_doubts[column]:,} in all). To split them, "
+                f'give {how_to_give("separator", mark)}. The separator "|" keeps them whole.'
+            )
 
     def _unbarred(self, text: str, column: _Column, name: str) -> list[str]:
         if not _ANY_MARK.search(text):
@@ -88,15 +88,27 @@ class Lists:
         pieces = (text[a + 1 : b] for a, b in zip([-1, *cuts], [*cuts, None], strict=True))
         if len(parts := list(filter(str.strip, pieces))) < 2 or self._is_barred(column):
             return [text]
-        if field != "aliases" or mark not in name:
-            if mark == ";":
-                self._n_with_semicolons[column] += 1
-                return parts
-            if mark == "," and field == "aliases" and _are_apart(parts, name):
-                return parts
+        if mark != ";" and self._uses_semicolons(column):  # Then the commas belong to the items.
+            return [text]
+        if field == "alt_ids":  # A DOI or an InChI may have semicolons.
+            is_list = mark == ";" and all(map(_CODE.fullmatch, parts))
+        elif field == "aliases" and mark in name:
+            is_list = False
+        elif mark == ";":
+            is_list = "; " in text or all(map(_is_a_name, parts)) or self._uses_semicolons(column)
+        else:
+            is_list = mark == "," and field == "aliases" and _are_apart(parts, name)
+        if is_list:
+            return parts
         self._n_doubts[column] += 1
         self._examples.setdefault(column, (text, mark))
         return [text]
+
+    def _uses_semicolons(self, column: _Column) -> bool:
+        if column not in self._has_semicolons:
+            cells = (text for _, text in self._texts_of(*column) if ";" in text)
+            self._has_semicolons[column] = len(list(islice(cells, _FEW_CELLS))) == _FEW_CELLS
+        return self._has_semicolons[column]
 
     def _is_barred(self, column: _Column) -> bool:
         if column not in self._has_bars:
@@ -109,8 +121,15 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.casefold()))
 
 
+def _is_a_name(part: str) -> bool:
+    """As the parts of "45,X", "Kansas City,MO" and "Times,The" are not."""
+    return sum(map(str.isalpha, part)) > 2 and part.strip().casefold() != "the"
+
+
 def _are_apart(parts: list[str], name: str) -> bool:
     """Whether what commas join is surely not one name, as "Cancer, Breast" or "Paris, Texas" is."""
+    if not all(map(_is_a_name, parts)):
+        return False
     if not any(part[0].isspace() for part in parts[1:]):
         # In a name, a space follows a comma. Only formulas, and registers' "LUND,ADA", have none.
         return not any(_OF_A_FORMULA.search(part) or _words(part) < _words(name) for part in parts)

@@ -15,7 +15,7 @@ _HOW_TO_QUOTE = (
     "A value that starts with a quote must end with one, and have its own quotes doubled: "
     '"""Weird Al"" Yankovic".'
 )
-_LETTER, _DIGIT, _SPACE = map(re.compile, (r"[^\W\d]", r"\d", r"\s"))
+_NUMBER_IN_PROSE = re.compile(r"(?<=[^,;][ $€£])\d++(?:,\d++)++")
 
 
 def csv_reader(lines: Iterable[str], delimiter: str, **dialect: Any) -> Any:
@@ -33,11 +33,12 @@ def split_rows(
     delimiter: str,
     width: int,
     quoted: bool,
+    is_spaced: bool,
     keep_spaces: bool,
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row is given with its first line's number, or else goes to `on_bad`, once and in turn.
 
-    `above` is the number of the line before `lines`.
+    `above` is the number of the line before `lines`. With `is_spaced`, a space follows a delimiter.
     """
     taken: list[str] = []
 
@@ -64,7 +65,7 @@ def split_rows(
             return
         if BadLine in map(type, taken):
             on_bad(_error_of_bad_line(taken, number))
-        elif len(taken) > 1 and _swallows_rows(taken, delimiter, width):
+        elif len(taken) > 1 and _swallows_rows(taken, delimiter, width, is_spaced):
             on_bad(
                 He2eelError(
                     f"{place(path, number)}: a quoted value runs on to line {above + len(taken)}, "
@@ -98,28 +99,16 @@ def _with_spaces(cells: list[str], lines: list[str], delimiter: str) -> list[str
     return cells
 
 
-def _swallows_rows(lines: list[str], delimiter: str, width: int) -> bool:
-    """Whether the lines make rows of their own, if two quotes are taken to be stray ones."""
-    first, *others = (line.rstrip("\r\n") for line in lines)
-    others = [line for line in others if line.strip()]
+def _swallows_rows(lines: list[str], delimiter: str, width: int, is_spaced: bool) -> bool:
+    """Whether the first line, the last and most others are rows, if two quotes are stray ones."""
     if width == 1 or any('""' in line.replace(f'{delimiter}""', "") for line in lines):
         return False  # A program that doubles quotes leaves no stray ones.
-    # In prose, a space follows a comma.
-    separator = re.compile(re.escape(delimiter) + ("" if delimiter == "\t" else "(?! )"))
-    if len(separator.split(first)) < width:
-        separator = re.compile(re.escape(delimiter))
-    if len(model := separator.split(first)) != width:
-        return False
-    # Prose has commas in numbers too, so the columns without the quote must look the same.
-    kinds = () if delimiter == "\t" else (_LETTER,) if width > 2 else (_LETTER, _DIGIT, _SPACE)
-    n_rows = sum(
-        all(
-            bool(kind.search(cell.strip())) == bool(kind.search(like.strip()))
-            for cell, like in zip(row, model, strict=True)
-            if cell and like and '"' not in like
-            for kind in kinds
-        )
-        for row in map(separator.split, others)
-        if len(row) == width
-    )
-    return 2 * n_rows >= len(others) > 0
+    filled = [line.rstrip("\r\n") for line in lines if line.strip()]
+    if delimiter != "\t":
+        filled[-1] = filled[-1].replace(f'{delimiter}"', '"')
+        # In prose, a comma lies within a number, ends a line, or has a space after it.
+        filled = [_NUMBER_IN_PROSE.sub("", line) for line in filled]
+        filled = [line.removesuffix(delimiter) if width == 2 else line for line in filled]
+        filled = [line if is_spaced else line.replace(f"{delimiter} ", "") for line in filled]
+    are_rows = [line.count(delimiter) == width - 1 for line in filled]
+    return len(filled) > 1 and are_rows[0] and are_rows[-1] and 2 * sum(are_rows) > len(filled)

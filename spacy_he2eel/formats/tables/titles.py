@@ -6,6 +6,7 @@ header would lose the rows above it, so where the layout leaves a doubt, it is n
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from spacy_he2eel.errors import He2eelError
@@ -44,7 +45,9 @@ def start_of_table(rows: Sequence[TopRow], index: int) -> TopRow | None:
     width = row.width if is_set_apart else max((len(r.cells) for r in below), default=row.width)
     as_wide = [other for other in above if other.width >= min(width, row.width)]
     if not _has_number(row):
-        as_wide = [other for other in as_wide if not _is_note(other, row, len(above))]
+        if is_set_apart or _has_labels(row) or _heads_numbers(row, (), below):
+            as_wide = [other for other in as_wide if not _is_note(other, row, len(above))]
+        as_wide = [other for other in as_wide if not _has_gap(other) or _has_gap(row)]
         if (len(row.values) > 1 and width > 1) or _is_title(as_wide, is_set_apart=is_set_apart):
             as_wide = [other for other in as_wide if len(other.values) > 1]
     return max(as_wide, key=lambda other: len(other.values), default=None)
@@ -60,10 +63,23 @@ def is_no_header(error: He2eelError, row_name: str) -> He2eelError:
 def _is_note(other: TopRow, row: TopRow, n_above: int) -> bool:
     """Such as "# Source: a,b", "Exported:,today", "Our firms, by size" or "Report,2024"."""
     first = other.values[0]
-    if first.startswith(("# ", "##")) or first.endswith(":") or other.values == ["#"]:
+    if (first.startswith("#") and len(row.values) > 1) or first.startswith(("# ", "##")):
+        return True
+    if first.endswith(":") or other.values == ["#"]:
         return True
     is_dated = n_above == 1 and _has_number(other) and not _NUMBER.fullmatch(first)
     return is_dated or (other.is_spaced and not row.is_spaced)
+
+
+def _has_labels(row: TopRow) -> bool:
+    """As a header has, and no row with a text or a code."""
+    return all(len(value.split()) <= 2 and not _DIGIT.search(value) for value in row.values)
+
+
+def _has_gap(row: TopRow) -> bool:
+    """As a heading over some of the columns has: "Details,,,Values"."""
+    cells = [cell.strip() for cell in row.cells[: row.width]]
+    return any(before and not cell for before, cell in pairwise(cells))
 
 
 def _is_title(above: Sequence[TopRow], *, is_set_apart: bool) -> bool:
