@@ -9,6 +9,7 @@ import pytest
 import spacy
 import tiny
 from spacy.cli.package import package
+from spacy.tokens import Span
 
 from spacy_he2eel.kb import DiskKB
 
@@ -87,6 +88,25 @@ def test_a_released_pipelines_vocab_is_saved_again_without_its_texts_words(relea
     doc = nlp("We met Café Lumo :) Zorblat rose.")
     assert [(e.text, e.label_) for e in doc.ents] == [("Café Lumo", "FAC"), ("Zorblat", "ORG")]
     assert all(token.norm_ and token.shape_ and token.lang_ for token in doc)
+
+
+@pytest.mark.filterwarnings("ignore:.*W095")
+def test_a_vocab_that_is_in_use_keeps_its_strings():
+    pipeline, other = RELEASES[0].parent / "pipeline", spacy.blank("xx")
+    doc = other("Ada")
+    doc.ents = [Span(doc, 0, 1, "Zorblt")]
+    nlp = spacy.load(pipeline, vocab=other.vocab)
+    linked = nlp("We met Café Lumo.")
+    nlp.from_disk(pipeline)
+    assert (doc.ents[0].label_, linked.ents[0].kb_id_) == ("Zorblt", "E3")
+
+
+def test_a_removal_leaves_no_running_text_in_a_released_kb(tmp_path):
+    old = shutil.copytree(RELEASES[0], tmp_path / "kb")
+    with sqlite3.connect(old / "kb.sqlite") as connection:
+        connection.execute("UPDATE contexts SET words = 'She met ZORBLAT.'")
+    tiny.he2eel("kb", "remove", old, "E9")
+    assert not files_with(["zorblat"], old)
 
 
 @pytest.fixture

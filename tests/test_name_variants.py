@@ -158,6 +158,7 @@ def matched(nlp, name, **options):
         (["郁南"], "越南"),
         (["山西省人民医院"], "陕西省人民医院"),
         (["Shanxi", "山西"], "陕西"),
+        (["趙偉"], "赵玮"),
         (["حسن"], "حصن"),
         (["Уголь"], "Угол"),
         (["ใหม่"], "ไหม"),
@@ -180,6 +181,8 @@ def test_different_words_of_one_script_are_different_names(starter, names, other
         ("Москва", "Moskva"),
         ("Athina", "Αθήνα"),
         ("陕西", "陝西"),
+        ("臺灣銀行", "台湾银行"),
+        ("Ґалаґан", "Галаґан"),
         ("Michael", "Michal"),
         ("Má", "Mà"),
     ],
@@ -206,6 +209,13 @@ def test_among_many_namesakes_the_commonest_and_the_one_named_are_reached(starte
     assert "far" in tiny.offered(starter, "[Marlow|] was cut off by floods in Tasmania.")
     if name == "Marlow":
         assert matched(starter, "Marlow", types=["lake"])[0] == "lake"
+
+
+def test_the_commonest_is_reached_whatever_its_qualifier_weighs(starter):
+    rows = [(f"A{n}", f"Salem, Ward {n % 5}") for n in range(40)]
+    rows += [(f"B{n}", f"Town{n}, Ward {n % 5}") for n in range(400)]
+    linked_to(starter, [*rows, ("big", "Salem, Oregon", [], "", 100_000)])
+    assert "big" in matched(starter, "Salem")[2]
 
 
 def test_namesakes_are_told_apart(starter):

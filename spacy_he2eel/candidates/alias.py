@@ -34,15 +34,17 @@ def find(subtask: Subtask, found: list[Candidate], query: Vectors | None) -> lis
     lookup, matches = subtask.context.lookup, subtask.matches
     if lookup.store is None or not lookup.uses_aliases or not _are_crowded(lookup, matches):
         return found
-    first, types = matches[0], types_at(lookup, subtask.bounds)
-    named = (
-        candidate
-        for rows in namesakes.pointed_to(subtask, lookup.store, first.alias)
-        if has_type(rows[0][1], types)
-        for candidate in _like(first, lookup, subtask.surface, rows)
-    )
+    first, surface, types = matches[0], subtask.surface, types_at(lookup, subtask.bounds)
+
+    def best(ranked: Iterable[Rows], count: int) -> Iterable[Candidate]:
+        wanted = (rows for rows in ranked if has_type(rows[0][1], types))
+        return islice((c for rows in wanted for c in _like(first, lookup, surface, rows)), count)
+
+    added = list(best(namesakes.pointed_to(subtask, lookup.store, first.alias), _POINTED_TO))
+    if first.source == "words":  # It ranks by likeness, which a rare qualifier lowers.
+        added += best(namesakes.counted(lookup.store, first.alias), 1)
     known = {candidate.entity.id for candidate in matches}
-    return [c for c in islice(named, _POINTED_TO) if c.entity.id not in known] + found
+    return [*{c.entity.id: c for c in added if c.entity.id not in known}.values(), *found]
 
 
 def _are_crowded(lookup: Lookup, matches: Sequence[Candidate]) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from math import log
 from typing import NamedTuple
 
@@ -40,6 +40,12 @@ def pointed_to(subtask: Subtask, store: Store, alias: str) -> Iterator[Rows]:
         scores[with_word[word]] += weight * log(len(rows) / len(with_word[word]))
     (named,) = scores.nonzero()
     return (rows[place] for place in named[(-scores[named]).argsort(kind="stable")])
+
+
+def counted(store: Store, alias: str) -> Iterator[Rows]:
+    """Likewise, the commonest first, as far as they have counts."""
+    ranked = _namesakes(store, base_of(alias)).rows
+    return takewhile(lambda rows: rows[0][0].weight + rows[0][1].count > 0, ranked)
 
 
 def _weighted_words(subtask: Subtask, among: dict[str, NDArray[np.intp]]) -> dict[str, float]:

@@ -37,12 +37,13 @@ def contexts_of(text: str, links: Iterable[tuple[int, int, str]]) -> list[tuple[
 
 def keep_only_mentions(connection: sqlite3.Connection) -> None:
     """Of contexts that are running text, it keeps the runs of words that some text has linked."""
+    if not connection.execute("DELETE FROM properties WHERE name = ?", (HOLDS_TEXT,)).rowcount:
+        return
     rows = connection.execute("SELECT DISTINCT alias FROM aliases WHERE corpus_count")
     linked = {split_words(alias): alias for (alias,) in rows}
     connection.create_function("mentions", 1, lambda text: " ".join(_mentions(text, linked)))
     connection.execute("UPDATE contexts SET words = mentions(words)")
     connection.execute("DELETE FROM contexts WHERE words = ''")
-    connection.execute("DELETE FROM properties WHERE name = ?", (HOLDS_TEXT,))
 
 
 def _mentions(text: str, linked: Mapping[tuple[str, ...], str]) -> Iterator[str]:

@@ -15,8 +15,10 @@ _OPTIONAL = re.compile(
 )
 # Unicode takes й, ї and ќ apart, but they are letters of their own. Only ё is often written е.
 _CYRILLIC_LETTER = re.compile("[иу]\u0306|[аоуі]\u0308|[гк]\u0301")
+# Hindi writes a nasal in any of these ways, or as a dot above.
+_NASAL = re.compile("[ङञणनम]्(?=[क-भ])|ँ")
 # Arabic and Persian keyboards have different forms of these.
-_ARABIC_FORMS = str.maketrans("کیىة", "كييه")
+_ARABIC_FORMS = str.maketrans("کیة", "كيه")
 _WORD = regex.compile(r"[\p{L}\p{N}\p{M}]+")
 # The same two for ASCII, several times as fast.
 _ASCII_IGNORED = bytes(code for code in range(128) if _IGNORED.match(chr(code)))
@@ -56,7 +58,7 @@ def split_words(text: str) -> tuple[str, ...]:
 def _folded(text: str) -> str:
     text = unicodedata.normalize("NFKD", text).casefold()
     text = _CYRILLIC_LETTER.sub(lambda parts: unicodedata.normalize("NFC", parts[0]), text)
-    return _OPTIONAL.sub("", text).translate(_ARABIC_FORMS)
+    return _NASAL.sub("ं", _OPTIONAL.sub("", text)).translate(_ARABIC_FORMS)
 
 
 words_of = lru_cache(maxsize=100_000)(split_words)

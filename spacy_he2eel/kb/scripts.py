@@ -5,16 +5,20 @@ Terms are transliterated, so that "Moskva" leads to "Москва". But 山西 a
 
 import unicodedata
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import regex
+from opencc import OpenCC
 from rapidfuzz import fuzz
+from rapidfuzz.distance import Levenshtein
 
 from spacy_he2eel.kb.keys import alias_key, plain_words, stem_in_english, term_of, words_of
 
 # A Greek letter on its own is a part of Latin names, as in "TNF-α".
 _NOT_LATIN = regex.compile(r"[\p{L}--[\p{Latin}\p{Greek}\p{Common}]]|\p{Greek}{2}", regex.V1)
 _NOT_A_LETTER = regex.compile(r"[^\p{L}\p{M}]+")
+_HAN = regex.compile(r"\p{Han}")
+_LEAST_MISSPELT = 6
 _INFLECTED = 60  # The least ratio between two forms of one word.
 
 
@@ -40,10 +44,8 @@ def share_a_script(mention: str, alias: str) -> bool:
 def only_sound_alike(mention: str, alias: str) -> bool:
     """Whether they have different words of one script that transliteration would make one."""
     return any(
-        plain_words(ours) == plain_words(theirs)
-        or (_terms(ours) == _terms(theirs) and not _are_related(ours, theirs))
-        for ours, theirs in _unshared_pairs(mention, alias)
-        if not _are_han_variants(ours, theirs)
+        _sound_alike(*pair) and not (_are_han_variants(*pair) or _may_be_misspelt(*pair))
+        for pair in _unshared_pairs(mention, alias)
     )
 
 
@@ -80,7 +82,8 @@ def may_be_another_word(mention: str, alias: str) -> bool:
             a != b and not (a.isascii() or b.isascii())
             for a, b in zip(_letters(mention), _letters(alias), strict=False)
         )
-    return is_transliterated(mention, alias)
+    pairs = _unshared_pairs(mention, alias)
+    return is_transliterated(mention, alias) or any(_sound_alike(*pair) for pair in pairs)
 
 
 def _unshared_pairs(mention: str, alias: str) -> Iterable[tuple[str, str]]:
@@ -88,6 +91,13 @@ def _unshared_pairs(mention: str, alias: str) -> Iterable[tuple[str, str]]:
     for script, ours in _words_by_script(mention).items():
         theirs = _words_by_script(alias).get(script, set())
         yield from ((a, b) for a in ours - theirs for b in theirs - ours)
+
+
+def _sound_alike(word: str, other: str) -> bool:
+    """Forms of one word share their terms too, but differ in transliteration."""
+    return plain_words(word) == plain_words(other) or (
+        _terms(word) == _terms(other) and not _are_related(word, other)
+    )
 
 
 def _terms(word: str) -> list[str]:
@@ -103,18 +113,20 @@ def _are_related(word: str, other: str) -> bool:
 
 
 def _are_han_variants(word: str, other: str) -> bool:
-    """As 陝西 and 陕西: where they differ, one is only traditional, and one only simplified."""
-    return (
-        len(word) == len(other)
-        and plain_words(word) == plain_words(other)
-        and all(
-            {_charsets(a), _charsets(b)} == {(True, False), (False, True)}
-            for a, b in zip(word, other, strict=True)
-            if a != b
-        )
-    )
+    """As the traditional 廣島, the simplified 广岛 and the Japanese 広島."""
+    return bool(_HAN.search(word)) and not _simplified(word).isdisjoint(_simplified(other))
 
 
-def _charsets(character: str) -> tuple[bool, bool]:
-    """Whether the traditional one has it, and the simplified one."""
-    return bool(character.encode("big5", "ignore")), bool(character.encode("gb2312", "ignore"))
+def _may_be_misspelt(word: str, other: str) -> bool:
+    """One character changes a short word, or a Chinese one, into another."""
+    is_long = min(len(word), len(other)) >= _LEAST_MISSPELT and not _HAN.search(word)
+    return is_long and Levenshtein.distance(word, other) == 1
+
+
+@lru_cache(maxsize=10_000)
+def _simplified(word: str) -> set[str]:
+    traditional = word, _converter("jp2t").convert(word)
+    return set(map(_converter("t2s").convert, traditional))
+
+
+_converter = cache(OpenCC)

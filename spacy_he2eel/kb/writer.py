@@ -9,7 +9,12 @@ from typing import Any, NamedTuple
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.kb.contexts import ADD_CONTEXT, MAX_TEXTS_PER_ENTITY, contexts_of
+from spacy_he2eel.kb.contexts import (
+    ADD_CONTEXT,
+    MAX_TEXTS_PER_ENTITY,
+    contexts_of,
+    keep_only_mentions,
+)
 from spacy_he2eel.kb.keys import alias_key
 from spacy_he2eel.kb.urls import check_template
 
@@ -178,6 +183,7 @@ class Writer:
         self._execute(_FORGET_MENTIONS, (json.dumps(aliases),))
         for table in _TABLES_BY_ENTITY:
             self._execute(f"DELETE FROM {table} WHERE entity_id = ?", (id,))
+        keep_only_mentions(self.connection)  # Running text may name it in any way.
         self.has_forgotten = True
         self.entities_gained -= 1
 

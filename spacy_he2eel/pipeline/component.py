@@ -22,7 +22,6 @@ from thinc.api import Model, Optimizer
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.hugging_face import copy_encoder
 from spacy_he2eel.agent.serialization import agent_from_bytes
-from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.tables.kb_files import is_table
 from spacy_he2eel.formats.tables.reading import Reading
@@ -43,7 +42,7 @@ from spacy_he2eel.pipeline.scheduling import batches_of, link_batch, procedure_o
 from spacy_he2eel.pipeline.scorer import spans_of
 from spacy_he2eel.pipeline.settings import Settings, Tuning, Types
 from spacy_he2eel.pipeline.shim import AgentShim
-from spacy_he2eel.pipeline.strings import forget_saved_words
+from spacy_he2eel.pipeline.strings import NewVocab
 
 
 class Linker(TrainablePipe):
@@ -57,8 +56,10 @@ class Linker(TrainablePipe):
         *,
         settings: Settings,
         scorer: Callable[..., dict[str, Any]] | None,
+        new_vocab: NewVocab | None = None,
     ) -> None:
         super().__init__(vocab, model, name)
+        self._new_vocab = new_vocab
         self.scorer, self.settings, self.tuning = scorer, settings, Tuning()
         self._kb: KnowledgeBase | None = None
         self._aligner: Aligner | None = None
@@ -329,11 +330,9 @@ class Linker(TrainablePipe):
         )
 
     def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> Self:
-        saved = storage.read_folder(Path(path), self.vocab, with_kb="kb" not in exclude)
-        self._restore(saved)
-        if saved.may_hold_text:
-            forget_saved_words(self.vocab, Path(path).parent, keep={*self.labels, UNTYPED, NIL})
-        return self
+        return self._restore(
+            storage.read_folder(Path(path), self.vocab, with_kb="kb" not in exclude)
+        )
 
     def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
         return storage.write_bytes(self._saved(with_kb="kb" not in exclude))
@@ -369,6 +368,7 @@ class Linker(TrainablePipe):
         return aligner
 
     def _prepare(self) -> Aligner:
+        self._new_vocab = None  # From now on, Docs rely on its strings.
         self._load_pretrained()
         if (agent := self._shim.agent) is None:
             raise He2eelError(
@@ -410,6 +410,9 @@ class Linker(TrainablePipe):
             ignored = self._shim.settings if self.settings.pretrained else {}
             self._shim.adopt(agent, saved_with=saved.model_settings or ignored)
             self.tuning = saved.tuning
+            if saved.may_hold_text and self._new_vocab is not None:
+                self._new_vocab.forget_loaded_words(keep=set(self.labels))
+            self._new_vocab = None
             if saved.kb is not None:
                 # A `kb` that differs from the saved setting was passed to `spacy.load` on purpose.
                 ours = self.settings

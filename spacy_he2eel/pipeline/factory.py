@@ -90,9 +90,10 @@ def make_he2eel(
         given["labels_discard"] = tuple(labels_discard)
     from spacy_he2eel.pipeline.component import Linker
     from spacy_he2eel.pipeline.settings import Settings
+    from spacy_he2eel.pipeline.strings import NewVocab
 
     settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
-    return Linker(nlp.vocab, model, name, settings=settings, scorer=scorer)
+    return Linker(nlp.vocab, model, name, settings=settings, scorer=scorer, new_vocab=NewVocab(nlp))
 
 
 @registry.architectures("spacy_he2eel.Agent.v1")

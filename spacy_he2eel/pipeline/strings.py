@@ -1,17 +1,16 @@
 """spaCy saves every string that its Vocab has met, and so every word of the training texts."""
 
 from pathlib import Path
+from weakref import ref
 
-import spacy
-import srsly
 from spacy.language import Language
 from spacy.strings import StringStore
-from spacy.util import load_config
 from spacy.vocab import Vocab
 
 _STRINGS = Path("vocab", "strings.json")
 # Any other may keep hashes whose strings it will ask for.
 _NEED_NO_STRINGS = {"he2eel", "sentencizer"}
+_MOST_IN_A_NEW_VOCAB = 100_000  # One that is shared with a large model is not worth copying.
 
 
 def save_without_words(nlp: Language, folder: Path) -> None:
@@ -21,20 +20,27 @@ def save_without_words(nlp: Language, folder: Path) -> None:
     StringStore([*labels, *_with_vectors(nlp.vocab)]).to_disk(folder / _STRINGS)
 
 
-def forget_saved_words(vocab: Vocab, pipeline: Path, keep: set[str]) -> None:
-    """Those that a pipeline of format 1 or 2 has just brought, or its next save would have them."""
-    if not ((pipeline / _STRINGS).is_file() and (pipeline / "config.cfg").is_file()):
-        return
-    config = load_config(pipeline / "config.cfg")
-    if not {part.get("factory") for part in config["components"].values()} <= _NEED_NO_STRINGS:
-        return
-    in_use = set(_with_vectors(vocab))
-    for word in vocab:
-        in_use |= {word.text, word.lower_, word.norm_, word.shape_, word.prefix_, word.suffix_}
-    in_use.update(spacy.blank(vocab.lang).vocab.strings)
-    words = set(srsly.read_json(pipeline / _STRINGS)) - in_use - keep
-    # The public ways to load a StringStore only add to it.
-    vocab.strings._reset_and_load([string for string in vocab.strings if string not in words])
+class NewVocab:
+    """What a pipeline's Vocab held when its linker was made, and so before anything was loaded."""
+
+    def __init__(self, nlp: Language) -> None:
+        is_new = len(nlp.vocab.strings) <= _MOST_IN_A_NEW_VOCAB
+        self._nlp, self._strings = ref(nlp), set(nlp.vocab.strings) if is_new else None
+
+    def forget_loaded_words(self, keep: set[str]) -> None:
+        """Those that a pipeline of format 1 or 2 has brought, or its next save would have them."""
+        if (nlp := self._nlp()) is None or self._strings is None:
+            return
+        if not set(nlp.pipe_factories.values()) <= _NEED_NO_STRINGS:
+            return
+        vocab = nlp.vocab
+        in_use = self._strings | keep | set(_with_vectors(vocab))
+        for word in vocab:
+            in_use |= {word.text, word.lower_, word.norm_, word.shape_, word.prefix_, word.suffix_}
+        for tokens in (getattr(nlp.tokenizer, "rules", None) or {}).values():
+            in_use.update(value for token in tokens for value in token.values())
+        # The public ways to load a StringStore only add to it.
+        vocab.strings._reset_and_load([string for string in vocab.strings if string in in_use])
 
 
 def _with_vectors(vocab: Vocab) -> list[str]:
