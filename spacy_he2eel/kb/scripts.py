@@ -5,7 +5,7 @@ Terms are transliterated, so that "Moskva" leads to "Москва". But 山西 a
 
 import unicodedata
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import regex
 from opencc import OpenCC
@@ -129,4 +129,4 @@ def _simplified(word: str) -> set[str]:
     return set(map(_converter("t2s").convert, traditional))
 
 
-_converter = cache(OpenCC)
+_converter = lru_cache(maxsize=2)(OpenCC)

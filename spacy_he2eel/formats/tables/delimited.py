@@ -39,6 +39,8 @@ def read_head(lines: Iterator[str]) -> list[str]:
     for line in lines:
         head.append(line)
         n_comments += line.startswith("#")
+        if _is_too_long(line):  # To find its end would put off the refusal.
+            break
         if len(head) - min(n_comments, _MAX_COMMENTS) == HEADER_SEARCH_ROWS + ROWS_BELOW:
             break
     return head
@@ -56,6 +58,7 @@ def require_header(path: Path, head: list[str], wanted: Wanted) -> Header:
     if header := find_header(path, head, wanted):
         _refuse_bad_lines(head[header.number - 1 : header.number])
         return header
+    _refuse_bad_lines(list(filter(_is_too_long, head)))
     row = None if wanted.by_number else _first_fitting(_top_rows(head), wanted)
     filled = _filled(head[: row.number - 1] if row else head) or [(1, "")]
     if not wanted.by_number:  # The likeliest header is the first of the fullest lines.
@@ -190,6 +193,11 @@ def _lies_in_a_table(top: _TopRows, header: Header) -> bool:
         if is_in_a_value or start_of_table(rows, index):
             return True
     return False
+
+
+def _is_too_long(line: str) -> bool:
+    """Nothing is kept of such a line."""
+    return isinstance(line, BadLine) and line == "\n"
 
 
 def _refuse_bad_lines(lines: list[str]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.jsonl import Numbered
-from spacy_he2eel.formats.lines import OnBad, format_suffix, read_lines
+from spacy_he2eel.formats.lines import OnBad, format_suffix, read_lines_good_or_bad
 from spacy_he2eel.formats.tables import geonames, patterns, wikidata_query
 from spacy_he2eel.formats.tables.columns import Columns
 from spacy_he2eel.formats.tables.delimited import find_header, read_head
@@ -115,7 +115,7 @@ def _of_records(
 
 
 def _of_text(path: Path, columns: Columns, options: Options, on_bad: OnBad) -> Opened:
-    with closing(read_lines(path, lambda _: None)) as lines:  # The reader reports bad ones.
+    with closing(read_lines_good_or_bad(path)) as lines:  # The reader reports bad ones.
         head = read_head(lines)
     if not find_header(path, head, columns):
         if geonames.is_dump(head):
