@@ -3,6 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN = .venv/bin
 OLDEST_VENV ?= .venv-oldest
+ON_TWO_CORES = --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: install demo test test-oldest test-ray lint
 
@@ -25,10 +26,10 @@ demo: install
 	$(BIN)/python -m spacy project run demo
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(ON_TWO_CORES)
 
 test-oldest: $(OLDEST_VENV)/installed
-	$(OLDEST_VENV)/bin/python -m pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(OLDEST_VENV)/bin/python -m pytest $(ON_TWO_CORES)
 
 test-ray: install
 	$(BIN)/python -m pytest -m ray

@@ -23,6 +23,12 @@ torch.set_num_threads(1)  # Tiny models only lose by more.
 _NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
+def pytest_collection_modifyitems(items):
+    """Tests that fork go first, while the process is small. No slow file is left for the end."""
+    first = ("test_faults.py", "test_saving.py", "test_limits.py", "test_stopping.py")
+    items.sort(key=lambda item: item.path.name not in first)
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each collection goes through the libraries' objects, and a fork copies them.
 
