@@ -30,20 +30,20 @@ def find(subtask: Subtask, found: list[Candidate], query: Vectors | None) -> lis
     if lookup.vectors is None:
         return found
     if lookup.words is not None:
-        return _for_a_selector(subtask, found, query)
+        return _beside_word_matches(subtask, found, query)
     known = entries(lookup, [candidate.entity.id for candidate in found])
     pairs = [(candidate, known[candidate.entity.id]) for candidate in found]
     pairs = [(c, e) for c, e in pairs if not (c.source == "spelling" and rules_out(surface, e))]
-    if query is not None:
+    if query is not None and subtask.context.proposals.get(subtask.bounds, inf) > _LEAST_LOGIT:
         near = _nearest_allowed(subtask, query)
         pairs += [(Candidate(e.entity, "vector"), e) for e in near if e.entity.id not in known]
     return [c._replace(vector=e.vector, closeness=closeness(surface, e)) for c, e in pairs]
 
 
-def _for_a_selector(
+def _beside_word_matches(
     subtask: Subtask, found: list[Candidate], query: Vectors | None
 ) -> list[Candidate]:
-    """It takes `vectors_of` a whole batch, and has too many spans to search for each."""
+    """Those find most of the near names, so only a likely span that they leave is searched for."""
     lookup, surface = subtask.context.lookup, subtask.surface
     if misspelt := [c.entity.id for c in found if c.source == "spelling"]:
         others = {

@@ -28,7 +28,6 @@ from spacy_he2eel.kb.word_index import INITIALS, Segment, WordIndex
 from spacy_he2eel.pauses import pause
 
 ORDER = 15
-NEEDS_SELECTOR = True
 _MAX_CANDIDATES, _LEAST_COSINE, _BESIDE_ALIASES, _BELOW_BEST = 6, 0.4, 0.85, 0.3
 _DOUBTED, _FOR_THE_DOUBTED, _UNLIKELY, _FOR_THE_UNLIKELY = -1, 2, -3, 4
 _MAX_HITS, _PHRASES_AT_ONCE = 4 * _MAX_CANDIDATES, 512

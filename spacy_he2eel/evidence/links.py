@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spacy_he2eel.candidates.batch import Outcomes
 from spacy_he2eel.candidates.lexicon import Array, Bags
 from spacy_he2eel.candidates.lookup import Candidate, Context, Subtask, Words
 from spacy_he2eel.episode.entities import NIL
@@ -107,10 +108,9 @@ class QualifierEvidence(NamedTuple):
     qualifier_link_share: float
 
 
-def link_evidence(
-    subtasks: Sequence[Subtask], candidates: Sequence[list[Candidate]], features: Sequence[str]
-) -> Vectors:
-    """`[outcomes, features]`: each subtask's candidates, and then its NIL."""
+def link_evidence(outcomes: Outcomes, features: Sequence[str]) -> Vectors:
+    """`[outcomes, features]`: the features of these names, in this order."""
+    subtasks, candidates = outcomes.spans.subtasks, outcomes.candidates
     places = {name: place for place, name in enumerate(features)}
     if places.keys().isdisjoint(chain(*(group._fields for group in selection.GROUPS))):
         evidence = np.zeros((sum(map(len, candidates)) + len(subtasks), len(places)), np.float32)

@@ -1,13 +1,15 @@
 """What the KB says of each span, for the high-level policy. It informs, and never forbids."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from math import log1p
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spacy_he2eel.candidates import words
+from spacy_he2eel.candidates.document import matches_of
 from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.candidates.spelling import closeness
 from spacy_he2eel.candidates.vector import nearest
@@ -38,11 +40,25 @@ class AliasEvidence(NamedTuple):
     inside_longer_alias: float = 0.0
 
 
+class ResemblanceEvidence(NamedTuple):
+    """How the span's words match an alias's, in any order or form. It needs the word index."""
+
+    is_partial_match: float
+    is_whole_match: float  # An alias counts too, unless it is one word in lower case.
+    is_whole_name_word: float  # A whole match of one word, in a table of names.
+    is_whole_term_word: float
+    match_cosine: float
+    cosine_around: float  # The best of a longer span that holds it.
+    table_holds_terms: float
+
+
+_WHOLE = 0.9
+_IS_ALIAS = AliasEvidence._fields.index("is_alias")
 _key_of = lru_cache(maxsize=100_000)(alias_key)
 _INSIDE = AliasEvidence._fields.index("inside_longer_alias")
 
 
-def look_up_together(windows: Iterable[tuple[Lookup, Window]], max_words: int) -> None:
+def _look_up_together(windows: Iterable[tuple[Lookup, Window]], max_words: int) -> None:
     """So that `span_evidence` finds the KB's answers ready, after a few queries in all."""
     keys: dict[Store, list[str]] = {}
     for lookup, window in windows:
@@ -59,21 +75,21 @@ def _word_keys(lookup: Lookup, window: Window) -> list[str]:
 
 
 def span_evidence(
-    lookup: Lookup, window: Window, max_words: int, features: Sequence[str]
+    windows: Sequence[tuple[Lookup, Window]], max_words: int, features: Sequence[str]
 ) -> NDArray[np.float32]:
-    """`[start word in window, length - 1, features]`"""
-    if (key := (window, lookup.has_priors)) not in lookup.text_cache:
-        evidence = np.zeros((len(window.words), max_words, len(features)), np.float32)
-        for group, compute in GROUPS.items():
-            if wanted := [name for name in group._fields if name in features]:
-                values = compute(lookup, window, max_words)
-                columns = [features.index(name) for name in wanted]
-                if tuple(features) == group._fields:
-                    evidence = values
-                else:
-                    evidence[..., columns] = values[..., list(map(group._fields.index, wanted))]
-        lookup.text_cache[key] = evidence
-    return lookup.text_cache[key]
+    """`[windows, start word, length - 1, features]`, padded with zeros."""
+    words.propose_for(lookup for lookup, _ in windows if lookup.words is not None)
+    _look_up_together(windows, max_words)
+    longest = max(len(window.words) for _, window in windows)
+    evidence = np.zeros((len(windows), longest, max_words, len(features)), np.float32)
+    columns = [FEATURES.index(name) for name in features]
+    for padded, (lookup, window) in zip(evidence, windows, strict=True):
+        if (key := (window, lookup.has_priors)) not in lookup.text_cache:
+            by_alias = _by_alias(lookup, window, max_words)
+            by_words = _by_words(lookup, window, by_alias[..., _IS_ALIAS] > 0)
+            lookup.text_cache[key] = np.concatenate([by_alias, by_words], 2)[..., columns]
+        padded[: len(window.words)] = lookup.text_cache[key]
+    return evidence
 
 
 def nearest_match(lookup: Lookup, surface: str) -> tuple[float, float]:
@@ -146,4 +162,30 @@ def _of_alias(surface: str, totals: list[AliasTotal], blank: AliasEvidence) -> A
     )
 
 
-GROUPS: dict[Any, Callable[[Lookup, Window, int], NDArray[np.float32]]] = {AliasEvidence: _by_alias}
+def _by_words(lookup: Lookup, window: Window, is_alias: NDArray[np.bool_]) -> NDArray[np.float32]:
+    if lookup.words is None or not lookup.uses_aliases:
+        return np.zeros((*is_alias.shape, len(ResemblanceEvidence._fields)), np.float32)
+    text, first, proposed = lookup.text, window.words.start, words.propose(lookup)
+    cosines, around = np.zeros((2, *is_alias.shape))
+    for bounds in words.propose_in(lookup, window):
+        start, extent = bounds.start_word - first, len(bounds.words) - 1
+        if extent >= is_alias.shape[1]:
+            continue
+        cosine = proposed[bounds]
+        # The index has a training text's own mentions, which a new text's would not be among.
+        is_own = lookup.withheld and text.surface(*bounds) in lookup.withheld.aliases
+        if is_own and not is_alias[start, extent]:
+            cosine = max((c.closeness for c in matches_of(lookup, bounds)), default=0)
+        cosines[start, extent] = cosine
+        for skipped in range(min(extent + 1, len(around) - start) if extent else 0):
+            inside = around[start + skipped, : extent - skipped + (skipped > 0)]
+            np.maximum(inside, cosine, out=inside)
+    is_alias[:, 0] &= [not word.islower() for word in text.words[first : window.words.stop]]
+    is_whole, holds_terms = is_alias | (cosines >= _WHOLE), words.holds_terms(lookup.words)
+    is_whole_word = is_whole & (np.arange(is_alias.shape[1]) == 0)
+    columns = ((cosines > 0) & ~is_whole, is_whole, is_whole_word & (not holds_terms))
+    rest = (is_whole_word & holds_terms, cosines, around, np.full(cosines.shape, holds_terms))
+    return np.stack([*columns, *rest], axis=2, dtype=np.float32)
+
+
+FEATURES = (*AliasEvidence._fields, *ResemblanceEvidence._fields)
