@@ -16,7 +16,6 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from typer.testing import CliRunner
 
 from spacy_he2eel.cli.main import app
-from spacy_he2eel.pipeline.shim import add_selector
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 INFERENCES = {
@@ -203,7 +202,7 @@ def write_project(folder, *, encoder, entities, train, dev, settings):
 
 def linker_config(encoder, kb):
     """For training from scratch. fp32 gives nearly the same numbers on every CPU."""
-    model = {"@architectures": "spacy_he2eel.Agent.v1", "name": str(encoder), **MODEL}
+    model = {"@architectures": "spacy_he2eel.Agent.v2", "name": str(encoder), **MODEL}
     return {"kb": kb and str(kb), "pretrained": None, "precision": "fp32", "model": model}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spacy_he2eel.agent.name_policy import NamePolicy, Prefixes, piece_log_probs
+from spacy_he2eel.agent.name_generator import NameGenerator, Prefixes, piece_log_probs
 from spacy_he2eel.episode.trie import END_OF_NAME, NameTrie, Node
 
 
@@ -21,7 +21,7 @@ class _Beam(NamedTuple):
 
 @torch.no_grad()
 def search_names(
-    policy: NamePolicy, roots: Prefixes, trie: NameTrie, table: Tensor, *, width: int
+    policy: NameGenerator, roots: Prefixes, trie: NameTrie, table: Tensor, *, width: int
 ) -> list[list[Node]]:
     """For each row of `roots`, where in the trie its `width` likeliest names end, best first."""
     finished: list[list[_Beam]] = [[] for _ in roots.hidden]
@@ -42,7 +42,7 @@ def search_names(
 
 
 def _continuations(
-    policy: NamePolicy,
+    policy: NameGenerator,
     prefixes: Prefixes,
     beams: list[_Beam],
     trie: NameTrie,

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from itertools import accumulate, chain
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,7 +13,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from spacy_he2eel.agent.few_shapes import FewShapes
 from spacy_he2eel.episode.state import N_SHAPES, Marker, Markup
-from spacy_he2eel.episode.text import Pieces
 from spacy_he2eel.episode.vectors import MENTION_WIDTH
 
 BATCH_PIECES = {"cpu": 1536, "cuda": 32768}
@@ -54,12 +52,6 @@ class Encoder(nn.Module):
         table = self.piece_table.requires_grad_(False)
         self.markers = nn.Parameter(torch.randn(len(Marker), table.shape[1]) * table.std().cpu())
         self.shapes = nn.Parameter(torch.zeros(N_SHAPES, table.shape[1]))
-        self.mean_piece = nn.Buffer(table.mean(0))
-        self.principal_axes = nn.Buffer(table.new_zeros(table.shape[1], MENTION_WIDTH))
-
-    def fit_principal_axes(self) -> None:
-        """For a new agent alone. It takes up to a second, and saved weights hold the result."""
-        self.principal_axes.copy_(_principal_axes(self.piece_table - self.mean_piece))
 
     @property
     def device(self) -> torch.device:
@@ -70,11 +62,18 @@ class Encoder(nn.Module):
         """`[vocabulary, piece width]`"""
         return self.transformer.get_input_embeddings().weight
 
-    def reduced_piece_table(self) -> Tensor:
-        """`[vocabulary, mention width]`, on the CPU: the subword vectors of entity vectors."""
-        return (self.piece_table.cpu() - self.mean_piece.cpu()) @ self.principal_axes.cpu()
+    def word_vectors(self) -> Tensor:
+        """`[vocabulary, mention width]`, on the CPU: the pieces' first principal components."""
+        table = self.piece_table.cpu()
+        vectors = (centred := table - table.mean(0)) @ _principal_axes(centred)
+        return vectors / vectors.norm(dim=1).median()  # A telling word has a length of about 1.
+
+    def keep_layers(self, layers: Sequence[int]) -> None:
+        """Drop the transformer's other layers."""
+        keep_layers(self.transformer, layers)
 
     def forward(self, markups: Sequence[Markup]) -> Encoding:
+        """Encode a batch of marked-up windows."""
         device = self.device
         pieces = pad_ids([markup.pieces for markup in markups], 0, device)
         shapes = pad_ids([markup.shapes for markup in markups], -1, device)
@@ -109,20 +108,16 @@ class Encoder(nn.Module):
             self.transformer.set_attn_implementation(attention)
         return last_layer(self, self.device, inputs)
 
-    def bags(self, bags: Sequence[Pieces]) -> Tensor:
-        """`[bags, piece width]`: each bag's direction from the mean piece, zero if it is empty."""
-        device = self.device
-        lengths = [len(bag) for bag in bags]
-        pieces = torch.from_numpy(np.fromiter(chain.from_iterable(bags), np.int64)).to(device)
-        offsets = torch.tensor([0, *accumulate(lengths[:-1])], device=device)
-        sums = functional.embedding_bag(pieces, self.piece_table, offsets, mode="sum")
-        centres = torch.tensor(lengths, device=device)[:, None] * self.mean_piece
-        return functional.normalize(sums - centres, dim=-1)
-
 
 class HasTransformer(Protocol):
     transformer: Any
     use_bf16: bool
+
+
+def keep_layers(transformer: Any, layers: Sequence[int]) -> None:
+    """Drop the other layers of a Hugging Face encoder that is laid out as BERT is."""
+    transformer.encoder.layer = nn.ModuleList(transformer.encoder.layer[n] for n in layers)
+    transformer.config.num_hidden_layers = len(layers)
 
 
 def last_layer(owner: HasTransformer, device: torch.device, inputs: Mapping[str, Tensor]) -> Tensor:

@@ -2,16 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from spacy_he2eel.agent.agent import Agent, Architecture
-from spacy_he2eel.agent.hugging_face import describe_encoder, encoder_as_described
-from spacy_he2eel.agent.sentence_encoder import SentenceEncoder
+from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.agent.hugging_face import describe_encoder
 from spacy_he2eel.errors import He2eelError
 
 _DESCRIPTION = "description.json"
@@ -35,26 +33,6 @@ def unpack(data: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def agent_to_bytes(agent: Agent) -> bytes:
-    description = {
-        "architecture": asdict(agent.architecture),
-        "labels": agent.labels,
-        **describe_encoder(agent.encoder.transformer, agent.tokenizer),
-    }
-    if frozen := agent.sentence_encoder:
-        description["sentence_encoder"] = describe_encoder(frozen.transformer, frozen.tokenizer)
-    return pack(agent.state_dict(), description)
-
-
-def agent_from_bytes(data: bytes) -> Agent:
-    weights, description = unpack(data)
-    frozen = description.get("sentence_encoder")
-    # Weights that are about to be replaced should not use up the caller's random numbers.
-    with torch.random.fork_rng(devices=[]):
-        agent = Agent(
-            *encoder_as_described(description),
-            Architecture.from_dict(description["architecture"], has_sentence_encoder=bool(frozen)),
-            description["labels"],
-            SentenceEncoder(*encoder_as_described(frozen)) if frozen else None,
-        )
-    agent.load_state_dict(weights)
-    return agent.eval()
+    """All that `pipeline/weights.py` needs to build it again."""
+    encoder = describe_encoder(agent.encoder.transformer, agent.tokenizer)
+    return pack(agent.state_dict(), agent.describe() | encoder)

@@ -12,11 +12,10 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 
-from spacy_he2eel.agent.mention_policy import NearestMatches
 from spacy_he2eel.benchmark import invented
 from spacy_he2eel.benchmark.subject import Figures, n_words, timed
 from spacy_he2eel.episode.state import Link, State
-from spacy_he2eel.inference.steps import View, score_spans
+from spacy_he2eel.inference.high_level import View, score_spans
 from spacy_he2eel.learning.samples import Noise
 from spacy_he2eel.pipeline.loading import find_linker
 from spacy_he2eel.temporary import temporary_folder
@@ -97,10 +96,7 @@ def _outputs(nlp: Language, references: Sequence[Doc]) -> np.ndarray:
         state = State(text).after(map(Link, made, made.values(), names))
         views += [View(state, window, lookup) for window in text.windows]
     span_scores = score_spans(agent, views)
-    # Random weights leave no span in doubt, so the span memory is given some.
-    places = span_scores.legal.nonzero()[::10]
-    nearest = NearestMatches(places, span_scores.logits.new_ones(len(places), 2))
-    logits = agent.mention_policy.reconsider(span_scores.logits, nearest)
+    logits = span_scores.logits + span_scores.lifts
     linker.configure(inference="pipeline")
     docs = nlp.pipe(_unlinked(nlp, references))
     scores = [ent._.kb_score for doc in docs for ent in doc.ents]

@@ -19,7 +19,7 @@ from spacy_he2eel.agent.encoder import BATCH_PIECES, pad_ids
 from spacy_he2eel.agent.hugging_face import load_encoder
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.corpus import read_docs
-from spacy_he2eel.inference.loop import batch_by_length
+from spacy_he2eel.inference.batching import batch_by_length
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.loading import load_pipeline

@@ -49,7 +49,9 @@ class Spans:
             documents, fences, fences[1:], strict=False
         ):
             if start < stop:
-                offered = dict(zip(map(Bounds._make, proposals.tolist()), logits.tolist(), strict=True))
+                offered = dict(
+                    zip(map(Bounds._make, proposals.tolist()), logits.tolist(), strict=True)
+                )
                 known = list(map(Bounds._make, mentions.tolist()))
                 subtasks += document.in_context(lookup, state, known, spans[start:stop], offered)
         return cls(documents, owners, bounds, subtasks)
@@ -68,7 +70,7 @@ class Spans:
         logits = [task.context.proposals.get(task.bounds, np.inf) for task in self.subtasks]
         return np.array(logits, np.float32)
 
-    @property
+    @cached_property
     def surfaces(self) -> list[str]:
         """Each one's characters."""
         return [task.surface for task in self.subtasks]
@@ -88,6 +90,20 @@ class Spans:
     def has_vectors(self) -> Array:
         """`[spans]`: whether its table's entity vectors are used."""
         return np.array([d.lookup.vectors is not None for d in self.documents], bool)[self.owners]
+
+    def is_named(self, least_closeness: float) -> Array:
+        """`[spans]`: whether it is an alias, or its words match one's as closely as this."""
+        return np.array(
+            [
+                any(c.source == "alias" or c.closeness >= least_closeness for c in task.matches)
+                for task in self.subtasks
+            ],
+            bool,
+        )
+
+    def aliases(self, row: int) -> dict[str, str]:
+        """By entity id, the alias that this span's words were matched with."""
+        return {c.entity.id: c.alias for c in self.subtasks[row].matches if c.alias}
 
     def query_inputs(self) -> Vectors:
         """`[spans, query inputs, vector width]`, from which an entity's vector is generated."""
@@ -191,7 +207,9 @@ class Outcomes:
         """As a poorer table would give them. Each mask is `[outcomes]`, and NIL always stays."""
         masks = zip(dropped.tolist(), uncounted.tolist(), undescribed.tolist(), strict=True)
         candidates = [list[Candidate]() for _ in self.candidates]
-        for c, owner, (drop, uncount, undescribe) in zip(self._flat, self.owners, masks, strict=True):
+        for c, owner, (drop, uncount, undescribe) in zip(
+            self._flat, self.owners, masks, strict=True
+        ):
             if c.entity is NIL_ENTITY or drop:
                 continue
             if uncount:
@@ -217,6 +235,8 @@ def likely_mentions(lookup: Lookup, proposals: Array, logits: Array) -> Array:
             )
         )
         or bool(bounds.start_word and text.words[bounds.start_word - 1] == "(")
-        for bounds, logit in zip(map(Bounds._make, proposals.tolist()), logits.tolist(), strict=True)
+        for bounds, logit in zip(
+            map(Bounds._make, proposals.tolist()), logits.tolist(), strict=True
+        )
     ]
     return proposals[np.array(is_likely, bool)]

@@ -27,7 +27,6 @@ class Link(NamedTuple):
     score: float = 1.0
     nil_score: float = 0.0
     ranking: tuple[tuple[Entity, float], ...] = ()
-    confidence: float = 1.0  # The discriminator's D, for Eq. 8.
     mention_logit: float = inf
     round_number: int = 0
 
@@ -60,6 +59,11 @@ class State:
 
     def is_open(self, bounds: Bounds) -> bool:
         return self.closed_words.isdisjoint(bounds.words)
+
+    def are_open(self, spans: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """`[spans]`, for `[spans, 2]`: whether none of each one's words is taken."""
+        before = np.searchsorted(sorted(self.closed_words), spans)
+        return before[:, 0] == before[:, 1]
 
     def legal_spans(self, window: Window, max_words: int) -> NDArray[np.bool_]:
         """The mention actions, `[start word in window, length - 1]`."""

@@ -1,23 +1,23 @@
 """Linking names that stand alone. One may be a mention, or hold one, as an address does."""
 
 from collections.abc import Sequence
-from itertools import chain, islice
 from math import inf
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from spacy_he2eel.agent.agent import Agent
-from spacy_he2eel.agent.encoder import BATCH_PIECES
-from spacy_he2eel.candidates.document import in_context, matches_of, prepare_matches
-from spacy_he2eel.candidates.lookup import Candidate, Lookup, Subtask
+from spacy_he2eel.candidates.batch import Document, Spans, likely_mentions
+from spacy_he2eel.candidates.lexicon import Array
+from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.state import Link, State
 from spacy_he2eel.episode.text import Bounds
-from spacy_he2eel.inference import decisions, steps
-from spacy_he2eel.inference.decisions import Calibration, Proposal, Rule
-from spacy_he2eel.inference.loop import batch_by_pieces, in_halves_if_need_be, link_spans
+from spacy_he2eel.inference import high_level
+from spacy_he2eel.inference.decisions import Calibration
+from spacy_he2eel.inference.high_level import Proposals, View
+from spacy_he2eel.inference.low_level import link_spans
 from spacy_he2eel.kb.keys import differ_in_sign
 from spacy_he2eel.kb.scripts import may_be_another_word
 
@@ -37,112 +37,97 @@ class Name(NamedTuple):
     n_words: int
 
 
-class _Job(NamedTuple):
-    subtask: Subtask
-    vector: Tensor
-    logit: float  # The mention policy's. For a whole name that it passes over, minus infinity.
-
-
 @torch.no_grad()
-def rank_entities(
-    agent: Agent, names: Sequence[Name], rule: Rule, calibration: Calibration
-) -> list[Ranking]:
-    """Best first. The whole name is linked, and so is each part that may be a mention."""
+def rank_entities(agent: Agent, names: Sequence[Name], calibration: Calibration) -> list[Ranking]:
+    """Each name's entities, best first. The whole is linked, and each likely part of it."""
     if agent.training:
         agent.eval()
-    states = [State(name.lookup.text) for name in names]
-    proposed = _propose(agent, names, states, rule)
-    prepare_matches((name.lookup, Bounds(0, name.n_words)) for name in names)
-    pairs = list(zip(names, proposed := list(map(_worth_linking, names, proposed)), strict=True))
-    prepare_matches((name.lookup, p.bounds) for name, own in pairs for p in own)
-    jobs = list(map(_jobs, names, states, proposed))
-    subtasks, vectors, _ = zip(*chain.from_iterable(jobs), strict=True)
-    links = iter(link_spans(agent, torch.stack(vectors), subtasks, shortlist_first=False))
-    return [_ranking(own, list(islice(links, len(own))), calibration) for own in jobs]
-
-
-def _worth_linking(name: Name, proposed: dict[Proposal, Tensor]) -> dict[Proposal, Tensor]:
-    """The whole, the context's mentions, and the likelier parts unless the whole is an alias."""
-    whole = Bounds(0, name.n_words)
-    least = inf if _is_alias(matches_of(name.lookup, whole)) else _LEAST_LOGIT_OF_A_PART
-    return {
-        p: vector
-        for p, vector in proposed.items()
-        if p.bounds == whole or p.bounds.start_word >= name.n_words or p.logit > least
-    }
-
-
-def _jobs(name: Name, state: State, proposed: dict[Proposal, Tensor]) -> list[_Job]:
-    """The whole name first."""
-    whole, lookup = Proposal(Bounds(0, name.n_words)), name.lookup
-    others = [p for p in proposed if p != whole]
-    logits = dict(others)
-    parts = [p for p in others if p.bounds.end_word <= name.n_words and p.bounds != whole.bounds]
-    said = lookup.text.surface(*whole.bounds)
-    parts = [p for p in parts if not differ_in_sign(lookup.text.surface(*p.bounds), said)]
-    mentions, spans = decisions.likely_mentions(lookup, others), [whole, *parts]
-    subtasks = in_context(
-        lookup, state, mentions, [p.bounds for p in spans], logits | dict([whole])
-    )
-    return [
-        _Job(subtask, proposed[span], logits.get(span.bounds, -inf))
-        for subtask, span in zip(subtasks, spans, strict=True)
+    states, each = [State(name.lookup.text) for name in names], np.arange(len(names))
+    found = _propose(agent, names, states)
+    fences = found.views.searchsorted(np.arange(len(names) + 1))
+    nothing = found.bounds[:0]
+    alone = [
+        Document(n.lookup, s, nothing, nothing, found.logits[:0])
+        for n, s in zip(names, states, strict=True)
     ]
+    is_alias = Spans.of(alone, each, found.bounds[fences[:-1]]).is_named(_SAME_WORDS)
+    plans = [
+        _plan(name, state, found, np.arange(start, stop), is_alias=bool(is_named))
+        for name, state, start, stop, is_named in zip(
+            names, states, fences[:-1], fences[1:], is_alias, strict=True
+        )
+    ]
+    chosen = found.take(np.concatenate([plan.rows for plan in plans]))
+    spans = Spans.of([plan.document for plan in plans], chosen.views, chosen.bounds)
+    links = link_spans(agent, chosen.vectors, spans, judge_given=True)
+    are_aliases, rankings = spans.is_named(_SAME_WORDS), []
+    for plan, first in zip(plans, chosen.views.searchsorted(each).tolist(), strict=True):
+        rows = np.arange(first, first + len(plan.rows))
+        own = [links[row] for row in rows.tolist()]
+        best = _scores(own, are_aliases[rows], plan.is_proposed, calibration)
+        respelt = _respelt(spans, rows)
+        scored = (
+            (e, score * IF_RESPELT if e.id in respelt else score) for e, score in best.items()
+        )
+        rankings.append(sorted(scored, key=lambda pair: -pair[1]))
+    return rankings
 
 
-def _is_alias(matches: Sequence[Candidate]) -> bool:
-    return any(c.source == "alias" or c.closeness >= _SAME_WORDS for c in matches)
+class _Plan(NamedTuple):
+    document: Document
+    rows: Array  # Of the proposals to link: the whole name, and then its parts.
+    is_proposed: bool  # Whether the high-level policy takes the whole for a possible mention.
 
 
-def _ranking(jobs: Sequence[_Job], links: Sequence[Link], calibration: Calibration) -> Ranking:
+def _propose(agent: Agent, names: Sequence[Name], states: Sequence[State]) -> Proposals:
+    """`views` are indices of `names`. Each one's first is the whole name, as a given mention."""
+    owners, views, given = list[int](), list[View](), list[list[Bounds]]()
+    for row, (name, state) in enumerate(zip(names, states, strict=True)):
+        for window in state.text.windows:
+            owners.append(row)
+            views.append(View(state, window, name.lookup))
+            given.append([Bounds(0, name.n_words)] if 0 in window.owned else [])
+    found = high_level.read(agent, views, given, [True] * len(views))
+    return found._replace(views=np.array(owners)[found.views])
+
+
+def _plan(name: Name, state: State, found: Proposals, rows: Array, *, is_alias: bool) -> _Plan:
+    """Of one name's `rows` in `found`, the likelier parts are linked, unless it is an alias."""
+    whole, others, surface = rows[:1], rows[1:], name.lookup.text.surface
+    (starts, ends), least = found.bounds[others].T, inf if is_alias else _LEAST_LOGIT_OF_A_PART
+    is_whole = (starts == 0) & (ends == name.n_words)
+    is_kept = ~is_whole & ((starts >= name.n_words) | (found.logits[others] > least))
+    known, offered = others[is_kept | is_whole], np.append(whole, others[is_kept])
+    mentions = likely_mentions(name.lookup, found.bounds[known], found.logits[known])
+    document = Document(name.lookup, state, mentions, found.bounds[offered], found.logits[offered])
+    parts, said = others[is_kept & (ends <= name.n_words)], surface(0, name.n_words)
+    agree = [not differ_in_sign(surface(*bounds), said) for bounds in found.bounds[parts].tolist()]
+    return _Plan(document, np.append(whole, parts[np.array(agree, bool)]), bool(is_whole.any()))
+
+
+def _scores(
+    links: Sequence[Link], are_aliases: Array, is_proposed: bool, calibration: Calibration
+) -> dict[Entity, float]:
+    """From the whole name's link and then its parts'. `are_aliases` has a flag for each."""
     whole, *parts = links
-    if _is_alias(jobs[0].subtask.matches):
+    if are_aliases[0]:
         whole = whole._replace(mention_logit=inf, nil_score=whole.nil_score * _NIL_BESIDE_AN_ALIAS)
-    elif jobs[0].logit > -inf:  # Otherwise it may be no name at all, as "Other" is.
+    elif is_proposed:  # Otherwise it may be no name at all, as "Other" is.
         whole = whole._replace(mention_logit=inf)
     best = dict(calibration.apply(whole).ranking)
     is_long = len(whole.bounds.words) >= _LONG_NAME_WORDS
-    for job, link in zip(jobs[1:], parts, strict=True):
-        if link.mention_logit == inf:  # No selector has judged it.
-            link = link._replace(mention_logit=job.logit)
+    for link, is_alias in zip(parts, are_aliases[1:], strict=True):
         # As "Norvik Bank" is in "Norvik Bank AB".
-        is_full_name = len(link.bounds.words) > 1 and _is_alias(job.subtask.matches)
+        is_full_name = len(link.bounds.words) > 1 and is_alias
         odds = _ODDS_OF_A_PART if is_long or is_full_name else 1
         for entity, score in calibration.apply(link).ranking:
             best[entity] = max(best.get(entity, 0), odds * score / (odds * score + 1 - score))
-    for entity in _respelt(jobs) & best.keys():
-        best[entity] *= IF_RESPELT
-    return sorted(best.items(), key=lambda pair: -pair[1])
+    return best
 
 
-def _respelt(jobs: Sequence[_Job]) -> set[Entity]:
-    """The entities that their longest match finds only by transliteration, or the like."""
-    tasks = sorted((job.subtask for job in jobs), key=lambda task: len(task.bounds.words))
-    said = {c.entity: (task.surface, c.alias) for task in tasks for c in task.matches if c.alias}
-    return {entity for entity, pair in said.items() if may_be_another_word(*pair)}
-
-
-def _propose(
-    agent: Agent, names: Sequence[Name], states: Sequence[State], rule: Rule
-) -> list[dict[Proposal, Tensor]]:
-    owners = [row for row, name in enumerate(names) for _ in name.lookup.text.windows]
-    views = [
-        steps.View(state, window, name.lookup)
-        for name, state in zip(names, states, strict=True)
-        for window in state.text.windows
-    ]
-    proposed = [dict[Proposal, Tensor]() for _ in names]
-
-    def propose(batch: Sequence[int]) -> list[None]:
-        scores, found = steps.score_spans(agent, [views[index] for index in batch]), []
-        for row, (index, own) in enumerate(zip(batch, rule.propose(scores), strict=True)):
-            whole = Proposal(Bounds(0, names[owners[index]].n_words))
-            found += [(row, p) for p in ([whole, *own] if 0 in views[index].window.owned else own)]
-        vectors = steps.span_vectors(agent, scores, [(row, p.bounds) for row, p in found])
-        for (row, proposal), vector in zip(found, vectors, strict=True):
-            proposed[owners[batch[row]]][proposal] = vector
-        return []
-
-    for batch in batch_by_pieces(agent, views, BATCH_PIECES[agent.device.type]):
-        in_halves_if_need_be(propose, batch)
-    return proposed
+def _respelt(spans: Spans, rows: Array) -> set[str]:
+    """The ids that the longest match among these rows finds only by transliteration or the like."""
+    bounds, said = spans.bounds[rows], dict[str, tuple[str, str]]()
+    for row in rows[(bounds[:, 1] - bounds[:, 0]).argsort(kind="stable")].tolist():
+        said |= {id: (spans.surfaces[row], alias) for id, alias in spans.aliases(row).items()}
+    return {id for id, pair in said.items() if may_be_another_word(*pair)}

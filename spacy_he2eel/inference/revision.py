@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import accumulate, chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from spacy_he2eel.agent.agent import Agent
-from spacy_he2eel.agent.encoder import pad_ids
 from spacy_he2eel.agent.reviser import Reviser
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.episode.vectors import Vectors
@@ -19,10 +19,11 @@ from spacy_he2eel.inference.decisions import as_mention
 from spacy_he2eel.pauses import pause
 
 # A span less likely than this to be a mention is past saving.
-_LEAST_LOGIT = -4
+LEAST_LOGIT = -4
 _LEAST_REVISED_LOGIT = -30  # Or every score would round to 0.
 # Links that are revised at once, and the neighbours on each side of them. So time stays linear.
 _BLOCK, _MARGIN = 96, 64
+_BLOCKS_AT_ONCE = {"cpu": 8, "cuda": 1024}
 
 
 class Block(NamedTuple):
@@ -36,11 +37,12 @@ class Block(NamedTuple):
 
 def blocks_of(agent: Agent, before: State, links: Sequence[Link]) -> Iterator[Block]:
     """`links` may overlap. Those in `before` are neighbours, but are not revised."""
-    revisable = {link.bounds for link in links if link.mention_logit > _LEAST_LOGIT}
+    revisable = {link.bounds for link in links if link.mention_logit > LEAST_LOGIT}
     every = [*before.links.values(), *(link for link in links if link.bounds in revisable)]
     every.sort(key=lambda link: link.bounds)
     for first in range(0, len(every), _BLOCK):
         if own := [link for link in every[first : first + _BLOCK] if link.bounds in revisable]:
+            pause()
             around = every[max(first - _MARGIN, 0) : first + _BLOCK + _MARGIN]
             features = coherence_evidence(before.text, own, around, partial(_embed, agent))
             outcomes = [(row, p) for row, link in enumerate(own) for _, p in outcomes_of(link)]
@@ -48,22 +50,31 @@ def blocks_of(agent: Agent, before: State, links: Sequence[Link]) -> Iterator[Bl
             yield Block(own, torch.from_numpy(features), chances, owners)
 
 
-def changes_of(reviser: Reviser, block: Block) -> Tensor:
-    """`[outcomes]`: what is added to each one's logit."""
-    device = reviser.mean.device
-    return reviser(block.features.to(device), block.chances.to(device), block.owners.to(device))
+def changes_of(reviser: Reviser, blocks: Sequence[Block]) -> Tensor:
+    """`[outcomes of all the blocks]`: what is added to each one's logit."""
+    firsts = accumulate((len(block.links) for block in blocks), initial=0)
+    owners = [block.owners + first for block, first in zip(blocks, firsts, strict=False)]
+    columns = ([block.features for block in blocks], [block.chances for block in blocks], owners)
+    return reviser(*(torch.cat(column).to(reviser.mean.device) for column in columns))
 
 
-def revise(agent: Agent, before: State, links: Sequence[Link]) -> list[Link]:
-    assert agent.reviser is not None
-    revised = list[Link]()
-    for block in blocks_of(agent, before, links):
-        pause()
-        changes = changes_of(agent.reviser, block).double().numpy(force=True)
-        by_link = np.split(changes, block.owners.bincount().cumsum(0)[:-1].tolist())
-        revised += map(_changed, block.links, by_link)
-    names = agent.tokenizer.names([link.entity.name for link in revised])
-    return [link._replace(name_pieces=name) for link, name in zip(revised, names, strict=True)]
+def revise(
+    agent: Agent, states: Sequence[State], links: Sequence[Sequence[Link]]
+) -> list[list[Link]]:
+    """Each text's `links` with new scores. Its state holds those that only guide the others."""
+    assert agent.low_level.reviser is not None
+    revised = [list[Link]() for _ in states]
+    by_text = map(partial(blocks_of, agent), states, links)
+    blocks = ((own, block) for own, its in zip(revised, by_text, strict=True) for block in its)
+    while batch := list(islice(blocks, _BLOCKS_AT_ONCE[agent.device.type])):
+        changes = changes_of(agent.low_level.reviser, [block for _, block in batch])
+        stops = torch.cat([block.owners.bincount() for _, block in batch]).cumsum(0).tolist()
+        by_link = iter(np.split(changes.double().numpy(force=True), stops))
+        for own, block in batch:
+            changed = list(map(_changed, block.links, by_link))
+            names = agent.tokenizer.names([link.entity.name for link in changed])
+            own += (x._replace(name_pieces=name) for x, name in zip(changed, names, strict=True))
+    return revised
 
 
 def _changed(link: Link, changes: Vectors) -> Link:
@@ -82,13 +93,10 @@ def _changed(link: Link, changes: Vectors) -> Link:
 
 
 def _embed(agent: Agent, strings: Sequence[str], max_pieces: int) -> Vectors:
-    """As the sum of the pieces' vectors. A sentence encoder does no better, and is far slower."""
+    """As the sum of the pieces' vectors."""
     rows = {string: row for row, string in enumerate(dict.fromkeys(strings))}
     pieces = agent.tokenizer.starts([string and " " + string for string in rows], max_pieces)
-    if agent.selector:
-        ids = pad_ids(pieces, -1, agent.device)
-        sums = (agent.word_vectors[ids].float() * (ids >= 0)[..., None]).sum(1)
-        vectors = functional.normalize(sums)
-    else:
-        vectors = agent.encoder.bags(pieces)
-    return vectors.numpy(force=True)[[rows[string] for string in strings]]
+    ids = torch.from_numpy(np.fromiter(chain.from_iterable(pieces), np.int64))
+    offsets = torch.tensor([0, *accumulate(map(len, pieces[:-1]))])
+    sums = functional.embedding_bag(ids, agent.meanings, offsets, mode="sum")
+    return functional.normalize(sums).numpy()[[rows[string] for string in strings]]

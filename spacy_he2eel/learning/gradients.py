@@ -1,6 +1,7 @@
 """A batch's gradients, gathered in parts where the GPU has no room for all of it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from random import Random, random
 from typing import TypeVar
 
@@ -8,8 +9,9 @@ import torch
 from torch import nn
 
 from spacy_he2eel.agent.agent import Agent
-from spacy_he2eel.inference.loop import batch_by_pieces, in_halves_if_need_be
-from spacy_he2eel.learning.samples import LabelledText, Noise, Sample, draw_sample
+from spacy_he2eel.inference.batching import in_halves_if_need_be
+from spacy_he2eel.inference.high_level import batch_by_pieces
+from spacy_he2eel.learning.samples import LabelledText, Noise, draw_sample
 from spacy_he2eel.learning.supervised import Losses, supervised_losses
 
 _Item = TypeVar("_Item")
@@ -20,7 +22,7 @@ _UPDATE_BATCH_PIECES = 4096
 def learn_from_texts(agent: Agent, texts: Sequence[LabelledText]) -> float:
     """Of every window, as one step of the supervised stage with its defaults. Returns the loss."""
     noise, rng, loss = Noise(), Random(random()), 0.0
-    agent.train()
+    losses = partial(supervised_losses, agent.train(), noise=noise, rng=rng)
     samples = [
         draw_sample(agent, labelled, window, noise, rng)
         for labelled in texts
@@ -28,25 +30,8 @@ def learn_from_texts(agent: Agent, texts: Sequence[LabelledText]) -> float:
     ]
     for batch in batch_by_pieces(agent, [sample.view for sample in samples], _UPDATE_BATCH_PIECES):
         part, share = [samples[i] for i in batch], len(batch) / len(samples)
-        loss += sum(learn_from(agent, part, noise, rng, label_smoothing=0, weight=share).values())
+        loss += sum(add_gradients([agent], losses, part, weight=share).values())
     return loss
-
-
-def learn_from(
-    agent: Agent,
-    samples: Sequence[Sample],
-    noise: Noise,
-    rng: Random,
-    *,
-    label_smoothing: float,
-    weight: float = 1.0,
-) -> dict[str, float]:
-    """Add the supervised gradients to the agent's, and return the weighted losses."""
-
-    def losses(part: Sequence[Sample]) -> Losses:
-        return supervised_losses(agent, part, noise, rng, label_smoothing=label_smoothing)
-
-    return add_gradients([agent], losses, samples, weight=weight)
 
 
 def add_gradients(

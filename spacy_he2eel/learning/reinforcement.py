@@ -1,5 +1,6 @@
 """Algorithm 1: hierarchical policy optimisation."""
 
+import copy
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,16 +9,16 @@ from random import Random
 from statistics import fmean
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.encoder import Encoding
-from spacy_he2eel.agent.name_policy import NamePolicy
 from spacy_he2eel.episode.gold import low_level_return
-from spacy_he2eel.inference.loop import in_halves_if_need_be
-from spacy_he2eel.inference.steps import SpanScores, score_spans
+from spacy_he2eel.inference.batching import in_halves_if_need_be
+from spacy_he2eel.inference.high_level import SpanScores, score_spans
 from spacy_he2eel.learning.equations import actor_loss, advantage, entropy, off_policy_loss
 from spacy_he2eel.learning.gradients import add_gradients
+from spacy_he2eel.learning.judging import Judged, Labels, judge, labels_of
 from spacy_he2eel.learning.rollout import (
     Transition,
     act,
@@ -26,13 +27,7 @@ from spacy_he2eel.learning.rollout import (
     state_values,
 )
 from spacy_he2eel.learning.samples import Noise, Sample
-from spacy_he2eel.learning.supervised import (
-    JudgedLinks,
-    Losses,
-    discriminator_loss,
-    judge_links,
-    mention_losses,
-)
+from spacy_he2eel.learning.supervised import Losses, link_losses, mention_losses
 
 Figures = dict[str, float]
 
@@ -58,8 +53,9 @@ class PolicyOptimisation:
 
     def __init__(self, agent: Agent, algorithm: Algorithm, noise: Noise) -> None:
         self._agent, self._algorithm, self._noise = agent, algorithm, noise
-        self.behaviour_policy: NamePolicy = agent.new_name_policy().to(agent.device)
-        self._shortlist_first = noise.glance > 0
+        # Of names. Among a span's outcomes, the behaviour policy is uniform.
+        self._imitator = copy.deepcopy(agent.low_level.name_generator)
+        self.behaviour_policy = self._imitator or nn.Module()
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -87,16 +83,17 @@ class PolicyOptimisation:
 
         def losses_of(part: Sequence[Transition]) -> Losses:
             samples, losses = [transition.sample for transition in part], Losses()
-            span_scores = score_spans(agent, [sample.view for sample in samples])
+            scores = score_spans(agent, [sample.view for sample in samples])
+            labels = labels_of(samples, agent.architecture.max_mention_words)
             if update_actor:
-                losses["actor"], its_figures = self._actor_loss(part, span_scores)
+                losses["actor"], its_figures = self._actor_loss(part, scores, labels)
                 actor_figures.append(its_figures)
             if update_low_level and (
-                found := judge_links(agent, samples, span_scores, self._noise, rng)
+                found := judge(agent, samples, scores, labels, self._noise, rng)
             ):
-                losses |= self._low_level_losses(found)
+                losses |= self._off_policy_losses(found) | link_losses(agent, scores, labels, found)
             if algorithm.mention_loss_weight:
-                for name, loss in mention_losses(agent, samples, span_scores).items():
+                for name, loss in mention_losses(agent, samples, scores, labels).items():
                     losses[name] = algorithm.mention_loss_weight * loss
             return losses
 
@@ -116,7 +113,6 @@ class PolicyOptimisation:
             rng=rng,
             wrong_reward=algorithm.wrong_link_reward,
             follow_gold=algorithm.follow_gold,
-            shortlist_first=self._shortlist_first,
         )
         transitions = in_halves_if_need_be(act_in, [sample for sample, _ in self._episodes])
         self._episodes = [
@@ -127,20 +123,16 @@ class PolicyOptimisation:
         return transitions
 
     def values(self, samples: Sequence[Sample], span_scores: SpanScores) -> Tensor:
+        """`[samples]`: Eq. 8."""
         wrong_reward = self._algorithm.wrong_link_reward
-        return state_values(
-            self._agent,
-            samples,
-            span_scores,
-            wrong_reward=wrong_reward,
-            shortlist_first=self._shortlist_first,
-        )
+        return state_values(self._agent, samples, span_scores, wrong_reward=wrong_reward)
 
     def advantages(self, rewards: Tensor, values: Tensor, next_values: Tensor) -> Tensor:
+        """The bracket of Eq. 7. All are `[transitions]`."""
         return advantage(rewards, values, next_values, discount=self._algorithm.discount)
 
     def _actor_loss(
-        self, batch: Sequence[Transition], span_scores: SpanScores
+        self, batch: Sequence[Transition], span_scores: SpanScores, labels: Labels
     ) -> tuple[Tensor, Figures]:
         """Line 11. It moves the mention head alone: its noise would unsettle the encoder."""
         agent, samples = self._agent, [transition.sample for transition in batch]
@@ -159,9 +151,8 @@ class PolicyOptimisation:
         advantages = self.advantages(rewards, values, next_values)
 
         encoding = Encoding(*(tensor.detach() for tensor in span_scores.encoding))
-        span_logits = agent.mention_policy(encoding, span_scores.evidence, span_scores.legal)
-        span_logits = agent.mention_policy.reconsider(span_logits, span_scores.nearest)
-        log_probs = judged_log_probs(agent, samples, span_logits)
+        span_logits, _ = agent.high_level(encoding, span_scores.evidence, span_scores.legal)
+        log_probs = judged_log_probs(span_logits, labels)
         actions = [action_index(agent, t.sample, t.link.bounds if t.link else None) for t in batch]
         figures = {
             "value": values.mean().item(),
@@ -170,26 +161,25 @@ class PolicyOptimisation:
         }
         return actor_loss(log_probs[range(len(batch)), actions], advantages), figures
 
-    def _low_level_losses(self, judged: JudgedLinks) -> Losses:
-        """Line 12. The candidates are the offline trajectories, which π_β learns to imitate."""
-        scores, algorithm = judged.scores, self._algorithm
-        roots = self.behaviour_policy.begin(judged.spans.detach(), scores.mentions)
-        behaviour = self.behaviour_policy.follow(
-            roots, scores.names, scores.owners, self._agent.encoder.piece_table
-        ).step_log_probs
-        returns = [
-            low_level_return(is_right, wrong=algorithm.wrong_name_reward)
-            for is_right in judged.is_right.tolist()
-        ]
-        name_loss = off_policy_loss(
-            scores.trajectories.step_log_probs,
-            behaviour,
-            behaviour.new_tensor(returns),
-            max_ratio=algorithm.max_importance_ratio,
+    def _off_policy_losses(self, judged: Judged) -> Losses:
+        """Line 12. The candidates are the offline trajectories: a choice, and any name's pieces."""
+        reading, algorithm = judged.scores.reading, self._algorithm
+        outcomes, names = reading.outcomes, reading.names
+        returns = judged.scores.logits.new_tensor(
+            [low_level_return(right, wrong=algorithm.wrong_name_reward) for right in judged.is_gold]
         )
-        return {
-            "name": name_loss / len(judged.targets),
-            "behaviour": -behaviour.sum(1).mean(),
-            "discriminator": discriminator_loss(judged),
-            "vector": judged.vector_loss,
-        }
+
+        def loss(steps: Tensor, behaviour: Tensor) -> Tensor:
+            cap = algorithm.max_importance_ratio
+            return off_policy_loss(steps, behaviour, returns, max_ratio=cap) / len(outcomes.sizes)
+
+        choices = reading.table(judged.scores.logits).log_softmax(1)[reading.present]
+        uniform = -reading.present.sum(1).log()[reading.inputs.owners]
+        losses = {"choice": loss(choices[:, None], uniform[:, None])}
+        if names is not None and self._imitator is not None:
+            roots = self._imitator.begin(reading.inputs.spans.detach(), names.mentions)
+            table = self._agent.encoder.piece_table
+            behaviour, _ = self._imitator.follow(roots, names.pieces, outcomes.owners, table)
+            losses["name"] = loss(names.trajectories.step_log_probs, behaviour)
+            losses["behaviour"] = -behaviour.sum(1).mean()
+        return losses

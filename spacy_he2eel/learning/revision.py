@@ -7,19 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from spacy_he2eel.agent.agent import Agent
-from spacy_he2eel.agent.encoder import pad_arrays, scatter_rows
+from spacy_he2eel.agent.encoder import scatter_rows
 from spacy_he2eel.agent.reviser import Reviser
-from spacy_he2eel.episode.gold import Gold
-from spacy_he2eel.episode.state import Link, State
+from spacy_he2eel.episode.gold import Gold, GoldMention
+from spacy_he2eel.episode.state import State
 from spacy_he2eel.evidence.coherence import outcomes_of
 from spacy_he2eel.inference.loop import Episode, Procedure, infer
 from spacy_he2eel.inference.revision import Block, blocks_of, changes_of
 from spacy_he2eel.learning.samples import LabelledText, forgetting
-from spacy_he2eel.learning.selection import Verdicts, log_chances, outcome_losses, verdicts_on
+from spacy_he2eel.learning.verdicts import Verdicts
 
 # The first round knows its training text too well. So in every third text half of the entities
 # are new to it, as with a new topic. And what is learned there is applied with some caution.
@@ -42,7 +41,7 @@ def lessons_from(
     episodes = [_episode(text, rng) for text in texts]
     infer(agent, episodes, procedure._replace(max_rounds=1))
     for episode, (text, gold, *_) in zip(episodes, texts, strict=True):
-        links = episode.links_to_revise(State(text), procedure.rule)
+        links = episode.links_to_revise(State(text))
         yield from (_judged(block, gold) for block in blocks_of(agent, State(text), links))
 
 
@@ -82,23 +81,24 @@ def _episode(labelled: LabelledText, rng: Random) -> Episode:
 
 
 def _judged(block: Block, gold: Gold) -> Lesson:
-    tables = [_verdicts(link, gold) for link in block.links]
-    verdicts = Verdicts(*pad_arrays(tables, torch.device("cpu")).unbind(2))
+    answers = [gold.mentions.get(link.bounds, GoldMention(None)).entity for link in block.links]
+    is_gold = [
+        answer is not None and entity.id == answer.id
+        for link, answer in zip(block.links, answers, strict=True)
+        for entity, _ in outcomes_of(link)
+    ]
+    is_mention = np.array([answer is not None for answer in answers])
+    is_given = np.array([link.mention_logit == inf for link in block.links])
+    sizes, cpu = block.owners.bincount().numpy(), torch.device("cpu")
+    verdicts = Verdicts.of(sizes, np.array(is_gold), is_mention, is_given, cpu)
+    # Where the labels cannot tell, a link is still a neighbour, and any outcome will do.
+    verdicts.right[torch.tensor([not gold.judges(link.bounds) for link in block.links])] = True
     mention_logits = torch.tensor([link.mention_logit for link in block.links])
     logits = block.chances.log() + mention_logits.nan_to_num(posinf=0)[block.owners]
     return Lesson(block, logits, verdicts)
 
 
-def _verdicts(link: Link, gold: Gold) -> NDArray[np.bool_]:
-    entities = [entity for entity, _ in outcomes_of(link)]
-    table = verdicts_on(entities, gold.mentions.get(link.bounds), link.mention_logit == inf)
-    if not gold.judges(link.bounds):  # It is still a neighbour. Any outcome will do.
-        table[:, 1] = True
-    return table
-
-
 def _summed_loss(reviser: Reviser, lesson: Lesson) -> Tensor:
     block, logits, verdicts = lesson
-    by_link = scatter_rows(logits + changes_of(reviser, block), verdicts.allowed[:, 1:])
-    losses = outcome_losses(log_chances(by_link, verdicts), verdicts, reward_weight=0)
-    return losses["selection"] * len(block.links)
+    by_link = scatter_rows(logits + changes_of(reviser, [block]), verdicts.allowed[:, 1:])
+    return verdicts.loss(verdicts.log_chances(by_link)) * len(block.links)

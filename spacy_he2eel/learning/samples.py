@@ -1,19 +1,19 @@
 """Training states: a window, some links already made, and some of the KB withheld."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple
 
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.candidates.document import matches_of
-from spacy_he2eel.candidates.lookup import Candidate, Lookup
+from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.gold import Gold
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.episode.text import Bounds, Text, Window
-from spacy_he2eel.inference.steps import View
+from spacy_he2eel.inference.high_level import View
 from spacy_he2eel.kb.index import Entry
 
 # Every window of a book would otherwise draw on all of the book's mentions.
@@ -31,7 +31,6 @@ class Noise:
     wrong_link: float = 0.1
     lower_case: float = 0.05
     misspell: float = 0.08
-    glance: float = 0.6
     forget_entity: float = 0.3
     drop_priors: float = 0.35
     drop_vectors: float = 0.08
@@ -126,24 +125,3 @@ def _linked_so_far(lookup: Lookup, gold: Gold, noise: Noise, rng: Random) -> dic
             if rng.random() < noise.wrong_link:
                 entities[bounds] = rng.choice([*(c.entity for c in candidates[:3]), NIL_ENTITY])
     return entities
-
-
-def withhold(
-    candidates: Sequence[Candidate], gold_id: str, noise: Noise, rng: Random
-) -> list[Candidate]:
-    """One mention's candidates, as a poorer KB might have given them."""
-    drop_aliases = rng.random() < noise.drop_aliases
-    drop_gold = rng.random() < noise.drop_gold
-    drop_counts = rng.random() < noise.drop_counts
-    kept = []
-    for candidate in candidates:
-        entity = candidate.entity
-        if (drop_aliases and candidate.source == "alias") or (drop_gold and entity.id == gold_id):
-            continue
-        if drop_counts:
-            candidate = candidate._replace(table_count=0.0, corpus_count=0)
-            entity = entity._replace(table_count=0.0, corpus_count=0)
-        if entity.description and rng.random() < noise.drop_description:
-            entity = entity._replace(description="")
-        kept.append(candidate._replace(entity=entity))
-    return kept

@@ -86,6 +86,7 @@ class Aligner:
     def __init__(self, agent: Agent, get_spans: SpanGetter, candidates: str) -> None:
         self.agent, self._get_spans, self._candidates = agent, get_spans, candidates
         self._sources = list(map(all_sources().__getitem__, agent.architecture.sources))
+        self._matches_words = "word_matches" in agent.architecture.parts
         self._vectors: EntityVectors | None = None
         self._words: WordIndex | None = None
         self._types: tuple[Store | None, int, frozenset[str]] = None, 0, frozenset()
@@ -113,7 +114,7 @@ class Aligner:
                 f"A {type(kb).__name__} cannot list its entities, so it has no entity vectors. "
                 "Set he2eel's `candidates` to 'all', or use a DiskKB."
             )
-        words = WordIndex(self._subwords, UNKNOWN_TABLE) if self.agent.selector else None
+        words = WordIndex(self._subwords, UNKNOWN_TABLE) if self._matches_words else None
         return aligned, lookup(offers=lambda b: kb.get_candidates(aligned.span(b)), words=words)
 
     def check_types(self, settings: Settings, kb: KnowledgeBase | Store) -> None:
@@ -143,8 +144,8 @@ class Aligner:
         return vectors
 
     def words(self, store: Store, *, afresh: bool = False) -> WordIndex | None:
-        """Likewise, for a model with a selector."""
-        if not self.agent.selector:
+        """Likewise, for a model that matches words."""
+        if not self._matches_words:
             return None
         with store.lock:
             if afresh or (index := self._words) is None or index.store is not store:
@@ -158,7 +159,7 @@ class Aligner:
     def _index(self, store: Store, afresh: bool) -> None:
         """Every index that is used, since one pass over the KB builds them all."""
         digests = [self._subwords.digest] if self._candidates != "aliases" else []
-        digests += [digest_of(self._subwords)] if self.agent.selector else []
+        digests += [digest_of(self._subwords)] if self._matches_words else []
         for digest in digests if afresh else ():
             store.index_files.drop_unless_new(digest, store.revision)
         require_indexes(store, self._subwords, digests)
@@ -166,20 +167,13 @@ class Aligner:
     def for_another_kb(self) -> "Aligner":
         """It keeps that KB's index open, so that the two do not push each other out."""
         twin = copy.copy(self)
-        if self._candidates != "aliases" or self.agent.selector:
+        if self._candidates != "aliases" or self._matches_words:
             twin._subwords = self._subwords
         return twin
 
     @cached_property
     def _subwords(self) -> Subwords:
-        encoder, tokenizer = self.agent.encoder, self.agent.tokenizer
+        tokenizer, table = self.agent.tokenizer, self.agent.word_vectors.numpy(force=True)
         digest = hashlib.sha256((definition := tokenizer.to_dict()["definition"]).encode())
-        learned = self.agent.word_vectors if self.agent.selector else None
-        for tensor in (
-            (encoder.piece_table, encoder.principal_axes) if learned is None else [learned]
-        ):
-            digest.update(tensor.numpy(force=True).tobytes())
-        table = (
-            encoder.reduced_piece_table() if learned is None else learned.cpu().float()
-        ).numpy()
-        return Subwords(table, tokenizer.names, digest.hexdigest()[:16], definition)
+        digest.update(table.tobytes())
+        return Subwords(table.astype("f4"), tokenizer.names, digest.hexdigest()[:16], definition)

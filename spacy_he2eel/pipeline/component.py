@@ -18,10 +18,10 @@ from spacy.training import Example, validate_examples
 from spacy.util import filter_spans
 from spacy.vocab import Vocab
 from thinc.api import Model, Optimizer
+from torch import Tensor
 
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.hugging_face import copy_encoder
-from spacy_he2eel.agent.serialization import agent_from_bytes
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.tables.kb_files import is_table
 from spacy_he2eel.formats.tables.reading import Reading
@@ -43,6 +43,7 @@ from spacy_he2eel.pipeline.scorer import spans_of
 from spacy_he2eel.pipeline.settings import Settings, Tuning, Types
 from spacy_he2eel.pipeline.shim import AgentShim
 from spacy_he2eel.pipeline.strings import NewVocab
+from spacy_he2eel.pipeline.weights import agent_from_bytes
 
 
 class Linker(TrainablePipe):
@@ -146,8 +147,7 @@ class Linker(TrainablePipe):
         settings, queries = replace(self.settings, **changes), queries_of(names, contexts)
         aligner, kb = self._ready(), _held(self.kb)
         aligner.check_types(settings, kb)
-        rule = procedure_of(settings, self.tuning, aligner.agent).rule
-        matcher = NameMatcher(aligner, kb, self.vocab, settings, self.tuning, rule)
+        matcher = NameMatcher(aligner, kb, self.vocab, settings, self.tuning)
         return matcher.match(queries, allow_nil=allow_nil)
 
     def score(self, examples: Iterable[Example], **kwargs: Any) -> dict[str, Any]:
@@ -189,6 +189,11 @@ class Linker(TrainablePipe):
         aligner.words(kb.store, afresh=afresh)
         return aligner.vectors(kb.store, afresh=afresh)
 
+    def set_word_vectors(self, vectors: Tensor) -> None:
+        """Give the agent these, `[pieces, mention width]`. Each KB is then indexed anew."""
+        self.agent.set_word_vectors(vectors)
+        self._aligner = None
+
     def make_kb_shareable(self) -> None:
         """As it is saved: with no running text, and no index that holds what was removed."""
         if isinstance(kb := self.kb, DiskKB):
@@ -223,7 +228,7 @@ class Linker(TrainablePipe):
 
     @property
     def procedure(self) -> Procedure:
-        return procedure_of(self.settings, self.tuning, self.agent)
+        return procedure_of(self.settings, self.tuning)
 
     def __call__(self, doc: Doc) -> Doc:
         self.set_annotations([doc], self.predict([doc]))
@@ -276,6 +281,8 @@ class Linker(TrainablePipe):
             self._shim.new_agent(copy_encoder(source.transformer, source.tokenizer))
         else:
             self._shim.new_agent()
+        if self.settings.pretrained is None:
+            self.tuning = Tuning(nil_threshold=0.5)
         if labels is None:
             labels = sorted(
                 {ent.label_ for eg in get_examples() for ent in self.spans(eg.reference)}
@@ -293,6 +300,7 @@ class Linker(TrainablePipe):
     ) -> list[LabelledText]:
         """For each reference, `kb_of` may give a KB to use in place of ours."""
         own, problems, labelled = self._ready(), Counter[str](), []
+        own.agent.require_trainable()
         aligner_for = cache(lambda kb: own if kb is None else own.for_another_kb())
         for example in examples:
             kb, reference = kb_of(example.reference), example.reference

@@ -15,7 +15,7 @@ from spacy_he2eel.formats.outputs.extensions import register_extensions
 from spacy_he2eel.pipeline.scorer import score_links
 
 DEFAULT_MODEL = {
-    "@architectures": "spacy_he2eel.Agent.v1",
+    "@architectures": "spacy_he2eel.Agent.v2",
     "name": "sentence-transformers/all-MiniLM-L6-v2",
     "get_spans": {
         "@span_getters": "spacy-transformers.strided_spans.v1",
@@ -96,11 +96,34 @@ def make_he2eel(
     return Linker(nlp.vocab, model, name, settings=settings, scorer=scorer, new_vocab=NewVocab(nlp))
 
 
-@registry.architectures("spacy_he2eel.Agent.v1")
-def build_agent_model(
+@registry.architectures("spacy_he2eel.Agent.v2")
+def build_agent(
     name: str,
     get_spans: Callable[..., Any],
     transformer_config: dict[str, Any] = {},  # noqa: B006  spaCy copies defaults into the config.
+    parts: list[str] = ["word_matches"],  # noqa: B006
+    reread: bool = False,
+    span_cost: float = 0.01,
+    span_budget: float = 0.5,
+    max_pieces: int = 512,
+    max_mention_words: int = 12,
+    max_candidates: int = 30,
+    n_nearest: int = 10,
+    hidden_width: int = 128,
+    name_width: int = 128,
+    name_weight: float = 0.1,
+    beam_width: int = 5,
+    dropout: float = 0.1,
+) -> Model:
+    """The agent as a thinc model, still without weights. docs/training.md has the settings."""
+    return _as_model(dict(locals()), build_agent)
+
+
+@registry.architectures("spacy_he2eel.Agent.v1")
+def build_first_agent(
+    name: str,
+    get_spans: Callable[..., Any],
+    transformer_config: dict[str, Any] = {},  # noqa: B006
     sentence_encoder: str | None = None,
     max_pieces: int = 512,
     max_mention_words: int = 12,
@@ -113,12 +136,18 @@ def build_agent_model(
     dropout: float = 0.1,
     leave_out: list[str] = [],  # noqa: B006
 ) -> Model:
+    """What the configs of pipelines saved by 0.1 and 0.1.1 name. A new model is an Agent.v2."""
     settings = dict(locals())
+    fixed = {"parts": ["name_generator"], "reread": True, "span_cost": 0.05, "span_budget": 0.5}
+    return _as_model(settings, build_first_agent, **fixed)
+
+
+def _as_model(settings: dict[str, Any], builder: Callable[..., Model], **fixed: Any) -> Model:
     from spacy_he2eel.pipeline.shim import AgentShim
 
-    defaults = {key: p.default for key, p in signature(build_agent_model).parameters.items()}
+    defaults = {key: parameter.default for key, parameter in signature(builder).parameters.items()}
     defaults["name"] = DEFAULT_MODEL["name"]
-    return AgentShim(settings.pop("get_spans"), settings, defaults).as_model()
+    return AgentShim(settings.pop("get_spans"), settings | fixed, defaults | fixed).as_model()
 
 
 @registry.scorers("spacy_he2eel.link_scorer.v1")

@@ -17,7 +17,6 @@ from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import SURROGATE
-from spacy_he2eel.inference.decisions import POLICY_ALONE, Rule
 from spacy_he2eel.inference.names import Name, Ranking, rank_entities
 from spacy_he2eel.kb.processes import collection_paused
 from spacy_he2eel.kb.store import Store
@@ -98,7 +97,6 @@ class NameMatcher:
     vocab: Vocab
     settings: Settings
     tuning: Tuning
-    rule: Rule
 
     def match(
         self, queries: Sequence[tuple[Any, Query]], *, allow_nil: bool
@@ -129,14 +127,14 @@ class NameMatcher:
                 self._name(vocab, Query(aliases.get(row, names[row]), query.context))
                 for row, query in enumerate(queries)
             ]
-            rankings = rank_entities(agent, aligned, self.rule, calibration)
+            rankings = rank_entities(agent, aligned, calibration)
             for row in aliases:
                 rankings[row] = [(entity, _IF_MENDED * score) for entity, score in rankings[row]]
             lost = [n for n, ranking in enumerate(rankings) if not (ranking or allow_nil)]
             if lost and aligned[0].lookup.vectors is not None:
                 # Some vector is always the nearest, which says little.
                 by_vector = [_by_vector_alone(aligned[row]) for row in lost]
-                nearest = rank_entities(agent, by_vector, POLICY_ALONE, calibration)
+                nearest = rank_entities(agent, by_vector, calibration)
                 for row, ranking in zip(lost, nearest, strict=True):
                     rankings[row] = [(entity, 0.0) for entity, _ in ranking]
         return rankings

@@ -42,10 +42,7 @@ class DeviceChoice:
 
 def place(agent: Agent, device: torch.device, precision: str) -> None:
     agent.to(device)
-    use_bf16 = _has_fast_bf16(device) if precision == "auto" else precision == "bf16"
-    agent.encoder.use_bf16 = use_bf16
-    if agent.sentence_encoder:
-        agent.sentence_encoder.use_bf16 = use_bf16
+    agent.set_precision(bf16=_has_fast_bf16(device) if precision == "auto" else precision == "bf16")
 
 
 def refuse_after_fork() -> None:

@@ -9,10 +9,7 @@ from spacy.kb import KnowledgeBase
 from spacy.tokens import Doc
 from spacy.util import minibatch
 
-from spacy_he2eel.agent.agent import Agent
-from spacy_he2eel.inference.decisions import LINK_THEN_SELECT
 from spacy_he2eel.inference.loop import Procedure, infer
-from spacy_he2eel.inference.steps import SHORTLIST_SIZE
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.pipeline.alignment import Aligner
 from spacy_he2eel.pipeline.annotation import Annotation, Predicted, layers_of
@@ -20,6 +17,7 @@ from spacy_he2eel.pipeline.settings import Settings, Tuning
 
 # The KB's evidence for every span is held until a batch is done.
 _BATCH_TOKENS = 50_000
+_SHORTLIST = 5
 
 
 def batches_of(stream: Iterable[Doc], batch_size: int) -> Iterator[list[Doc]]:
@@ -42,7 +40,7 @@ def link_batch(
     settings: Settings,
     tuning: Tuning,
 ) -> list[list[Predicted]]:
-    agent, procedure = aligner.agent, procedure_of(settings, tuning, aligner.agent)
+    agent, procedure = aligner.agent, procedure_of(settings, tuning)
     with kb.unchanging() if isinstance(kb, Store) else nullcontext():
         # Before collection is paused, since the first may have to index the KB.
         aligned = [aligner.align(doc, kb) for doc in docs[:1]]
@@ -62,15 +60,14 @@ def link_batch(
     return [[made for layer in layers for made in layer.result()] for layers in by_doc]
 
 
-def procedure_of(settings: Settings, tuning: Tuning, agent: Agent) -> Procedure:
+def procedure_of(settings: Settings, tuning: Tuning) -> Procedure:
+    """What the settings ask for, with the tuning in place of "auto"."""
     rounds = {"auto": tuning.max_rounds, "exact": None}.get(str(settings.max_rounds))
     if isinstance(settings.max_rounds, int):
         rounds = settings.max_rounds
     # A shortlist could not fill a longer list of candidates.
-    glance = settings.top_k <= SHORTLIST_SIZE if settings.glance == "auto" else settings.glance
+    glance = settings.top_k <= _SHORTLIST if settings.glance == "auto" else settings.glance
     rounds = 1 if settings.inference == "pipeline" else rounds
-    if agent.selector and settings.candidates != "vectors":
-        return Procedure(rounds, shortlist_first=False, rule=LINK_THEN_SELECT)
     return Procedure(rounds, bool(glance))
 
 

@@ -12,22 +12,24 @@ from typing import Any, Self
 import torch
 from thinc.api import Model, Optimizer, Shim
 
-from spacy_he2eel.agent.agent import ORIGIN, PARTS, Agent, Architecture
+from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.agent.architecture import OPTIONAL_PARTS, ORIGIN, Architecture
 from spacy_he2eel.agent.hugging_face import load_encoder
-from spacy_he2eel.agent.sentence_encoder import SentenceEncoder
-from spacy_he2eel.agent.serialization import agent_from_bytes, agent_to_bytes
+from spacy_he2eel.agent.serialization import agent_to_bytes
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.candidates import all_sources
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.evidence import links, selection, spans
+from spacy_he2eel.evidence import catalogue
 from spacy_he2eel.inference.loop import Episode, Procedure, infer
 from spacy_he2eel.learning.optimizer import AgentOptimizer
 from spacy_he2eel.pipeline.alignment import SpanGetter
+from spacy_he2eel.pipeline.weights import agent_from_bytes
 
 # A thinc optimizer has one rate. The new layers take it, and the encoder this share of it.
 _ENCODER_RATE_SHARE = 0.1
+_RETIRED = ("sentence_encoder", "leave_out")  # Of Agent.v1.
 # No weight depends on these.
-_CHANGEABLE = ("max_candidates", "n_nearest", "name_weight", "beam_width")
+_CHANGEABLE = ("max_candidates", "n_nearest", "name_weight", "beam_width", "span_budget")
 
 
 class AgentShim(Shim):
@@ -37,8 +39,14 @@ class AgentShim(Shim):
         self, get_spans: SpanGetter, settings: Mapping[str, Any], defaults: Mapping[str, Any]
     ) -> None:
         super().__init__(None)
-        if unknown := set(settings["leave_out"]).difference(PARTS):
-            raise He2eelError(f"`leave_out` takes {', '.join(PARTS)}, and not {min(unknown)!r}.")
+        if unknown := set(settings["parts"]).difference(OPTIONAL_PARTS):
+            raise He2eelError(
+                f"`parts` takes {' and '.join(OPTIONAL_PARTS)}, not {min(unknown)!r}."
+            )
+        if not (0 < settings["span_cost"] <= 1 and settings["span_budget"] > 0):
+            raise He2eelError(
+                "`span_cost` and `span_budget` must be above 0, and the cost at most 1."
+            )
         self.get_spans, self.settings = get_spans, settings
         self._asked = {key for key, value in settings.items() if value != defaults[key]}
         self.agent: Agent | None = None
@@ -48,26 +56,34 @@ class AgentShim(Shim):
         return Model("he2eel_agent", _forward, shims=[self])
 
     def new_agent(self, encoder: tuple[Any, PieceTokenizer] | None = None) -> None:
-        """With all that this release has, but for the parts left out."""
-        settings, frozen = dict(self.settings), None
+        """Untrained, on this encoder or the one that the settings name."""
+        settings = dict(self.settings)
         origin = {key: settings.pop(key) for key in ORIGIN}
+        if retired := [key for key in _RETIRED if settings.pop(key, None)]:
+            warnings.warn(f"A new model has no use for `{retired[0]}`.", stacklevel=2)
         encoder = encoder or load_encoder(origin["name"], origin["transformer_config"])
-        parts = [part for part in PARTS if part not in origin["leave_out"]]
-        if "sentence_encoder" in parts and (name := origin["sentence_encoder"]):
-            frozen = SentenceEncoder(*load_encoder(name, {}, setting="sentence_encoder"))
-        parts = [part for part in parts if frozen or part != "sentence_encoder"]
+        parts = [part for part in OPTIONAL_PARTS if part in origin["parts"]]
+        matches_words = "word_matches" in parts
         architecture = Architecture(
-            **settings, parts=parts, **_on_offer(selector=False), origin=origin
+            **settings,
+            parts=parts + ["name_states"] * ("name_generator" in parts),
+            sources=[name for name in all_sources() if matches_words or name != "words"],
+            origin=origin,
+            **catalogue.features_of_a_new_model(word_matches=matches_words),  # type: ignore[arg-type]
         )
-        self.agent = Agent(*encoder, architecture, sentence_encoder=frozen)
-        self.agent.encoder.fit_principal_axes()
+        self.agent = Agent(*encoder, architecture)
+        self.agent.set_word_vectors(self.agent.encoder.word_vectors())
 
     def adopt(self, agent: Agent | None, *, saved_with: Mapping[str, Any] | None = None) -> None:
         """Trained weights. A setting that is not at its default changes them, or warns."""
         if agent is not None:
-            agent.architecture.require(**_on_offer(selector=True))
+            agent.architecture.require(
+                sources=list(all_sources()),
+                span_features=catalogue.SPAN_FEATURES,
+                link_features=catalogue.LINK_FEATURES,
+            )
             own, before = (
-                {**agent.architecture.origin, **asdict(agent.architecture)},
+                {**asdict(agent.architecture), **agent.architecture.origin},
                 saved_with or {},
             )
             differing = [
@@ -146,40 +162,6 @@ class AgentShim(Shim):
                 is_new = self._steps == 1 or (self.id, name) not in averages
                 before = parameter.detach() if is_new else averages[self.id, name]
                 averages[self.id, name] = torch.lerp(before, parameter.detach(), share)
-
-
-def add_selector(trained: Agent, word_vectors: torch.Tensor) -> Agent:
-    """Its encoder and policies, with an untrained selector in place of all else, on the CPU."""
-    origin = {**trained.architecture.origin, "sentence_encoder": None}
-    offered = _on_offer(selector=True)
-    unread = {name for group in links.NOT_FOR_A_SELECTOR for name in group._fields}
-    offered["link_features"] = [name for name in offered["link_features"] if name not in unread]
-    architecture = replace(
-        trained.architecture,
-        parts=["selector"],
-        name_weight=0.0,
-        n_nearest=4,
-        origin=origin,
-        **offered,
-    )
-    agent = Agent(trained.cpu().encoder.transformer, trained.tokenizer, architecture)
-    own, kept = agent.state_dict(), ("encoder.", "mention_policy.", "name_policy.")
-    weights = {k: v for k, v in trained.state_dict().items() if k in own and k.startswith(kept)}
-    agent.load_state_dict(own | weights | {"word_vectors": word_vectors})
-    return agent.eval()
-
-
-def _on_offer(*, selector: bool) -> dict[str, Any]:
-    """What a model with a selector can read, or one with a discriminator."""
-    sources = all_sources().items()
-    groups = [*links.GROUPS, *(selection.GROUPS if selector else ())]
-    return {
-        "sources": [
-            n for n, source in sources if selector or not hasattr(source, "NEEDS_SELECTOR")
-        ],
-        "span_features": [name for group in spans.GROUPS for name in group._fields],
-        "link_features": [name for group in groups for name in group._fields],
-    }
 
 
 def _forward(

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,15 +12,17 @@ from tokenizers import Tokenizer
 
 from spacy_he2eel.agent.adapter import from_adapter, to_adapter
 from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.agent.encoder import keep_layers
 from spacy_he2eel.agent.hugging_face import encoder_digest, load_encoder
 from spacy_he2eel.agent.serialization import pack, unpack
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import replacing
 from spacy_he2eel.pipeline.settings import Tuning
+from spacy_he2eel.pipeline.weights import load_agent
 
 STARTER = "starter"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FOLDER = Path(__file__).parent.parent / "starter"
 WEIGHTS, DEMO_KB = _FOLDER / "starter.safetensors", _FOLDER / "entities.csv"
 _ENCODER_VARIABLE = "HE2EEL_STARTER_ENCODER"
@@ -36,23 +37,25 @@ _BEHAVIOUR_DIGEST = "5434d936c32ad6eb63753fe8cd5bd155a1cad37358212ffa1ad031a991d
 
 
 def read_starter(path: Path = WEIGHTS) -> tuple[Agent, Tuning]:
+    """The agent and its tuning, on the public encoder that the file names."""
     tensors, description = unpack(path.read_bytes())
-    base = _load_base(description["encoder"], description["encoder_digest"])
-    agent, name = from_adapter(tensors, description, *base), description["encoder"]
-    settings = {"name": name, "transformer_config": _ENCODER_CONFIG}
-    settings["sentence_encoder"] = agent.sentence_encoder and name
-    agent.architecture = agent.architecture.made_with(settings)
+    base, tokenizer = _load_base(description["encoder"], description["encoder_digest"])
+    if layers := description["layers"]:
+        keep_layers(base, layers)
+    agent = load_agent(description, from_adapter(tensors, base), base, tokenizer)
     return agent, Tuning.from_dict(description["tuning"])
 
 
-def write_starter(
-    agent: Agent, tuning: Tuning, path: Path, *, encoder: str, rank: int, layers: Sequence[int] = ()
-) -> None:
-    """`encoder` is the name of the one that the agent was trained from."""
-    tensors, description = to_adapter(agent, load_encoder(encoder, {})[0], rank=rank, layers=layers)
-    description |= {"format_version": FORMAT_VERSION, "encoder": encoder, "tuning": asdict(tuning)}
+def write_starter(agent: Agent, tuning: Tuning, path: Path) -> None:
+    """As the package ships it: without the weights that its public encoder still has."""
+    name, layers = agent.architecture.origin["name"], list(agent.architecture.layers)
+    base, _ = load_encoder(name, {})
+    description = {"format_version": FORMAT_VERSION, "tuning": asdict(tuning), "layers": layers}
+    description |= {"encoder": name, "encoder_digest": encoder_digest(base), **agent.describe()}
+    if layers:
+        keep_layers(base, layers)
     with replacing(path) as unfinished:
-        unfinished.write_bytes(pack(tensors, description))
+        unfinished.write_bytes(pack(to_adapter(agent, base), description))
 
 
 def _load_base(name: str, digest: str) -> tuple[Any, PieceTokenizer]:

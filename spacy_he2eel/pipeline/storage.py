@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import srsly
 from spacy.kb import InMemoryLookupKB, KnowledgeBase
-from spacy.util import get_package_path, is_package, load_config
+from spacy.util import get_package_path, is_package
 from spacy.vocab import Vocab
 
 from spacy_he2eel.agent.agent import Agent
-from spacy_he2eel.agent.serialization import agent_from_bytes
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import latest, replacing_together
 from spacy_he2eel.formats.tables.kb_files import open_store
@@ -25,6 +24,7 @@ from spacy_he2eel.kb.in_memory import copy_in_memory_kb
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.pipeline.settings import Tuning
 from spacy_he2eel.pipeline.starter import DEMO_KB, STARTER, read_starter
+from spacy_he2eel.pipeline.weights import agent_from_bytes
 from spacy_he2eel.temporary import temporary_folder
 
 FORMAT_VERSION, _FIRST_WITHOUT_TEXT = 3, 3
@@ -136,12 +136,8 @@ def read_kb(source: Any, vocab: Vocab, reading: Reading = AS_IT_IS) -> DiskKB:
 def read_pretrained(name: str, vocab: Vocab) -> tuple[Agent | None, Tuning]:
     if name == STARTER:
         return read_starter()
-    saved = read_folder(folder := _find_pretrained(name), vocab, with_kb=False)
-    agent = agent_from_bytes(saved.weights) if saved.weights else None
-    if agent and (config := folder.parent / "config.cfg").is_file():
-        component = load_config(config, interpolate=True)["components"].get(folder.name, {})
-        agent.architecture = agent.architecture.made_with(component.get("model", {}))
-    return agent, saved.tuning
+    saved = read_folder(_find_pretrained(name), vocab, with_kb=False)
+    return agent_from_bytes(saved.weights) if saved.weights else None, saved.tuning
 
 
 def read_pretrained_kb(name: str, vocab: Vocab) -> KnowledgeBase | None:

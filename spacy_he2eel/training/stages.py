@@ -13,12 +13,13 @@ from tqdm import tqdm
 
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.episode.text import Window
-from spacy_he2eel.inference.loop import batch_by_pieces
-from spacy_he2eel.learning.gradients import add_gradients, learn_from
+from spacy_he2eel.inference.high_level import batch_by_pieces
+from spacy_he2eel.learning.gradients import add_gradients
 from spacy_he2eel.learning.optimizer import AgentOptimizer
 from spacy_he2eel.learning.reinforcement import Figures, PolicyOptimisation
 from spacy_he2eel.learning.reward import reward_losses
 from spacy_he2eel.learning.samples import LabelledText, Noise, Sample, draw_sample
+from spacy_he2eel.learning.supervised import supervised_losses
 from spacy_he2eel.training.plan import Rates, ReinforcementPlan, SupervisedPlan
 
 # Windows are sorted by length within pools this large: little padding, and still well mixed.
@@ -32,9 +33,6 @@ class Stage:
         self.name, self.companion = name, companion
         self.optimizer = AgentOptimizer(agent, companion)
         self._agent, self._noise = agent, noise
-        self.sentence_encoder = agent.sentence_encoder
-        if self.sentence_encoder:
-            self.sentence_encoder.clear_cache()  # As in a run that is resumed here.
         self._figures: dict[str, list[float]] = defaultdict(list)
         self._windows: list[tuple[LabelledText, Window]] = []
 
@@ -82,6 +80,13 @@ class SupervisedStage(Stage):
     def _train(self, epoch: int, rng: Random) -> None:
         agent, plan, total = self._agent.train(), self._plan, len(self._windows)
         samples, done = self._samples(rng), 0
+        losses_of = partial(
+            supervised_losses,
+            agent,
+            noise=self._noise,
+            rng=rng,
+            label_smoothing=plan.label_smoothing,
+        )
         with self._progress(epoch, plan.epochs, total) as bar:
             while done < total:
                 pool = [next(samples) for _ in range(min(_POOL, total - done))]
@@ -89,13 +94,7 @@ class SupervisedStage(Stage):
                     agent, [sample.view for sample in pool], plan.batch_pieces
                 )
                 for batch in rng.sample(batches, len(batches)):
-                    losses = learn_from(
-                        agent,
-                        [pool[index] for index in batch],
-                        self._noise,
-                        rng,
-                        label_smoothing=plan.label_smoothing,
-                    )
+                    losses = add_gradients([agent], losses_of, [pool[index] for index in batch])
                     self._step(
                         losses, plan, (epoch + (done + len(batch) / 2) / total) / plan.epochs
                     )
@@ -104,11 +103,11 @@ class SupervisedStage(Stage):
 
 
 class ReinforcementStage(Stage):
-    """The reward for F1, or Algorithm 1. A model with a selector has no discriminator for that."""
+    """The reward for F1, or Algorithm 1."""
 
     def __init__(self, name: str, agent: Agent, noise: Noise, plan: ReinforcementPlan) -> None:
         self._plan, self._algorithm, companion = plan, None, nn.Module()
-        if plan.method == "algorithm_1" and not agent.selector:
+        if plan.method == "algorithm_1":
             self._algorithm = PolicyOptimisation(agent, plan, noise)
             companion = self._algorithm.behaviour_policy
         super().__init__(name, agent, noise, companion)

@@ -6,8 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spacy_he2eel.agent.sentence_encoder import N_LINK_CONTEXTS, N_PASSAGES, N_TOPIC_FEATURES, Topic
 from spacy_he2eel.agent.vector_generator import N_SIMILARITIES
+from spacy_he2eel.released.sentence_encoder import (
+    N_LINK_CONTEXTS,
+    N_PASSAGES,
+    N_TOPIC_FEATURES,
+    Topic,
+)
 
 
 class Bags(NamedTuple):
@@ -98,9 +103,7 @@ class Discriminator(nn.Module):
             entity["qualifier"] = entity.get("qualifier", 0) + remainder
             fit = topic.fit @ layers.fit_weights
         evidence = functional.gelu(evidence)
-        # Knowing an entity by heart is no use on a new one, so hide it half of the time.
-        shown = (torch.rand_like(context[:, :1]) < 0.5)[owners] if self.training else 0.5
-        entity["name"] = entity["name"] * shown
+        entity["name"] = entity["name"] * 0.5  # Training hid it half of the time.
         gate = self.gate(context).tanh().index_select(0, owners)
         context = context.index_select(0, owners)
         parts = (evidence, evidence * gate, *(context * known for known in entity.values()))

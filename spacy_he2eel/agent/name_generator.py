@@ -1,4 +1,4 @@
-"""The low-level policy: an LSTM that generates an entity's name, piece by piece (Eq. 4)."""
+"""The name generator: an LSTM that spells an entity's name, piece by piece (Eq. 4)."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -74,7 +74,7 @@ class PrefixTree(NamedTuple):
         return cls(parents, pieces + END_OF_NAME, level_sizes[:-1], paths, nodes)
 
 
-class NamePolicy(nn.Module):
+class NameGenerator(nn.Module):
     """`table` in each method is the encoder's frozen `[vocabulary, piece width]` matrix."""
 
     def __init__(self, *, span_width: int, piece_width: int, hidden: int) -> None:
@@ -114,13 +114,13 @@ class NamePolicy(nn.Module):
         return logits
 
     def follow(
-        self, roots: Prefixes, names: Sequence[Pieces], owners: Tensor, table: Tensor
+        self, roots: Prefixes, names: Sequence[Pieces], owners: Indices, table: Tensor
     ) -> Trajectories:
         """Generate each name from row `owners[name]` of `roots`, sharing common prefixes.
 
         A step is normalised over the continuations that the same root's names allow.
         """
-        tree = PrefixTree.of(names, owners.numpy(force=True), len(roots.hidden))
+        tree = PrefixTree.of(names, owners, len(roots.hidden))
         nodes, embedded = self._unroll(roots, tree, table)
         # A step with no alternative is certain, and most are such.
         branches = np.bincount(tree.parents)

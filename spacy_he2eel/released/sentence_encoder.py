@@ -4,7 +4,7 @@ What it knows of a name holds for entities that training never saw.
 """
 
 from bisect import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
 
@@ -60,7 +60,7 @@ class SentenceEncoder(nn.Module):
     def forward(self, texts: Sequence[str], max_pieces: int) -> Tensor:
         """`[texts, width]`: the mean of the last layer, of length 1. An empty text has zeros."""
         if len(self._cache) > _CACHE_SIZE:
-            self.clear_cache()
+            self._cache = {}
         cache, tokenizer = self._cache, self.tokenizer
         cache[_key("", max_pieces)] = np.zeros(self.width, np.float16)
         keys = {text: _key(text, max_pieces) for text in dict.fromkeys(texts)}
@@ -72,18 +72,6 @@ class SentenceEncoder(nn.Module):
             cache.update(zip([keys[new[row]] for row in rows], vectors, strict=True))
         stacked = np.array([cache[keys[text]] for text in texts])
         return torch.from_numpy(stacked).to(self.transformer.device).float()
-
-    def cached(self) -> dict[str, Tensor]:
-        """A vector's rounding depends on its first batch, so a resumed run needs the same ones."""
-        vectors = np.array(list(self._cache.values()), np.float16).reshape(-1, self.width)
-        keys = torch.tensor(list(self._cache), dtype=torch.int64)
-        return {"keys": keys, "vectors": torch.from_numpy(vectors)}
-
-    def load_cache(self, cached: Mapping[str, Tensor]) -> None:
-        self._cache = dict(zip(cached["keys"].tolist(), cached["vectors"].numpy(), strict=True))
-
-    def clear_cache(self) -> None:
-        self._cache = {}
 
     def _batches(self, sequences: Sequence[Pieces]) -> Iterator[list[int]]:
         batch: list[int] = []

@@ -1,0 +1,173 @@
+"""The high-level step, for linking and training alike: from windows to the spans worth linking."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, singledispatch
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.agent.encoder import BATCH_PIECES, Encoding, pad_arrays
+from spacy_he2eel.candidates.lexicon import Array
+from spacy_he2eel.candidates.lookup import Lookup
+from spacy_he2eel.episode.state import State, mark_up, marked_length
+from spacy_he2eel.episode.text import Bounds, Window
+from spacy_he2eel.evidence.catalogue import ALIAS_FEATURES
+from spacy_he2eel.evidence.spans import span_evidence
+from spacy_he2eel.inference.batching import batch_by_length, in_halves_if_need_be
+from spacy_he2eel.pauses import pause
+
+_SPANS_OUTSIDE_THE_BUDGET = 8  # Or a name or a headline would have next to none.
+
+
+class View(NamedTuple):
+    """One window of one state: the unit that is encoded."""
+
+    state: State
+    window: Window
+    lookup: Lookup
+
+
+@dataclass(frozen=True)
+class SpanScores:
+    """What the high-level policy read and gave. A *grid* is `[views, start word, length - 1]`."""
+
+    views: Sequence[View]
+    encoding: Encoding
+    evidence: Tensor  # A grid of span features.
+    legal: Tensor  # A grid.
+    logits: Tensor  # A grid: the log-odds of a mention.
+    lifts: Tensor  # A grid: added to the logits, they say what is worth linking.
+
+    @cached_property
+    def host_logits(self) -> Array:
+        """The grid of logits, copied to the host."""
+        return self.logits.numpy(force=True)
+
+    @cached_property
+    def first_words(self) -> Array:
+        """`[views]`: where in its text each one starts."""
+        return np.array([view.window.words.start for view in self.views], np.int64)
+
+    def spans_at(self, grid: Array) -> tuple[Array, Array]:
+        """The views, `[spans]`, and the words in their texts, `[spans, 2]`, of a grid of flags."""
+        views, starts, extents = grid.nonzero()
+        starts = starts + self.first_words[views]
+        return views, np.stack([starts, starts + extents + 1], axis=1)
+
+    def cells(self, views: Array, bounds: Array) -> tuple[Array, Array, Array]:
+        """The inverse of `spans_at`: indices into a grid. A span too long for it is cut."""
+        extents = (bounds[:, 1] - bounds[:, 0]).clip(max=self.logits.shape[2]) - 1
+        return views, bounds[:, 0] - self.first_words[views], extents
+
+
+class Proposals(NamedTuple):
+    """Spans to link, with all that the encoder and the high-level policy say of them."""
+
+    views: Array  # [spans], rising
+    bounds: Array  # [spans, 2]
+    logits: Array  # [spans]: infinite for a given mention
+    vectors: Tensor  # [spans, span width]
+
+    def take(self, rows: Array) -> "Proposals":
+        """These `[rows]`, which are indices."""
+        vectors = self.vectors.index_select(0, torch.from_numpy(rows).to(self.vectors.device))
+        return Proposals(self.views[rows], self.bounds[rows], self.logits[rows], vectors)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> "Proposals":
+        """All of their rows, in the order of the views."""
+        *arrays, vectors = zip(*parts, strict=True)
+        views, bounds, logits = map(np.concatenate, arrays)
+        return cls(views, bounds, logits, torch.cat(vectors)).take(views.argsort(kind="stable"))
+
+
+def score_spans(
+    agent: Agent, views: Sequence[View], hide_aliases: Sequence[bool] = ()
+) -> SpanScores:
+    """Encode the views, and run the high-level policy over their legal spans.
+
+    In training, `hide_aliases` says of each view whether its evidence of aliases is withheld.
+    """
+    max_words, features = agent.architecture.max_mention_words, agent.architecture.span_features
+    encoding = agent.encoder([mark_up(view.state, view.window, agent.frame) for view in views])
+    # A GPU is still encoding, until the first copy to it. So the table's work comes first.
+    by_table = span_evidence([(view.lookup, view.window) for view in views], max_words, features)
+    for row in np.flatnonzero(hide_aliases):
+        by_table[row] *= [name not in ALIAS_FEATURES for name in features]
+    by_state = [view.state.legal_spans(view.window, max_words) for view in views]
+    legal, evidence = (
+        pad_arrays(by_state, agent.device),
+        torch.from_numpy(by_table).to(agent.device),
+    )
+    return SpanScores(
+        views, encoding, evidence, legal, *agent.high_level(encoding, evidence, legal)
+    )
+
+
+def worth_linking(agent: Agent, scores: SpanScores) -> Array:
+    """A grid of flags: the spans that should gain more than they cost, within the budget."""
+    # The lift is for what the table's aliases can achieve.
+    has_lift = np.array([view.lookup.uses_aliases for view in scores.views])[:, None, None]
+    worth = scores.host_logits + scores.lifts.numpy(force=True) * has_lift
+    is_worth = worth > 0
+    n_words = np.array([len(view.window.owned) for view in scores.views])
+    budgets = (agent.architecture.span_budget * n_words).astype(int) + _SPANS_OUTSIDE_THE_BUDGET
+    for row in np.flatnonzero(is_worth.sum((1, 2)) > budgets):
+        is_worth[row].flat[(-worth[row].ravel()).argsort(kind="stable")[budgets[row] :]] = False
+    return is_worth
+
+
+@singledispatch
+def propose(agent: Agent, views: Sequence[View]) -> tuple[SpanScores, Array]:
+    """The scores of the views' spans, and a grid that flags those to link."""
+    return (scores := score_spans(agent, views)), worth_linking(agent, scores)
+
+
+def span_vectors(agent: Agent, scores: SpanScores, views: Array, bounds: Array) -> Tensor:
+    """`[spans, span width]`, for `[spans]` and `[spans, 2]`: both ends, and the window's mean."""
+    starts, ends, means = scores.encoding
+    # A mention given from upstream may run past its window.
+    stops = np.array([view.window.words.stop for view in scores.views])[views]
+    inner = (
+        np.stack([bounds[:, 0], np.minimum(bounds[:, 1], stops) - 1]) - scores.first_words[views]
+    )
+    rows, first, last = torch.from_numpy(np.vstack([views, inner])).to(means.device)
+    return agent.dropout(torch.cat([starts[rows, first], ends[rows, last], means[rows]], dim=1))
+
+
+def read(
+    agent: Agent, views: Sequence[View], given: Sequence[Sequence[Bounds]], detect: Sequence[bool]
+) -> Proposals:
+    """Any number of views' proposals, encoded in batches that suit the device.
+
+    Args:
+        views: At least one.
+        given: For each view, the spans that are certain mentions. They come first.
+        detect: For each view, whether the policy's own proposals are wanted.
+    """
+
+    def read_batch(batch: Sequence[int]) -> list[Proposals]:
+        scores, is_chosen = propose(agent, [views[index] for index in batch])
+        is_chosen &= np.array([detect[index] for index in batch])[:, None, None]
+        rows, bounds = scores.spans_at(is_chosen)
+        certain = [(row, *span) for row, index in enumerate(batch) for span in given[index]]
+        table = np.vstack([np.array(certain, np.int64).reshape(-1, 3), np.c_[rows, bounds]])
+        logits = np.append(np.full(len(certain), np.inf, np.float32), scores.host_logits[is_chosen])
+        vectors = span_vectors(agent, scores, table[:, 0], table[:, 1:])
+        return [Proposals(np.array(batch)[table[:, 0]], table[:, 1:], logits, vectors)]
+
+    parts = list[Proposals]()
+    for batch in batch_by_pieces(agent, views, BATCH_PIECES[agent.device.type]):
+        pause()
+        parts += in_halves_if_need_be(read_batch, batch)
+    return Proposals.joined(parts)
+
+
+def batch_by_pieces(agent: Agent, views: Sequence[View], max_pieces: int) -> list[list[int]]:
+    """Indices of views, in batches of at most `max_pieces` with their markup and padding."""
+    lengths = [marked_length(view.state, view.window, agent.frame) for view in views]
+    return batch_by_length(lengths, max_pieces)
