@@ -120,7 +120,7 @@ def build_agent(
 
 
 @registry.architectures("spacy_he2eel.Agent.v1")
-def build_first_agent(
+def build_agent_model(
     name: str,
     get_spans: Callable[..., Any],
     transformer_config: dict[str, Any] = {},  # noqa: B006
@@ -139,7 +139,7 @@ def build_first_agent(
     """What the configs of pipelines saved by 0.1 and 0.1.1 name. A new model is an Agent.v2."""
     settings = dict(locals())
     fixed = {"parts": ["name_generator"], "reread": True, "span_cost": 0.05, "span_budget": 0.5}
-    return _as_model(settings, build_first_agent, **fixed)
+    return _as_model(settings, build_agent_model, **fixed)
 
 
 def _as_model(settings: dict[str, Any], builder: Callable[..., Model], **fixed: Any) -> Model:
