@@ -22,7 +22,7 @@ def flipped(position):
 
 
 def newer(data):
-    return re.sub(rb'("format_version": ?)\d', rb"\g<1>9", data)
+    return re.sub(rb'("format_version": ?"?)\d', rb"\g<1>9", data)
 
 
 @pytest.fixture

@@ -1,18 +1,18 @@
-"""The vector indexes that lie beside a KB's database, one for each encoder."""
+"""The indexes that lie beside a KB's database, as safetensors files that are mapped into memory."""
 
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
-from functools import reduce
 from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors.numpy import save
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import UNFINISHED, replacing
@@ -22,11 +22,12 @@ from spacy_he2eel.temporary import make_folder, remove_folder
 Bytes = NDArray[np.uint8]
 
 FORMAT_VERSION = 3
-_LENGTH_BYTES, _CRC_BYTES, _MAX_HEADER_BYTES = 8, 4, 100_000_000
+_LENGTH_BYTES, _MAX_HEADER_BYTES = 8, 100_000_000  # Both are safetensors' own.
+_DESCRIPTION, _CHECKSUM, _PLACES = "__description__", "__checksum__", "__places__"
 # Opening a large KB must not read it.
 _ALWAYS_CHECKED_BYTES = 100_000_000
 _SUFFIX = ".index"
-_EARLIER_HEADERS = [b'{"format_version": %d,' % version for version in range(1, FORMAT_VERSION)]
+_EARLIER_HEADER = b'{"format_version": '
 _NAME = re.compile(r"[0-9a-f]{16}-(?P<revision>[0-9]{1,19})\.index")
 
 
@@ -55,7 +56,7 @@ class IndexFiles:
             for name, data in self.files.items()
             if (parts := _NAME.fullmatch(name))
             and is_own_revision(int(parts["revision"]))
-            and not bytes(data[_LENGTH_BYTES:][:100]).startswith(tuple(_EARLIER_HEADERS))
+            and not bytes(data[_LENGTH_BYTES:][:100]).startswith(_EARLIER_HEADER)
         }
         return kept
 
@@ -119,49 +120,79 @@ def _name(digest: str, revision: int) -> str:
 
 
 def join_parts(description: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Bytes:
-    """A file's bytes: the header's length, the header, the parts, and a checksum of all these."""
-    parts = {name: array.ravel().view(np.uint8).data for name, array in arrays.items()}
-    lengths = {f"{name}_bytes": len(part) for name, part in parts.items()}
-    header = json.dumps({"format_version": FORMAT_VERSION, **description, **lengths}).encode()
-    header += b" " * (-len(header) % 8)  # So that the parts are aligned.
-    pieces: list[bytes | memoryview] = [
-        len(header).to_bytes(_LENGTH_BYTES, "little"),
-        header,
-        *parts.values(),
-    ]
-    checksum = reduce(lambda so_far, piece: zlib.crc32(piece, so_far), pieces, 0)
-    return np.frombuffer(b"".join([*pieces, checksum.to_bytes(_CRC_BYTES, "little")]), np.uint8)
+    """Makes an index file. The same arguments always give the same bytes.
+
+    Args:
+        description: What JSON can hold. `read_header` gives it back.
+        arrays: The parts by name, of any shape.
+
+    Returns:
+        `[bytes]`: a safetensors file of the parts, the description, and a checksum of these.
+    """
+    tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    # Not metadata: safetensors writes several keys of that in a random order.
+    tensors[_DESCRIPTION] = np.frombuffer(json.dumps(description).encode(), np.uint8)
+    tensors[_CHECKSUM] = np.frombuffer(_checksum(tensors), np.uint8)
+    return np.frombuffer(save(tensors, {"format_version": str(FORMAT_VERSION)}), np.uint8)
 
 
 def read_header(data: Bytes, *, thorough: bool = False) -> tuple[dict[str, Any], Bytes]:
-    """The header, and the parts after it. A large file's checksum is read only if `thorough`."""
+    """Checks an index file, and raises if it is truncated, corrupt or from a newer release.
+
+    safetensors' own reader would copy each array, so that workers could not share them.
+
+    Args:
+        data: `[bytes]`, the whole file.
+        thorough: Whether to verify the checksum even of a large file, which reads all of it.
+
+    Returns:
+        The description, and `[bytes]` of all the parts. Give both to `split_parts`.
+    """
     start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
     if len(data) < start <= _MAX_HEADER_BYTES:
         raise _unusable("truncated")
     try:
-        header = json.loads(bytes(data[_LENGTH_BYTES : min(start, _MAX_HEADER_BYTES)]))
-        is_newer = header["format_version"] > FORMAT_VERSION
-        end = start + sum(header[key] for key in header if key.endswith("_bytes"))
+        tensors = json.loads(bytes(data[_LENGTH_BYTES : min(start, _MAX_HEADER_BYTES)]))
+        if int(tensors["__metadata__"]["format_version"]) > FORMAT_VERSION:
+            raise _unusable("from a newer release")
+        places = {n: slice(*t["data_offsets"]) for n, t in tensors.items() if n != "__metadata__"}
+        body = data[start:]
+        if len(body) < max(place.stop for place in places.values()):
+            raise _unusable("truncated")
+        parts = {name: body[place] for name, place in places.items()}
+        checksum = bytes(parts.pop(_CHECKSUM))
+        if (thorough or len(data) <= _ALWAYS_CHECKED_BYTES) and _checksum(parts) != checksum:
+            raise _unusable("corrupt")
+        return json.loads(bytes(parts[_DESCRIPTION])) | {_PLACES: places}, body
+    except He2eelError:
+        raise
     except (ValueError, KeyError, TypeError) as error:
         raise _unusable("corrupt") from error
-    if is_newer:
-        raise _unusable("from a newer release")
-    if len(data) < end + _CRC_BYTES:
-        raise _unusable("truncated")
-    is_checked = thorough or len(data) <= _ALWAYS_CHECKED_BYTES
-    if is_checked and zlib.crc32(data[:end].data).to_bytes(_CRC_BYTES, "little") != bytes(
-        data[end:]
-    ):
-        raise _unusable("corrupt")
-    return header, data[start:end]
 
 
 def split_parts(header: dict[str, Any], data: Bytes, layout: dict[str, str]) -> dict[str, Any]:
-    """Flat arrays, in place. `layout` has each one's name and type, in order."""
-    arrays, start = {}, 0
-    for name, kind in layout.items():
-        arrays[name] = data[start : (start := start + header[f"{name}_bytes"])].view(kind)
-    return arrays
+    """The parts of an index file, in place.
+
+    Args:
+        header: The first result of `read_header`.
+        data: The second, `[bytes]`.
+        layout: The NumPy type of each part that is wanted, by name.
+
+    Returns:
+        Flat arrays by name, which share the memory of `data`.
+    """
+    try:
+        return {name: data[header[_PLACES][name]].view(kind) for name, kind in layout.items()}
+    except (KeyError, ValueError) as error:  # A large file's checksum was not verified.
+        raise _unusable("corrupt") from error
+
+
+def _checksum(parts: Mapping[str, NDArray[Any]]) -> bytes:
+    checksum = 0
+    for name in sorted(parts):
+        label = f"{name} {parts[name].nbytes}".encode()
+        checksum = zlib.crc32(parts[name].ravel().view(np.uint8).data, zlib.crc32(label, checksum))
+    return checksum.to_bytes(4, "little")
 
 
 def _unusable(state: str) -> He2eelError:
