@@ -49,6 +49,7 @@ def test_the_defaults():
         ("threshold", -0.1),
         ("threshold", 1.5),
         ("threshold", "high"),
+        ("types", {"ORG": []}),
         ("keep_nil", "maybe"),
         ("top_k", -1),
         ("glance", "often"),

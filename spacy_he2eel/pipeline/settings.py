@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Self, cast
+from functools import cache, cached_property
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
+
+from pydantic import Field, PositiveInt, TypeAdapter, ValidationError
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.tables.reading import Reading
@@ -11,12 +13,8 @@ from spacy_he2eel.inference.decisions import Calibration
 
 Types = str | Sequence[str]
 
-_CHOICES = {
-    "inference": ("hierarchical", "pipeline"),
-    "mentions": ("detect", "given"),
-    "candidates": ("all", "aliases", "vectors"),
-    "precision": ("auto", "fp32", "bf16"),
-}
+_Auto = Literal["auto"]
+_SomeTypes = Annotated[str, Field(min_length=1)] | Annotated[list[str], Field(min_length=1)]
 _NUMERIC_LABELS = ("CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME")
 
 
@@ -40,60 +38,44 @@ class Tuning:
 
 @dataclass(frozen=True)
 class Settings:
+    """Those typed `Literal` or `Annotated` are checked. The text is what the error asks for."""
+
     kb: str | None
     kb_columns: dict[str, Any] | None
     kb_options: dict[str, Any] | None
     pretrained: str | None
-    inference: str
-    max_rounds: int | str
-    mentions: str
+    inference: Literal["hierarchical", "pipeline"]
+    max_rounds: Annotated[
+        Literal["auto", "exact"] | PositiveInt, "'auto', 'exact' or a whole number from 1"
+    ]
+    mentions: Literal["detect", "given"]
     spans_key: str | None
-    types: Types | Mapping[str, Types] | None
-    candidates: str
-    glance: bool | str
-    overwrite: bool | str
-    labels_discard: tuple[str, ...] | str
-    threshold: float | str
+    types: Annotated[
+        _SomeTypes | dict[str, _SomeTypes] | None,
+        "a list of one or more of the KB's types, or a dict of such lists by label",
+    ]
+    candidates: Literal["all", "aliases", "vectors"]
+    glance: Annotated[_Auto | bool, "'auto', true or false"]
+    overwrite: Annotated[_Auto | bool, "'auto', true or false"]
+    labels_discard: Annotated[_Auto | tuple[str, ...], "'auto' or a list of labels"]
+    threshold: Annotated[
+        _Auto | Annotated[float, Field(ge=0, le=1)], "'auto' or a number from 0 to 1"
+    ]
     keep_nil: bool
-    top_k: int
-    device: str
-    precision: str
+    top_k: Annotated[int, Field(ge=0), "0 or more"]
+    device: Annotated[
+        str, Field(pattern="^(auto|cpu|cuda(:[0-9]+)?)$"), "'auto', 'cpu', 'cuda' or 'cuda:N'"
+    ]
+    precision: Literal["auto", "fp32", "bf16"]
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            self._require(name, getattr(self, name) in choices, " or ".join(map(repr, choices)))
-        rounds, threshold = self.max_rounds, self.threshold
-        self._require(
-            "max_rounds",
-            rounds in ("auto", "exact") if isinstance(rounds, str) else rounds >= 1,
-            "'auto', 'exact' or a whole number from 1",
-        )
-        self._require(
-            "threshold",
-            threshold == "auto" if isinstance(threshold, str) else 0 <= threshold <= 1,
-            "'auto' or a number from 0 to 1",
-        )
-        for name in ("glance", "overwrite"):
-            is_known = getattr(self, name) in ("auto", True, False)
-            self._require(name, is_known, "'auto', true or false")
-        self._require(
-            "labels_discard",
-            self.labels_discard == "auto" or not isinstance(self.labels_discard, str),
-            "'auto' or a list of labels",
-        )
-        self._require("top_k", self.top_k >= 0, "0 or more")
-        listed = self.types.values() if isinstance(self.types, Mapping) else [self.types]
-        self._require(
-            "types",
-            self.types is None or all(map(_are_types, listed)),
-            "a list of one or more of the KB's types, or a dict of such lists by label",
-        )
-        kind, colon, index = self.device.partition(":")
-        self._require(
-            "device",
-            kind == "cuda" and index.isdigit() if colon else kind in ("auto", "cpu", "cuda"),
-            "'auto', 'cpu', 'cuda' or 'cuda:N'",
-        )
+        for name, (adapter, expected) in _checks().items():
+            try:
+                object.__setattr__(
+                    self, name, adapter.validate_python(given := getattr(self, name))
+                )
+            except ValidationError:
+                raise He2eelError(f"he2eel's `{name}` must be {expected}, not {given!r}.") from None
 
     @property
     def reading(self) -> Reading:
@@ -119,11 +101,13 @@ class Settings:
         """Whether it is out of our reach too. `ner` takes many a product for a number or a date."""
         return self.labels_discard != "auto" and label in self.labels_discard
 
-    def _require(self, name: str, holds: bool, expected: str) -> None:
-        if not holds:
-            raise He2eelError(f"he2eel's `{name}` must be {expected}, not {getattr(self, name)!r}.")
 
-
-def _are_types(types: object) -> bool:
-    is_list = isinstance(types, str | list | tuple | set | frozenset) and len(types) > 0
-    return is_list and all(isinstance(name, str) for name in cast(Types, types))
+@cache
+def _checks() -> dict[str, tuple[TypeAdapter[Any], str]]:
+    checks: dict[str, tuple[TypeAdapter[Any], str]] = {}
+    for name, hint in Settings.__annotations__.items():
+        kind, arguments = get_origin(hint), get_args(hint)
+        if kind in (Literal, Annotated):
+            expected = " or ".join(map(repr, arguments)) if kind is Literal else arguments[-1]
+            checks[name] = TypeAdapter(hint), expected
+    return checks
