@@ -167,14 +167,21 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(
     def is_a_checkpoints_step(event, arguments):
         return event == "os.rename" and Path(arguments[1]).parent.name == "broken"
 
+    def contents(folder):
+        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        return tuple((path.relative_to(folder), path.read_bytes()) for path in files)
+
     tiny.train(config, Path("unbroken"))
     work, n_kills, step = lambda: tiny.train(config, Path("broken"), "--resume"), 0, 0
+    loaded = set()  # Most kills leave the pipelines as they were.
     # Each try gets one rename further, until it finishes an epoch. Then the next starts over.
     while (ending := killed_at(step, work, scratch, counts=is_a_checkpoints_step)) != DONE:
         assert ending == -signal.SIGKILL
         n_kills, step = n_kills + 1, (step + 1) % 6
         for folder in Path("broken").glob("model-*"):
-            spacy.load(folder)
+            if (state := contents(folder)) not in loaded:
+                spacy.load(folder)
+                loaded.add(state)
     assert n_kills > 10
     assert results(Path("broken")) == results(Path("unbroken"))
     record_property("kills", n_kills)
