@@ -20,7 +20,7 @@ from spacy_he2eel.kb.database import Database
 from spacy_he2eel.kb.embedding import Embedder, Sample, Subwords, mention_bag
 from spacy_he2eel.kb.index import LAYOUT, PAGE, Codes, quantise
 from spacy_he2eel.kb.index_files import Bytes, join_parts
-from spacy_he2eel.kb.processes import Threads, collection_paused, in_processes, usable_cores
+from spacy_he2eel.kb.processes import collection_paused, in_processes, usable_cores
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.word_index import (
     TermPage,
@@ -30,6 +30,7 @@ from spacy_he2eel.kb.word_index import (
     joined,
     term_page,
 )
+from spacy_he2eel.pool import Threads
 
 _SAMPLE_SIZE, _ALPHABET_SIZE = 10_000, 36
 _ENTITIES_PER_PROCESS = 8_000  # Fewer are done before one has started.

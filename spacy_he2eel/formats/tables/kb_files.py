@@ -25,9 +25,10 @@ from spacy_he2eel.formats.tables.notices import silenced
 from spacy_he2eel.formats.tables.parquet import is_parquet
 from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 from spacy_he2eel.kb.database import FILE_NAME
-from spacy_he2eel.kb.processes import Threads, collection_paused
+from spacy_he2eel.kb.processes import collection_paused
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.writer import NewRows, Writer
+from spacy_he2eel.pool import Threads
 
 _PAGE_ROWS = 4_000
 _progress = partial(progress, delay=1)  # Most tables are read in less than a second.

@@ -1,9 +1,13 @@
 """Build a KB, and linked paragraphs to train on, from a MediaWiki dump."""
 
+import operator
+import pickle
 import sqlite3
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +20,12 @@ from spacy_he2eel.formats.wiki.wikipedia_pages import Parsing, parse_parts
 from spacy_he2eel.formats.wiki.wikipedia_rows import DEV, PARAGRAPHS, compress, label, name_entities
 from spacy_he2eel.formats.wiki.wikipedia_spool import Spool, open_spool
 from spacy_he2eel.formats.wiki.wikipedia_titles import Titles
-from spacy_he2eel.formats.wiki.workers import Workers
 from spacy_he2eel.kb.filling import Rows, filling
+from spacy_he2eel.kb.processes import usable_cores
 from spacy_he2eel.kb.store import Store
+from spacy_he2eel.pool import Pool, WorkerDied, fresh_worker
+
+_BATCHES_AHEAD = 2  # For each worker. A batch's rows are large.
 
 
 class Options(NamedTuple):
@@ -50,11 +57,11 @@ def build_wikipedia_kb(
         raise He2eelError(f"This needs SQLite 3.33, and Python has {sqlite3.sqlite_version}.")
     parts = list_parts(dump)
     flags = {f"--{name.replace('_', '-')}": value for name, value in options._asdict().items()}
-    with open_spool(out, parts, flags, resume=resume) as spool, Workers(n_process) as workers:
+    with open_spool(out, parts, flags, resume=resume) as spool, _workers(n_process) as workers:
         for _ in progress(_spool_pages(spool, options, workers), "Reading", "pages"):
             pass
         titles = _resolve(spool, options)
-        if not (runs := [(spool.folder, title) for title in titles.starts_of_runs()]):
+        if not (runs := [(name_entities, spool.folder, t) for t in titles.starts_of_runs()]):
             for part in parts:
                 spool.forget(part)
             named = " ".join(map(str, dump))
@@ -65,7 +72,9 @@ def build_wikipedia_kb(
             with store.edit(by_hand=False) as writer:
                 writer.set_url_template(spool.site().url_template)
                 with filling(writer) as write:
-                    for rows in workers.map(name_entities, progress(runs, "Writing", "batches")):
+                    for rows in workers.map(
+                        progress(runs, "Writing", "batches"), ahead=_BATCHES_AHEAD
+                    ):
                         write(rows)
                     written = _write_paragraphs(spool, write, unfinished, options, workers)
             store.save(out)
@@ -75,7 +84,18 @@ def build_wikipedia_kb(
     return Built(len(store), without_page, written[PARAGRAPHS], written[DEV])
 
 
-def _spool_pages(spool: Spool, options: Options, workers: Workers) -> Iterator[object]:
+@contextmanager
+def _workers(n_process: int | None) -> Iterator[Pool]:
+    """A call's first argument is the function to run."""
+    start = partial(fresh_worker, pickle.dumps(operator.call))
+    try:
+        with Pool(start, n_process or usable_cores(), on_demand=True) as pool:
+            yield pool
+    except WorkerDied as death:
+        raise He2eelError(f"{death} Pass --resume to go on.") from death
+
+
+def _spool_pages(spool: Spool, options: Options, workers: Pool) -> Iterator[object]:
     """Yields each page once it is safe from a kill."""
     parts = [read_batches(*part) for part in spool.unfinished_parts()]
     parsing = Parsing(options.page_seconds, options.disambiguation_template)
@@ -98,14 +118,17 @@ def _resolve(spool: Spool, options: Options) -> Titles:
 
 
 def _write_paragraphs(
-    spool: Spool, write: Callable[[Rows], None], folder: Path, options: Options, workers: Workers
+    spool: Spool, write: Callable[[Rows], None], folder: Path, options: Options, workers: Pool
 ) -> Counter[str]:
     written: Counter[str] = Counter()
     for name in (PARAGRAPHS, DEV):
         (folder / name).write_bytes(compress([]))
     write_all = options.max_paragraphs is None
-    calls = [(spool.folder, ids, write_all, options.unlinked_mentions) for ids in spool.id_ranges()]
-    for labelled in workers.map(label, progress(calls, "Counting", "batches")):
+    calls = [
+        (label, spool.folder, ids, write_all, options.unlinked_mentions)
+        for ids in spool.id_ranges()
+    ]
+    for labelled in workers.map(progress(calls, "Counting", "batches"), ahead=_BATCHES_AHEAD):
         write(labelled.rows)
         for name, (n_lines, stream) in labelled.files.items():
             with (folder / name).open("ab") as file:

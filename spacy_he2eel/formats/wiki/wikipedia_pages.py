@@ -1,18 +1,21 @@
 """Parse the pages of a dump on every core."""
 
+import faulthandler
+import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from spacy_he2eel.formats.wiki.mediawiki import Batch, Page, read_pages
 from spacy_he2eel.formats.wiki.wiki_site import ARTICLE, TEMPLATE, Site, split_qualifier
 from spacy_he2eel.formats.wiki.wikipedia_spool import PageRows, page_rows
 from spacy_he2eel.formats.wiki.wikitext import Article, parse_article, parse_template
-from spacy_he2eel.formats.wiki.workers import WorkerDied, Workers, time_limit
+from spacy_he2eel.pool import Pool, WorkerDied
 
 _MAX_PAGE_CHARS = 2 * 1024 * 1024  # Wikipedia's own limit is as many bytes.
+_OVERRAN = 1  # The status with which faulthandler ends a process.
 _UNREAD = Article("", [], [], [], is_disambiguation=False)
 
 
@@ -22,7 +25,7 @@ class Parsing(NamedTuple):
 
 
 def parse_parts(
-    workers: Workers,
+    workers: Pool,
     parts: Iterable[Iterator[Batch]],
     is_done: Callable[[Batch], bool],
     parsing: Parsing,
@@ -50,7 +53,7 @@ def parse_parts(
                 read.append(batch)
 
 
-def _parse(workers: Workers, batch: Batch, parsing: Parsing) -> list[PageRows]:
+def _parse(workers: Pool, batch: Batch, parsing: Parsing) -> list[PageRows]:
     """A new worker goes on from the page at which one died."""
     pages: list[PageRows] = []
     deaths = Counter[int]()
@@ -65,7 +68,7 @@ def _parse(workers: Workers, batch: Batch, parsing: Parsing) -> list[PageRows]:
             if deaths[len(pages)] > 1:
                 raise
             # A worker that was killed from outside says nothing of its page, which is tried again.
-            deaths[len(pages)] += 2 if death.overran else 1
+            deaths[len(pages)] += 2 if death.status == _OVERRAN else 1
 
 
 def _parse_from(batch: Batch, parsing: Parsing, start: int, skip_first: bool) -> Iterator[PageRows]:
@@ -95,6 +98,17 @@ def _parse_from(batch: Batch, parsing: Parsing, start: int, skip_first: bool) ->
 
 def _parse_page(page: Page, site: Site, seconds: float) -> Article | None:
     parse = parse_article if page.namespace == ARTICLE else parse_template
-    with time_limit(seconds), suppress(Exception):  # One odd page must not end hours of work.
+    with _time_limit(seconds), suppress(Exception):  # One odd page must not end hours of work.
         return parse(page.wikitext, site)
     return None
+
+
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    """Ends the process if the block overruns: broken markup can hold the GIL for hours."""
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
