@@ -52,15 +52,7 @@ workflows:
   aida: [aida-kb, aida-convert, aida-train, aida-evaluate, aida-package]
   ncbi: [ncbi-kb, ncbi-convert, ncbi-train, ncbi-evaluate, ncbi-package]
   custom: [custom-convert, custom-kb, custom-train, custom-evaluate, custom-package]
-  starter:
-    - starter-corpus
-    - starter-train
-    - starter-vectors
-    - starter-tables
-    - starter-extract
-    - starter-fit
-    - starter-distil
-    - starter-export
+  starter: [starter-data, starter-train]
   domains: [domains-evaluate]
   reproduce:
     - aida-kb
@@ -370,103 +362,28 @@ commands:
     deps: ["training/custom/model-best"]
     outputs: ["packages/en_he2eel_custom-${vars.version}/dist"]
 
-  - name: starter-corpus
-    help: "Draw the texts that the encoder and the policies learn from, and their KBs"
+  - name: starter-data
+    help: "Draw the starter's training texts, and the table that each is read with"
     script:
-      - "python experiments/starter/make_corpus.py '${vars.data}' data/starter"
-      - >-
-        python -m spacy_he2eel convert '${vars.data}/aida/dev.jsonl' data/starter/dev.spacy
-        --kb data/starter/kb
+      - "python experiments/starter/make_data.py '${vars.data}' data/starter"
     deps:
       - "${vars.data}/wikipedia/entities.tsv.gz"
       - "${vars.data}/wikipedia/aliases.tsv.gz"
       - "${vars.data}/wikipedia/paragraphs.jsonl.gz"
       - "${vars.data}/aida/train.jsonl"
-      - "${vars.data}/aida/dev.jsonl"
-    outputs:
-      - "data/starter/kb"
-      - "data/starter/tables"
-      - "data/starter/train.spacy"
-      - "data/starter/dev.spacy"
+      - "${vars.data}/domains/train"
+    outputs: ["data/starter"]
 
   - name: starter-train
-    help: "Train the encoder and the policies"
+    help: "Train the starter from nothing, choosing on the dev files of the benchmark's tables"
     script:
       - >-
-        python -m spacy_he2eel train configs/starter.cfg --output training/starter/policies
-        --gpu-id ${vars.gpu_id} --paths.kb data/starter/kb
-        --paths.train data/starter/train.spacy --paths.dev data/starter/dev.spacy
-    deps:
-      - "configs/starter.cfg"
-      - "data/starter/kb"
-      - "data/starter/tables"
-      - "data/starter/train.spacy"
-      - "data/starter/dev.spacy"
-    outputs: ["training/starter/policies/model-last"]
-
-  - name: starter-vectors
-    help: "Train the word vectors, and put them and an untrained selector into the model"
-    script:
-      - >-
-        python experiments/starter/word_vectors.py '${vars.data}'
-        training/starter/vectors.safetensors
-      - >-
-        python experiments/starter/add_selector.py training/starter/policies/model-last
-        training/starter/vectors.safetensors training/starter/unfitted
-    deps: ["training/starter/policies/model-last"]
-    outputs: ["training/starter/unfitted"]
-
-  - name: starter-tables
-    help: "Draw the texts that the selector learns from, and their tables"
-    script:
-      - >-
-        python -m spacy_he2eel kb build data/selector/kb
-        --entities '${vars.data}/wikipedia/entities.tsv.gz'
-        --aliases '${vars.data}/wikipedia/aliases.tsv.gz'
-        --corpus '${vars.data}/aida/train.jsonl'
-      - "python -m spacy_he2eel kb index data/selector/kb --model training/starter/unfitted"
-      - "python experiments/starter/make_tables.py '${vars.data}' data/selector/kb data/selector"
-    deps: ["training/starter/unfitted"]
-    outputs: ["data/selector/train.spacy", "data/selector/tables"]
-
-  - name: starter-extract
-    help: "Compute what the selector reads. Delete data/selector/inputs after a change of features"
-    script:
-      - >-
-        python experiments/starter/extract.py train training/starter/unfitted
-        data/selector/train.spacy data/selector/inputs/train
-      - >-
-        python experiments/starter/extract.py dev training/starter/unfitted
-        '${vars.data}/domains/benchmark' data/domains data/selector/inputs/dev
-    deps: ["training/starter/unfitted", "data/selector/train.spacy", "data/selector/tables"]
-    outputs: ["data/selector/inputs"]
-
-  - name: starter-fit
-    help: "Train the selector: supervised, and then with a reward for F1"
-    script:
-      - >-
-        python experiments/starter/fit_selector.py training/starter/unfitted
-        data/selector/inputs/train data/selector/inputs/dev --output training/starter/model-best
-    deps: ["data/selector/inputs"]
+        python -m spacy_he2eel train configs/starter.cfg --output training/starter
+        --gpu-id ${vars.gpu_id} --paths.train data/starter/train.spacy
+        --paths.tables data/starter/tables.spacy --paths.synonyms data/starter/synonyms
+        --paths.dev '${vars.data}/domains/benchmark'
+    deps: ["configs/starter.cfg", "data/starter"]
     outputs: ["training/starter/model-best"]
-
-  - name: starter-distil
-    help: "Teach three of the encoder's layers to give what all six gave"
-    script:
-      - >-
-        python experiments/starter/distil.py training/starter/model-best
-        data/selector/train.spacy training/starter/distilled
-    deps: ["training/starter/model-best", "data/selector/train.spacy"]
-    outputs: ["training/starter/distilled"]
-
-  - name: starter-export
-    help: "Calibrate, and write the file that replaces spacy_he2eel/starter's"
-    script:
-      - >-
-        python experiments/starter/export.py training/starter/distilled
-        '${vars.data}/domains/benchmark' data/domains training/starter/starter.safetensors
-    deps: ["training/starter/distilled"]
-    outputs: ["training/starter/starter.safetensors"]
 
   - name: domains-evaluate
     help: "Score a model and the dictionary baseline on seven real tables"

@@ -1,16 +1,14 @@
-"""Make the starter's training Docs, and the KBs that they are read with."""
+"""Docs of Wikipedia and the news, and the KBs that they are read with."""
 
 import csv
-import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from random import Random
-from typing import Annotated, NamedTuple
+from typing import NamedTuple, Self
 
 import spacy
-import typer
 from encyclopedia import Encyclopedia
 from labels import Labeller
 from namesakes import Namesakes
@@ -21,13 +19,13 @@ from tables import Habits, draw_table, to_store
 from thesaurus import thesaurus_docs
 from tqdm import tqdm
 
-from spacy_he2eel.formats.corpora.doc_bin import write_doc_bin
 from spacy_he2eel.formats.tables.kb_files import Sources, build_kb
 from spacy_he2eel.training.corpora import OWN_KB
 
 _PARAGRAPHS_A_PAGE, _BROAD_SHARE, _CUT_SHARE, _RENAMED_SHARE = 8, 0.14, 0.6, 0.75
 _PAGES_A_KB, _STORIES_A_KB, _NAMESAKES_A_KB, _BROAD_NEWS_PASSES = 3, 6, 20, 2
-_TEXTS, _NAMES_A_CONCEPT = 16_000, 4
+_NAMES_A_CONCEPT = 4
+NEWS = "aida/train.jsonl"
 
 
 class Group(NamedTuple):
@@ -39,23 +37,58 @@ class Group(NamedTuple):
     namesakes_only: bool = False
 
 
-def main(
-    data: Annotated[Path, typer.Argument(help="Holds wikipedia/ and aida/.")],
-    output: Annotated[Path, typer.Argument(help="For train.spacy, kb/ and tables/.")],
-) -> None:
-    rng, wikipedia, news_file = Random(0), data / "wikipedia", data / "aida" / "train.jsonl"
-    entities = wikipedia / "entities.tsv.gz"
-    encyclopedia = Encyclopedia(entities, wikipedia / "aliases.tsv.gz")
-    pages, news = read_pages(wikipedia / "paragraphs.jsonl.gz"), read_news(news_file)
-    groups = [*wikipedia_groups(pages, rng), *news_groups(news, rng)]
-    rng.shuffle(groups)  # Not the passages: an epoch then opens few KBs.
-    shutil.rmtree(output / "tables", ignore_errors=True)
-    write_aliases(encyclopedia, groups, aliases := output / "aliases.tsv")
-    build_kb(output / "kb", Sources(entities, aliases=[aliases], corpora=[news_file]))
-    concepts = thesaurus_docs(pages, encyclopedia, output / "tables", spacy.blank("en"), Random(0))
-    mixed = with_concepts(docs(groups, encyclopedia, output, rng), concepts)
-    written = write_doc_bin(islice(mixed, _TEXTS), output / "train.spacy")
-    print(f"Wrote {output}: {written}")
+class Material(NamedTuple):
+    """What all of the texts and tables are drawn from."""
+
+    encyclopedia: Encyclopedia
+    pages: list[Page]
+    news: list[Passage]
+    data: Path
+
+    @classmethod
+    def read(cls, data: Path) -> Self:
+        """`data` holds wikipedia/ and aida/."""
+        wikipedia = data / "wikipedia"
+        encyclopedia = Encyclopedia(wikipedia / "entities.tsv.gz", wikipedia / "aliases.tsv.gz")
+        pages = read_pages(wikipedia / "paragraphs.jsonl.gz")
+        return cls(encyclopedia, pages, read_news(data / NEWS), data)
+
+
+class BroadKB(NamedTuple):
+    """The whole encyclopedia as a KB. Its counts lack the `withheld` anchors."""
+
+    folder: Path
+    withheld: Counter[Run]
+
+
+def name_groups(material: Material, rng: Random) -> list[Group]:
+    """The passages of Wikipedia and of the news, in groups of random order."""
+    groups = [*wikipedia_groups(material.pages, rng), *news_groups(material.news, rng)]
+    rng.shuffle(groups)
+    return groups
+
+
+def build_broad_kb(material: Material, groups: Sequence[Group], folder: Path) -> BroadKB:
+    """With the anchor counts, less those of the groups that are read with it."""
+    withheld = Counter[Run]()
+    for group in groups:
+        withheld.update(group.own_anchors if group.is_broad else ())
+    write_aliases(material.encyclopedia, withheld, aliases := folder.with_name("aliases.tsv"))
+    entities = material.data / "wikipedia/entities.tsv.gz"
+    build_kb(folder, Sources(entities, aliases=[aliases], corpora=[material.data / NEWS]))
+    aliases.unlink()
+    return BroadKB(folder, withheld)
+
+
+def name_docs(
+    material: Material, groups: Sequence[Group], broad: BroadKB, tables: Path, rng: Random
+) -> Iterator[Doc]:
+    """The groups' Docs, mixed with those of thesauri. Their tables are written into `tables`."""
+    encyclopedia = material.encyclopedia
+    concepts = thesaurus_docs(material.pages, encyclopedia, tables, spacy.blank("en"), Random(0))
+    for doc in with_concepts(docs(groups, encyclopedia, tables, rng), concepts):
+        doc.user_data.setdefault(OWN_KB, str(broad.folder))
+        yield doc
 
 
 def with_concepts(names: Iterator[Doc], concepts: Iterator[Doc]) -> Iterator[Doc]:
@@ -84,11 +117,8 @@ def news_groups(news: list[Passage], rng: Random) -> Iterator[Group]:
             yield Group(stories, Counter(), is_broad)
 
 
-def write_aliases(encyclopedia: Encyclopedia, groups: Sequence[Group], path: Path) -> None:
-    """The anchor counts, less those of the pages that are read with them."""
-    own = Counter[Run]()
-    for group in groups:
-        own.update(group.own_anchors if group.is_broad else ())
+def write_aliases(encyclopedia: Encyclopedia, own: Counter[Run], path: Path) -> None:
+    """The anchor counts, less `own`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file, delimiter="\t")
@@ -99,7 +129,7 @@ def write_aliases(encyclopedia: Encyclopedia, groups: Sequence[Group], path: Pat
 
 
 def docs(
-    groups: Sequence[Group], encyclopedia: Encyclopedia, output: Path, rng: Random
+    groups: Sequence[Group], encyclopedia: Encyclopedia, tables: Path, rng: Random
 ) -> Iterator[Doc]:
     everything = [p for group in groups if not group.namesakes_only for p in group.passages]
     labeller = Labeller(spacy.blank("en"), (passage.text for passage in everything))
@@ -121,13 +151,9 @@ def docs(
             rows = [row for _, bearers in renamed for row in bearers]
         rows += draw_table(passages, group.own_anchors, encyclopedia, habits, rng)
         rng.shuffle(rows)
-        to_store(rows, habits).save(folder := output / "tables" / str(number))
+        to_store(rows, habits).save(folder := tables / str(number))
         ids = {row.id for row in rows}
         for passage in passages:
             doc = labeller.doc(passage, ids.__contains__, rng, is_broad=False)
             doc.user_data[OWN_KB] = str(folder)
             yield doc
-
-
-if __name__ == "__main__":
-    typer.run(main)

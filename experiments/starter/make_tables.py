@@ -1,83 +1,71 @@
-"""Make the Docs that the selector is trained on, each with the table that it is read with."""
+"""Docs for the low-level policy, each with the table that it is read with."""
 
-import shutil
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from random import Random
-from typing import Annotated
 
 import regex
 import spacy
-import typer
 from contrasts import THING, Contrasts
 from encyclopedia import Encyclopedia
 from labels import Labeller
 from listing import UNKNOWN, Reading, listed_store, up_to
-from make_corpus import docs, wikipedia_groups
+from make_corpus import NEWS, BroadKB, Material, docs, wikipedia_groups
 from ontologies import glossary_readings, index_readings, ontology_readings
-from passages import Page, Passage, Run, read_news, read_pages
+from passages import Page, Passage, Run, read_news
 from phrases import Phrases
 from registers import Registers
 from spacy.tokens import Doc
 
-from spacy_he2eel.formats.corpora.doc_bin import write_doc_bin
-from spacy_he2eel.training.corpora import OWN_KB
+from spacy_he2eel.training.corpora import KIND, OWN_KB
 
-KIND = "kind"
 _SMALL_TABLE_TEXTS, _NAMESAKE_TEXTS, _BROAD_WORDS = 2_200, 2_200, 40_000
 _LOOSE_MARK = regex.compile(r" (?=[.,;:!?)](?: |$)|'s\b|n't\b)|(?<=\() ")
 
 
-def main(
-    data: Annotated[Path, typer.Argument(help="Holds wikipedia/, aida/ and domains/train/.")],
-    encyclopedia_kb: Annotated[Path, typer.Argument(help="Wikipedia's, with AIDA train counted.")],
-    output: Annotated[Path, typer.Argument(help="For train.spacy and tables/.")],
-) -> None:
-    rng, wikipedia, news_file = Random(0), data / "wikipedia", data / "aida/train.jsonl"
-    encyclopedia = Encyclopedia(wikipedia / "entities.tsv.gz", wikipedia / "aliases.tsv.gz")
-    pages, news = read_pages(wikipedia / "paragraphs.jsonl.gz"), read_news(news_file)
+def table_docs(material: Material, broad: BroadKB, tables: Path) -> list[Doc]:
+    """Docs of every kind. Their tables are written into `tables`."""
+    (encyclopedia, pages, news, data), rng = material, Random(0)
     prose = [story for story in news if sum(map(str.isdigit, story.text)) < len(story.text) / 25]
-    registers = Registers(encyclopedia, news_file, rng)
+    registers = Registers(encyclopedia, data / NEWS, rng)
     labeller = Labeller(spacy.blank("en"), (p.text for page in pages for p in page.paragraphs))
-    for folder in ("tables", "namesakes"):
-        shutil.rmtree(output / folder, ignore_errors=True)
     readings = [
         *ontology_readings(data / "domains/train", rng),
         *index_readings(data / "domains/train", rng),
         *register_readings(registers, list(map(_as_typed, prose)), pages, rng),
         *phrase_readings(Phrases(registers, rng), data / "domains/train/bitcoin-topics", rng),
     ]
-    made = list(labelled(readings, labeller, output / "tables", rng))
+    made = list(labelled(readings, labeller, tables, rng))
     groups = [group for group in wikipedia_groups(pages, rng) if not group.is_broad]
-    for doc in islice(docs(groups, encyclopedia, output, rng), _SMALL_TABLE_TEXTS):
+    for doc in islice(docs(groups, encyclopedia, tables / "small", rng), _SMALL_TABLE_TEXTS):
         doc.user_data[KIND] = "small tables"
         made.append(doc)
     for story in up_to(rng.sample(prose, len(prose)), _BROAD_WORDS):
         doc = labeller.doc(story, encyclopedia.rows.__contains__, rng, is_broad=True)
-        doc.user_data |= {OWN_KB: str(encyclopedia_kb), KIND: "encyclopedia"}
+        doc.user_data |= {OWN_KB: str(broad.folder), KIND: "encyclopedia"}
         made.append(doc)
-    made += labelled(contrast_readings(Contrasts(registers, rng)), labeller, output / "tables", rng)
+    made += labelled(contrast_readings(Contrasts(registers, rng)), labeller, tables, rng)
     renamed = [group for group in wikipedia_groups(pages, rng) if group.namesakes_only]
-    for doc in islice(docs(renamed, encyclopedia, output / "namesakes", rng), _NAMESAKE_TEXTS):
+    for doc in islice(docs(renamed, encyclopedia, tables / "namesakes", rng), _NAMESAKE_TEXTS):
         doc.user_data[KIND] = "namesakes"
         made.append(doc)
+    made += labelled(glossary_readings(data / "domains/train", rng), labeller, tables, rng)
     made += labelled(
-        glossary_readings(data / "domains/train", rng), labeller, output / "tables", rng
-    )
-    made += labelled(
-        ordinary_readings(Contrasts(registers, rng), pages, rng), labeller, output / "tables", rng
+        ordinary_readings(Contrasts(registers, rng), pages, rng), labeller, tables, rng
     )
     articles = (
-        _less_own_aliases(page, encyclopedia, rng) for page in rng.sample(pages, len(pages))
+        _less_own_aliases(page, encyclopedia, broad.withheld, rng)
+        for page in rng.sample(pages, len(pages))
     )
     for paragraph in up_to(articles, _BROAD_WORDS):
         doc = labeller.doc(paragraph, encyclopedia.rows.__contains__, rng, is_broad=True)
-        doc.user_data |= {OWN_KB: str(encyclopedia_kb), KIND: "articles"}
+        doc.user_data |= {OWN_KB: str(broad.folder), KIND: "articles"}
         made.append(doc)
     surnames = (Contrasts(registers, rng).surnames(5) for _ in range(90))
-    made += labelled(surnames, labeller, output / "tables", rng)
-    print(f"Wrote {output}: {write_doc_bin(made, output / 'train.spacy')}")
+    made += labelled(surnames, labeller, tables, rng)
+    return made
 
 
 def labelled(
@@ -145,7 +133,9 @@ def ordinary_readings(
         yield contrasts.ordinary_words(rng.sample(short, rng.choice([2, 4])))._replace(kind="words")
 
 
-def _less_own_aliases(page: Page, encyclopedia: Encyclopedia, rng: Random) -> Passage:
+def _less_own_aliases(
+    page: Page, encyclopedia: Encyclopedia, withheld: Counter[Run], rng: Random
+) -> Passage:
     """A paragraph, without the links whose alias the KB has from this page alone."""
 
     def is_known_elsewhere(link: Run) -> bool:
@@ -153,7 +143,7 @@ def _less_own_aliases(page: Page, encyclopedia: Encyclopedia, rng: Random) -> Pa
         return (
             row is None
             or row.name == link.text
-            or row.aliases[link.text] != page.anchors[link]
+            or row.aliases[link.text] - page.anchors[link] not in (0, withheld[link])
             or not page.anchors[link]
         )
 
@@ -174,7 +164,3 @@ def _less_unknown(doc: Doc) -> Doc:
     unknown = [ent for ent in doc.ents if ent.kb_id_ == UNKNOWN]
     doc.set_ents([], missing=unknown, default="unmodified")
     return doc
-
-
-if __name__ == "__main__":
-    typer.run(main)

@@ -1,5 +1,6 @@
 """he2eel convert"""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
@@ -55,7 +56,14 @@ def convert(
     nlp, findings = blank_pipeline(lang), Findings()
     knowledge_base = None if kb is None else DiskKB(nlp.vocab, store=open_store(kb, reading))
     docs = read_docs(
-        source, nlp, kb=knowledge_base, partial=partial, label=label, split=split, findings=findings
+        source,
+        nlp,
+        kb=knowledge_base,
+        open_table=lru_cache(open_store),
+        partial=partial,
+        label=label,
+        split=split,
+        findings=findings,
     )
     try:
         parts = [docs] if dev is None else hold_out(docs, source)

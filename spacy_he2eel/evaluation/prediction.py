@@ -1,6 +1,7 @@
 """Running a pipeline over labelled text, for scoring."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from spacy.language import Language
@@ -8,8 +9,10 @@ from spacy.tokens import Doc
 from spacy.training import Example
 from tqdm import tqdm
 
+from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.pipeline.annotation import Links
 from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.pipeline.open_tables import open_table
 from spacy_he2eel.tokenizing import make_doc
 
 _BATCH_DOCS = 64
@@ -18,6 +21,20 @@ _BATCH_DOCS = 64
 class Prediction(NamedTuple):
     example: Example
     links: Links
+
+
+@contextmanager
+def linking_to(linker: Linker, table: str | None) -> Iterator[None]:
+    """Meanwhile the linker uses the table at this path, or with None its own KB."""
+    if table is None:
+        yield
+        return
+    own = linker._kb  # It may have none, which `set_kb` cannot bring back.
+    linker.set_kb(DiskKB(linker.vocab, store=open_table(table)))
+    try:
+        yield
+    finally:
+        linker._kb = own
 
 
 def predict(nlp: Language, linker: Linker, references: Sequence[Doc]) -> list[Example]:

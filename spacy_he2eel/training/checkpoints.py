@@ -20,16 +20,14 @@ Log = list[dict[str, Any]]
 _FORMAT_VERSION = 3
 _STATE = "training-state.safetensors"
 _COMPANION, _OPTIMIZER = "companion/", "optimizer/"
-# Of passages of the texts, which could be read back from them. So they are in no pipeline.
-_SENTENCE_VECTORS = "sentence-vectors.safetensors"
 
 
 def recipe_digest(config: Config, corpora: Iterable[Path]) -> str:
-    """Of all that a resumed run must share with the first: the config, the corpora and the KB."""
+    """Of all that a resumed run must share with the first: the config, the corpora and the KBs."""
     components = config.interpolate().get("components", {}).values()
     kbs = [Path(c["kb"]).expanduser() for c in components if isinstance(c.get("kb"), str)]
-    in_kbs = (file for kb in kbs for file in sorted(kb.rglob("[!.]*")))
-    return digest_of(config.to_str(), (*corpora, *kbs, *in_kbs))
+    files = (file for path in (*corpora, *kbs) for file in (path, *sorted(path.rglob("[!.]*"))))
+    return digest_of(config.to_str(), files)
 
 
 def digest_of(settings: str, files: Iterable[Path]) -> str:
@@ -71,11 +69,6 @@ class RunFolder:
         with replacing_together(self._path) as unfinished:
             save_without_words(nlp, folder := unfinished / self.last.name)
             (folder / _STATE).write_bytes(pack(tensors, description))
-            if stage is not None and stage.sentence_encoder:
-                (vectors := unfinished / _SENTENCE_VECTORS).touch(0o600)
-                vectors.write_bytes(pack(stage.sentence_encoder.cached(), {}))
-        if stage is None:
-            (self._path / _SENTENCE_VECTORS).unlink(missing_ok=True)
         self.write_log(log)
 
     def write_log(self, log: Log) -> None:
@@ -98,6 +91,3 @@ class RunFolder:
 
         stage.companion.load_state_dict(under(_COMPANION))
         stage.optimizer.load_moments(under(_OPTIMIZER))
-        if stage.sentence_encoder:
-            cached, _ = unpack((self._path / _SENTENCE_VECTORS).read_bytes())
-            stage.sentence_encoder.load_cache(cached)

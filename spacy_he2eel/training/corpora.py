@@ -1,4 +1,4 @@
-"""The corpora that a training config names."""
+"""The corpora that a training config names, and the tables that their texts name."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -7,27 +7,34 @@ from pathlib import Path
 from spacy.language import Language
 from spacy.training import Example
 from spacy.util import resolve_dot_names
-from spacy.vocab import Vocab
 from thinc.api import Config
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.corpora import own_tables
 from spacy_he2eel.formats.corpora.brat import brat_files
-from spacy_he2eel.formats.corpora.corpus import corpus_parts
-from spacy_he2eel.formats.corpora.doc_bin import read_doc_bin
+from spacy_he2eel.formats.corpora.corpus import corpus_parts, named_tables
+from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.learning.samples import LabelledText
 from spacy_he2eel.pipeline.component import Linker
-from spacy_he2eel.pipeline.storage import read_kb
+from spacy_he2eel.pipeline.examples import kb_if_any
+from spacy_he2eel.pipeline.loading import find_linker
+from spacy_he2eel.pipeline.open_tables import open_table
 
 _SPACYS_READER, _OUR_READER = "spacy.Corpus.v1", "spacy_he2eel.Corpus.v1"
-# For a corpus of many tables: the `user_data` key of a KB to use in place of the component's, and
-# the span group of links that do not say whether their words should be found as a mention.
-OWN_KB, GIVEN_LINKS = "he2eel_kb", "he2eel_given"
+# `user_data` keys: of a KB to use in place of the component's, and of a group of like tables.
+OWN_KB, KIND = own_tables.OWN_KB, own_tables.KIND
+# The span group of links that do not say whether their words should be found as a mention.
+GIVEN_LINKS = "he2eel_given"
 
 
 def labelled_texts(
     linker: Linker, examples: Iterable[Example], *, warn: bool = True
 ) -> list[LabelledText]:
-    kb_at = cache(lambda path: None if path is None else read_kb(path, linker.vocab))
+    """The examples as the losses see them, each with its own table or else the linker's KB.
+
+    The result keeps its tables open. With `warn`, labels that cannot be used are reported.
+    """
+    kb_at = cache(lambda path: path and DiskKB(linker.vocab, store=open_table(path)))
     return linker.labelled_texts(
         examples,
         warn=warn,
@@ -36,32 +43,40 @@ def labelled_texts(
     )
 
 
+def by_table(examples: Iterable[Example]) -> dict[str | None, list[Example]]:
+    """The examples under the path of their table, or under None if they name none."""
+    groups: dict[str | None, list[Example]] = {}
+    for example in examples:
+        groups.setdefault(example.reference.user_data.get(OWN_KB), []).append(example)
+    return groups
+
+
 class Corpora:
-    """Checks the files up front: spaCy's reader only warns of a wrong path, and names none."""
+    """Checks the files up front: spaCy's reader only warns of a wrong path, and names none.
 
-    def __init__(self, config: Config, *, with_pretrain: bool, with_dev: bool) -> None:
+    `sections` are names such as "corpora.train". `files` lists their files and their tables.
+    """
+
+    def __init__(self, config: Config, sections: Iterable[str]) -> None:
         self._config = config
-        training = config.get("training", {})
-        self._sections = {
-            "train": training.get("train_corpus", "corpora.train"),
-            **({"dev": training.get("dev_corpus", "corpora.dev")} if with_dev else {}),
-            **({"pretrain": "corpora.pretrain"} if with_pretrain else {}),
-        }
-        self.files = [path for role in self._sections for path in self._files(role)]
-        for path in self.files:
-            if path.suffix == ".spacy":
-                next(read_doc_bin(path, Vocab()), None)
+        files = (path for name in dict.fromkeys(sections) for path in self._files(name))
+        self.files = list(dict.fromkeys(files))
 
-    def read(self, role: str, nlp: Language) -> list[Example]:
-        (corpus,) = resolve_dot_names(nlp.config.interpolate(), [self._sections[role]])
+    def read(self, section: str, nlp: Language) -> list[Example]:
+        """The examples of one of the sections."""
+        (corpus,) = resolve_dot_names(nlp.config.interpolate(), [section])
         if not (examples := list(corpus(nlp))):
-            raise He2eelError(f"[{self._sections[role]}] holds no documents.")
+            raise He2eelError(f"[{section}] holds no documents.")
+        if None in by_table(examples) and kb_if_any(find_linker(nlp)) is None:
+            raise He2eelError(
+                f"he2eel has no knowledge base, and [{section}] has texts that name no table. "
+                'Pass --paths.kb, or give each text a "kb".'
+            )
         return examples
 
-    def _files(self, role: str) -> Iterator[Path]:
-        name = self._sections[role]
-        section = self._config.get("corpora", {}).get(name.removeprefix("corpora."))
-        if section is None:
+    def _files(self, name: str) -> Iterator[Path]:
+        role = name.removeprefix("corpora.")
+        if (section := self._config.get("corpora", {}).get(role)) is None:
             raise He2eelError(f"The config has no [{name}] section.")
         if (reader := section.get("@readers")) not in (_SPACYS_READER, _OUR_READER):
             return
@@ -75,5 +90,14 @@ class Corpora:
                 f"{path} is no .spacy file. Make one with `he2eel convert`, or set "
                 f'@readers = "{_OUR_READER}" in [{name}].'
             )
-        for part in corpus_parts(path):
+        is_ours = reader == _OUR_READER
+        folders = own_tables.table_folders(path, section.get("split")) if is_ours else []
+        yield from (folder.table for folder in folders)
+        for part in [folder.texts for folder in folders] or corpus_parts(path):
             yield from brat_files(part) if part.is_dir() or part.suffix == ".ann" else [part]
+            if (tables := named_tables(part)) and not is_ours:
+                raise He2eelError(
+                    f'The texts of {part} name their tables. Set @readers = "{_OUR_READER}" '
+                    f"in [{name}]."
+                )
+            yield from tables

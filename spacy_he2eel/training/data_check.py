@@ -11,14 +11,17 @@ from spacy_he2eel.candidates import document
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.state import State
 from spacy_he2eel.kb import DiskKB
+from spacy_he2eel.kb.store import Store
 from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.pipeline.open_tables import open_table
 from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
-from spacy_he2eel.training.corpora import OWN_KB, labelled_texts
+from spacy_he2eel.training.corpora import by_table, labelled_texts
 
 _SAMPLED_DOCS, _IDS_SHOWN = 300, 5
 
 
 def check_data(linker: Linker, train: Sequence[Example], dev: Sequence[Example]) -> list[str]:
+    """The lines of the report. `dev` may be empty. Recall is measured on a sample of each."""
     lines = ["Data check"]
     for role, examples in [("train", train), ("dev", dev)] if dev else [("train", train)]:
         lines.append(f"  {role}: {len(examples)} documents, {_count_links(examples)} links")
@@ -38,17 +41,27 @@ def _count_links(examples: Sequence[Example]) -> int:
     return sum(len(in_kb(mentions_of(example.reference))) for example in examples)
 
 
+def _stores(linker: Linker, examples: Sequence[Example]) -> Iterator[tuple[Store, list[Example]]]:
+    """Each table with its examples. Another kind of KB cannot be asked, and is left out."""
+    for path, own in by_table(examples).items():
+        if path is not None:
+            yield open_table(path), own
+        elif isinstance(linker.kb, DiskKB):
+            yield linker.kb.store, own
+
+
 def _missing(linker: Linker, examples: Sequence[Example]) -> Iterator[str]:
-    """Another kind of KB cannot be asked for an id, so there they only lower the recall."""
-    if isinstance(kb := linker.kb, DiskKB):
-        docs = (eg.reference for eg in examples if OWN_KB not in eg.reference.user_data)
-        ids = Counter(id for doc in docs for _, id in sorted(in_kb(mentions_of(doc))))
-        known = kb.store.numbers_of(ids)
-        missing = Counter({id: count for id, count in ids.items() if id not in known})
+    missing, n_tables = Counter[str](), 0
+    for store, own in _stores(linker, examples):
+        ids = Counter(id for eg in own for _, id in sorted(in_kb(mentions_of(eg.reference))))
+        known, n_tables = store.numbers_of(ids), n_tables + 1
+        missing.update({id: count for id, count in ids.items() if id not in known})
+    if n_tables > 1:
+        yield f"tables: {n_tables}"
+    if n_tables:
         commonest = ", ".join(repr(id) for id, _ in missing.most_common(_IDS_SHOWN))
-        yield f"links to ids not in the KB: {missing.total()}" + f", such as {commonest}" * bool(
-            missing
-        )
+        such_as = f", such as {commonest}" * bool(missing)
+        yield f"links to ids not in the KB: {missing.total()}{such_as}"
 
 
 def _recall(linker: Linker, examples: Sequence[Example]) -> Iterator[str]:
@@ -72,9 +85,8 @@ def _leaks(linker: Linker, train: Sequence[Example], dev: Sequence[Example]) -> 
     yield f"dev documents that are also in train: {len(shared)}" + (
         f", such as {shared[0][:40]!r}. They flatter the scores" if shared else ""
     )
-    if isinstance(kb := linker.kb, DiskKB) and (
-        counted := sum(kb.store.has_counted(example.reference.text) for example in dev)
-    ):
+    stores = _stores(linker, dev)
+    if counted := sum(store.has_counted(eg.reference.text) for store, own in stores for eg in own):
         yield f"dev documents that the KB was built from: {counted}. They flatter the scores"
 
 

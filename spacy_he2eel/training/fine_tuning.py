@@ -37,6 +37,7 @@ from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
 from spacy_he2eel.pipeline.settings import Tuning
 from spacy_he2eel.pipeline.starter import STARTER
 from spacy_he2eel.training.checkpoints import Log, digest_of
+from spacy_he2eel.training.corpora import OWN_KB
 from spacy_he2eel.training.loop import Choices, refit, train
 from spacy_he2eel.training.plan import BestEpoch, read_plan
 from spacy_he2eel.training.verdict import Verdict, split
@@ -117,6 +118,11 @@ class FineTuning:
         """Each run gets its texts, and a copy of the KB with their mentions."""
         nlp, store = spacy.blank("en"), open_store(self._kb, self._reading)
         docs = list(read_docs(self._labelled, nlp, kb=DiskKB(nlp.vocab, store=store)))
+        if any(OWN_KB in doc.user_data for doc in docs):
+            raise He2eelError(
+                f"The texts of {self._labelled} name their own tables, and fine-tune takes one. "
+                "Use `he2eel train configs/fine-tune.cfg`."
+            )
         if not store.numbers_of(linked_ids(docs)):
             raise He2eelError(
                 f"None of the texts of {self._labelled} links to an id of {self._kb}. "

@@ -10,6 +10,10 @@ from pydantic import TypeAdapter, ValidationError
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.learning.reinforcement import Algorithm
 from spacy_he2eel.learning.samples import Noise
+from spacy_he2eel.training.low_level import LowLevelPlan
+
+# Each of their steps is scored on dev, and may be the best.
+SCORED_STAGES = ("pretrain", "supervised", "low_level", "rl")
 
 _Text = TypeVar("_Text")
 # Both ends are allowed. Every other setting is 0 or more, and a noise at most 1 too.
@@ -17,7 +21,7 @@ _RANGES = {
     **dict.fromkeys(("warmup", "label_smoothing", "discount"), (0, 1)),
     **dict.fromkeys(("follow_gold", "actor_rate", "low_level_rate"), (0, 1)),
     **dict.fromkeys(("batch_pieces", "batch_size", "memory_size"), (1, inf)),
-    **dict.fromkeys(("parallel_episodes", "steps_per_epoch", "words"), (1, inf)),
+    **dict.fromkeys(("parallel_episodes", "steps_per_epoch", "words", "max_rounds"), (1, inf)),
     "wrong_link_reward": (-inf, 0),
     "wrong_name_reward": (-inf, 1),
 }
@@ -42,6 +46,9 @@ class Rates:
 
 @dataclass(frozen=True)
 class StagePlan(Rates):
+    """In every stage, `corpus` names a section, such as "corpora.train", which is the default."""
+
+    corpus: str | None = None
     epochs: int = 0
     texts_per_epoch: int = 0
 
@@ -67,7 +74,40 @@ class ReinforcementPlan(StagePlan, Algorithm):
 
 
 @dataclass(frozen=True)
+class WordVectorsPlan:
+    """`synonyms` is an entity table or a folder of them. Without it, the corpus's tables serve.
+
+    `names`, `descriptions` and `runs_of_words` say how many phrases of each kind are drawn.
+    """
+
+    corpus: str | None = None
+    steps: int = 0
+    learn_rate: float = 6e-3
+    synonyms: str | None = None
+    names: int = 11_000
+    descriptions: int = 22_000
+    runs_of_words: int = 88_000
+
+
+@dataclass(frozen=True)
+class DistilPlan:
+    """`layers` are those of the encoder to keep, counted from 0."""
+
+    corpus: str | None = None
+    steps: int = 0
+    layers: tuple[int, ...] = ()
+    learn_rate: float = 4e-4
+    batch_pieces: int = 768
+
+
+@dataclass(frozen=True)
+class LowLevelStagePlan(LowLevelPlan):
+    corpus: str | None = None
+
+
+@dataclass(frozen=True)
 class RevisionPlan:
+    corpus: str | None = None
     epochs: int = 0
     learn_rate: float = 2e-3
     words: int = 250_000
@@ -75,7 +115,10 @@ class RevisionPlan:
 
 @dataclass(frozen=True)
 class BestEpoch:
+    """`max_rounds` is the most rounds of inference that are tried on dev."""
+
     standard_errors: float = 0.0
+    max_rounds: int = 4
 
     def least_f1(self, best_f1: float, n_links: int) -> float:
         """What a later epoch needs. On a few dev links, the highest F1 is mostly the luckiest."""
@@ -84,15 +127,30 @@ class BestEpoch:
 
 @dataclass(frozen=True)
 class Plan:
+    """The stages in their order, and what they share."""
+
+    word_vectors: WordVectorsPlan = field(default_factory=WordVectorsPlan)
+    distil: DistilPlan = field(default_factory=DistilPlan)
     pretrain: SupervisedPlan = field(default_factory=SupervisedPlan)
     supervised: SupervisedPlan = field(default_factory=SupervisedPlan)
+    low_level: LowLevelStagePlan = field(default_factory=LowLevelStagePlan)
     rl: ReinforcementPlan = field(default_factory=ReinforcementPlan)
     revision: RevisionPlan = field(default_factory=RevisionPlan)
     noise: Noise = field(default_factory=Noise)
     best: BestEpoch = field(default_factory=BestEpoch)
 
+    def corpora(self, *, default: str) -> dict[str, str]:
+        """For each stage that is on, the config section of its corpus."""
+        lengths = {"word_vectors": self.word_vectors.steps, "distil": self.distil.steps}
+        lengths |= {name: getattr(self, name).epochs for name in (*SCORED_STAGES, "revision")}
+        usual = dict.fromkeys(lengths, default) | {"pretrain": "corpora.pretrain"}
+        return {
+            name: getattr(self, name).corpus or usual[name] for name in lengths if lengths[name]
+        }
+
 
 def read_plan(config: Mapping[str, Any]) -> Plan:
+    """The checked `[stages]` of an interpolated config."""
     for name in ("stages", "training"):
         if name not in config:
             raise He2eelError(f"The config has no [{name}] section. Start from configs/cpu.cfg.")
@@ -108,9 +166,10 @@ def read_plan(config: Mapping[str, Any]) -> Plan:
         raise He2eelError(f"{place} = {first['input']!r}: {first['msg']}.") from error
     _refuse_out_of_range(plan)
     _refuse_unused(stages.get("rl", {}))
-    if not any(stage.epochs for stage in (plan.pretrain, plan.supervised, plan.rl)):
+    if not any(getattr(plan, name).epochs for name in SCORED_STAGES):
         raise He2eelError(
-            "[stages] gives no epochs to pretrain, supervised or rl, so there is nothing to train."
+            "[stages] gives no epochs to pretrain, supervised, low_level or rl, so there is "
+            "nothing to train."
         )
     return plan
 
@@ -127,7 +186,7 @@ def _refuse_out_of_range(plan: Plan) -> None:
     for section, settings in asdict(plan).items():
         for name, value in settings.items():
             low, high = _RANGES.get(name, (0, 1 if section == "noise" else inf))
-            if not isinstance(value, str) and not low <= value <= high:
+            if isinstance(value, int | float) and not low <= value <= high:
                 bound = f"at least {low}" if value < low else f"at most {high}"
                 raise He2eelError(f"stages.{section}.{name} = {value!r}: it must be {bound}.")
 

@@ -1,6 +1,6 @@
 """Read a labelled corpus in any of its formats."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from spacy.language import Language
@@ -12,10 +12,11 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.aida import read_aida
 from spacy_he2eel.formats.corpora.bioc_xml import read_bioc_xml
 from spacy_he2eel.formats.corpora.brat import brat_files, read_brat
-from spacy_he2eel.formats.corpora.doc_bin import read_doc_bin
+from spacy_he2eel.formats.corpora.doc_bin import read_doc_bin, tables_in_doc_bin
 from spacy_he2eel.formats.corpora.docs import record_to_doc, set_mentions
 from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.labelled_jsonl import read_labelled_jsonl
+from spacy_he2eel.formats.corpora.own_tables import require_table
 from spacy_he2eel.formats.corpora.pubtator import read_pubtator
 from spacy_he2eel.formats.corpora.records import LabelledText, Mention, tidied
 from spacy_he2eel.formats.corpora.whole_json import is_whole_json, read_whole_json
@@ -31,6 +32,7 @@ def read_docs(
     nlp: Language,
     *,
     kb: DiskKB | None = None,
+    open_table: Callable[[str], Store] | None = None,
     partial: bool = False,
     label: str | None = None,
     split: str | None = None,
@@ -38,31 +40,54 @@ def read_docs(
 ) -> Iterator[Doc]:
     """Docs with gold `ents`. `kb` maps alt ids to primary ones; `label` replaces every label.
 
+    With `open_table`, a text that names its own table has its ids mapped by that one instead.
     What was changed or left out goes to `findings`, or else into warnings.
     """
     path, store, noted = Path(path), None if kb is None else kb.store, findings or Findings()
 
-    def prepared(mention: Mention, place: str) -> Mention:
+    def mapped(mention: Mention, its_store: Store | None, place: str) -> Mention:
         kb_id: str | None = mention.kb_id
-        if store is not None and mention.kb_id not in (NIL, ""):
-            kb_id = store.resolve_id(mention.kb_id)
+        if its_store is not None and mention.kb_id not in (NIL, ""):
+            kb_id = its_store.resolve_id(mention.kb_id)
         if kb_id is None:
             noted.note("Kept as it is: a link to an id not in the KB", place, mention.kb_id)
         return mention._replace(kb_id=kb_id or mention.kb_id, label=label or mention.label)
 
+    def prepared(record: LabelledText) -> list[Mention]:
+        its_store = store
+        if record.table and open_table:
+            require_table(record.table, record.place)
+            its_store = open_table(record.table)
+        return [mapped(mention, its_store, record.place) for mention in record.mentions]
+
     if format_suffix(path) == ".spacy":  # These keep their own tokens and other annotation.
         for doc, record in read_doc_bin(path, nlp.vocab):
-            mentions = [prepared(mention, record.place) for mention in record.mentions]
+            mentions = prepared(record)
             if partial or mentions != record.mentions:
                 set_mentions(doc, mentions, default="missing" if partial else "unmodified")
             yield doc
     else:
         for record in read_records(path, noted, store=store, split=split):
-            mentions = [prepared(mention, record.place) for mention in record.mentions]
+            mentions = prepared(record)
             record = record._replace(mentions=mentions, is_partial=partial or record.is_partial)
             yield record_to_doc(record, nlp, noted)
     if findings is None:
         noted.warn(path)
+
+
+def named_tables(path: Path) -> list[Path]:
+    """The tables that the texts of a corpus file name, each once. A missing one is an error."""
+    named: Iterable[tuple[str | None, str]] = ()
+    if (suffix := format_suffix(path)) == ".spacy":
+        named = tables_in_doc_bin(path)
+    elif suffix in (*JSONL_SUFFIXES, ".json") and not is_whole_json(path):
+        named = ((record.table, record.place) for record in read_labelled_jsonl(path, Findings()))
+    tables = dict[str, Path]()
+    for table, place in named:
+        if table and table not in tables:
+            require_table(table, place)
+            tables[table] = Path(table)
+    return list(tables.values())
 
 
 def corpus_parts(path: Path) -> list[Path]:

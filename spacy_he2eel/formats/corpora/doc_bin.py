@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import srsly
 from spacy.tokens import Doc, DocBin
 from spacy.vocab import Vocab
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import replacing
+from spacy_he2eel.formats.corpora.own_tables import OWN_KB, table_path, with_relative_table
 from spacy_he2eel.formats.corpora.records import LabelledText, Mention
 from spacy_he2eel.formats.lines import open_bytes
 
@@ -23,16 +25,34 @@ class Written(NamedTuple):
 
 
 def read_doc_bin(path: Path, vocab: Vocab) -> Iterator[tuple[Doc, LabelledText]]:
+    """Each Doc with its record. The path of a Doc's own table is made absolute."""
+    for number, doc in enumerate(_open(path).get_docs(vocab), 1):
+        mentions = [Mention(e.start_char, e.end_char, e.kb_id_, e.label_) for e in doc.ents]
+        id, place = str(doc.user_data.get("id", number)), _place(path, number)
+        if table := table_path(doc.user_data.get(OWN_KB), path, place):
+            doc.user_data[OWN_KB] = table
+        yield doc, LabelledText(id, doc.text, mentions, place, table=table)
+
+
+def tables_in_doc_bin(path: Path) -> Iterator[tuple[str | None, str]]:
+    """Each Doc's own table and its place. It is quick, since no Doc is made."""
+    for number, packed in enumerate(_open(path).user_data, 1):
+        user_data = srsly.msgpack_loads(packed, use_list=False) if packed else {}
+        place = _place(path, number)
+        yield table_path(user_data.get(OWN_KB), path, place), place
+
+
+def _open(path: Path) -> DocBin:
     with open_bytes(path) as file:
         data = file.read()
     try:
-        doc_bin = DocBin(store_user_data=True).from_bytes(data)
+        return DocBin(store_user_data=True).from_bytes(data)
     except (ValueError, KeyError, TypeError) as error:
         raise He2eelError(f"{path} is damaged or not a DocBin. Convert it again.") from error
-    for number, doc in enumerate(doc_bin.get_docs(vocab), 1):
-        mentions = [Mention(e.start_char, e.end_char, e.kb_id_, e.label_) for e in doc.ents]
-        id = str(doc.user_data.get("id", number))
-        yield doc, LabelledText(id, doc.text, mentions, f"{path}, document {number}")
+
+
+def _place(path: Path, number: int) -> str:
+    return f"{path}, document {number}"
 
 
 def write_doc_bin(docs: Iterable[Doc], path: Path) -> Written:
@@ -42,7 +62,10 @@ def write_doc_bin(docs: Iterable[Doc], path: Path) -> Written:
     doc_bin = DocBin(store_user_data=True)
     kb_ids: Counter[str] = Counter()
     for doc in docs:
+        if OWN_KB in (user_data := doc.user_data):
+            doc.user_data = with_relative_table(user_data, path)
         doc_bin.add(doc)
+        doc.user_data = user_data
         kb_ids.update(ent.kb_id_ for ent in doc.ents)
     if not len(doc_bin):
         raise He2eelError(f"The input holds no documents, so {path} was not written")

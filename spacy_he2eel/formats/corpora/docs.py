@@ -7,6 +7,7 @@ from spacy.tokens import Doc
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.findings import Findings
+from spacy_he2eel.formats.corpora.own_tables import KIND, OWN_KB
 from spacy_he2eel.formats.corpora.records import DEFAULT_LABEL, LabelledText, Mention
 from spacy_he2eel.tokenizing import make_doc
 
@@ -29,6 +30,10 @@ def record_to_doc(record: LabelledText, nlp: Language, findings: Findings | None
         doc = _split_at_mentions(doc, record.mentions)
     set_mentions(doc, record.mentions, default="missing" if record.is_partial else "outside")
     doc.user_data["id"] = record.id
+    if record.table:
+        doc.user_data[OWN_KB] = record.table
+    if record.kind:
+        doc.user_data[KIND] = record.kind
     return doc
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.findings import Findings
+from spacy_he2eel.formats.corpora.own_tables import table_path
 from spacy_he2eel.formats.corpora.prodigy import Tasks, is_task
-from spacy_he2eel.formats.corpora.records import LabelledText, mention_from_json
+from spacy_he2eel.formats.corpora.records import LabelledText, mention_from_json, string_from_json
 from spacy_he2eel.formats.jsonl import describe_field, read_numbered_texts
 from spacy_he2eel.formats.lines import place
 
@@ -25,5 +26,7 @@ def read_labelled_jsonl(path: Path, findings: Findings) -> Iterator[LabelledText
                 f"but it is {describe_field(record, 'spans')}"
             )
         mentions = [mention_from_json(span, text, where, findings) for span in spans]
-        yield LabelledText(id, text, mentions, where)
+        table = table_path(record.get("kb"), path, where)
+        kind = string_from_json(record.get("kind"), "kind", where) if table else ""
+        yield LabelledText(id, text, mentions, where, table=table, kind=kind)
     yield from tasks.texts()

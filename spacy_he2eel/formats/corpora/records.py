@@ -25,13 +25,18 @@ class Mention(NamedTuple):
 
 
 class LabelledText(NamedTuple):
-    """`place` names the file and line. With `is_partial`, unmarked text may hold mentions."""
+    """`place` names the file and line. With `is_partial`, unmarked text may hold mentions.
+
+    `table` is the absolute path of the text's own table, and `kind` names a group of like tables.
+    """
 
     id: str
     text: str
     mentions: list[Mention]
     place: str
     is_partial: bool = False
+    table: str | None = None
+    kind: str = ""
 
 
 def mention_from_json(span: Any, text: str, place: str, findings: Findings) -> Mention:

@@ -1,0 +1,81 @@
+"""Make the starter's training data: texts, the tables that they name, and tables of synonyms."""
+
+import math
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from random import Random
+from typing import Annotated
+
+import typer
+from make_corpus import Material, build_broad_kb, name_docs, name_groups
+from make_tables import table_docs
+from spacy.tokens import Doc
+from spacy.util import minibatch
+
+from spacy_he2eel.formats.corpora.doc_bin import write_doc_bin
+from spacy_he2eel.training.corpora import KIND, OWN_KB
+
+_SHARE_OF_TABLES, _TEXTS_A_RUN = 1 / 3, 25
+
+
+def main(
+    data: Annotated[Path, typer.Argument(help="Holds wikipedia/, aida/ and domains/train/.")],
+    output: Annotated[Path, typer.Argument(help="For train.spacy, tables.spacy and the tables.")],
+    texts: Annotated[int, typer.Option(help="How many train.spacy holds.")] = 11_700,
+    domains: Annotated[bool, typer.Option(help="Without, only train.spacy is made.")] = True,
+) -> None:
+    material, rng = Material.read(data), Random(0)
+    for folder in ("tables", "synonyms"):
+        shutil.rmtree(output / folder, ignore_errors=True)
+    groups = name_groups(material, rng)
+    broad, runs = build_broad_kb(material, groups, output / "kb"), []
+    if domains:
+        copy_synonyms(data / "domains/train", output / "synonyms")
+        tables = by_table(table_docs(material, broad, output / "tables"))
+        write(list(chain(*tables)), output / "tables.spacy")
+        runs = list(share_of_each_kind(in_runs(tables), Random(0)))
+    names = name_docs(material, groups, broad, output / "tables/names", rng)
+    runs += in_runs(by_table(islice(names, max(texts - sum(map(len, runs)), 0))))
+    rng.shuffle(runs)  # Not the texts: an epoch then opens few tables.
+    write(list(chain(*runs)), output / "train.spacy")
+
+
+def copy_synonyms(domains: Path, folder: Path) -> None:
+    """The tables whose aliases the word vectors learn from."""
+    folder.mkdir(parents=True)
+    for path in (*domains.glob("synonyms/*"), *domains.glob("craft*/entities*")):
+        shutil.copyfile(path, folder / f"{path.parent.name}-{path.name}")
+
+
+def by_table(docs: Iterable[Doc]) -> list[list[Doc]]:
+    """The Docs of each table and kind."""
+    tables: dict[tuple[str, str | None], list[Doc]] = {}
+    for doc in docs:
+        tables.setdefault((doc.user_data[OWN_KB], doc.user_data.get(KIND)), []).append(doc)
+    return list(tables.values())
+
+
+def in_runs(tables: Iterable[Sequence[Doc]]) -> list[list[Doc]]:
+    """A small table's Docs are one run, and a large one's several."""
+    return [run for docs in tables for run in minibatch(docs, _TEXTS_A_RUN)]
+
+
+def share_of_each_kind(runs: Iterable[list[Doc]], rng: Random) -> Iterator[list[Doc]]:
+    """A random share of the runs, with at least one of every kind."""
+    kinds: dict[str, list[list[Doc]]] = {}
+    for run in runs:
+        kinds.setdefault(run[0].user_data[KIND], []).append(run)
+    for own in kinds.values():
+        yield from rng.sample(own, math.ceil(_SHARE_OF_TABLES * len(own)))
+
+
+def write(docs: Sequence[Doc], path: Path) -> None:
+    """Write the Docs, and print their counts."""
+    written, n_tables = write_doc_bin(docs, path), len({doc.user_data[OWN_KB] for doc in docs})
+    print(f"Wrote {path}: {written}, {sum(map(len, docs)):,} words, {n_tables:,} tables")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,49 @@
+"""The tables that labelled texts name, of which those used last stay open with their indexes."""
+
+from collections import OrderedDict
+from pathlib import Path
+from typing import NamedTuple
+
+from spacy_he2eel.formats.tables.kb_files import open_store
+from spacy_he2eel.kb.database import FILE_NAME
+from spacy_he2eel.kb.store import Store
+
+# A table with fewer entities is indexed again in a moment.
+_LARGE = 1_000
+_MOST_OPEN = 100
+
+
+class _Version(NamedTuple):
+    path: str
+    modified: int
+    size: int
+
+
+# Apart, so that thousands of small tables do not push a large one out.
+_small, _large = OrderedDict[_Version, Store](), OrderedDict[_Version, Store]()
+
+
+def open_table(path: str) -> Store:
+    """The store of the entity table or KB folder at `path`. It is shared, so do not edit it."""
+    database = Path(path, FILE_NAME)
+    status = (database if database.is_file() else Path(path)).stat()
+    version = _Version(path, status.st_mtime_ns, status.st_size)
+    for stores in (_small, _large):
+        if version in stores:
+            stores.move_to_end(version)
+            return stores[version]
+    store = open_store(path)
+    store.forget_text()  # As in the KB that a pipeline is saved with.
+    stores = _large if len(store) >= _LARGE else _small
+    if stores is _small:
+        store.cache_key = None  # Their indexes would crowd the cache folder too.
+    stores[version] = store
+    if len(stores) > _MOST_OPEN:
+        stores.popitem(last=False)
+    return store
+
+
+def close_tables() -> None:
+    """Let go of every table that `open_table` keeps."""
+    _small.clear()
+    _large.clear()

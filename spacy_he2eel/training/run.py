@@ -1,0 +1,184 @@
+"""A pipeline in training: it runs the steps that are left, and saves itself after each."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import spacy
+from spacy.training import Example
+from spacy.training.initialize import init_nlp
+from spacy.util import fix_random_seed
+from thinc.api import Config
+
+from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.learning.samples import LabelledText
+from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.pipeline.examples import kb_if_any
+from spacy_he2eel.pipeline.loading import find_linker
+from spacy_he2eel.training.checkpoints import Log, RunFolder, recipe_digest
+from spacy_he2eel.training.corpora import Corpora, labelled_texts
+from spacy_he2eel.training.data_check import check_data
+from spacy_he2eel.training.distillation import distil, require_layers
+from spacy_he2eel.training.low_level import fit_low_level
+from spacy_he2eel.training.phrases import synonym_tables
+from spacy_he2eel.training.plan import SCORED_STAGES, StagePlan, read_plan
+from spacy_he2eel.training.revision import add_reviser
+from spacy_he2eel.training.stages import ReinforcementStage, Stage, SupervisedStage
+from spacy_he2eel.training.word_vectors import fit_word_vectors
+
+Figures = dict[str, float]
+
+_SEED_OFFSETS = {"pretrain": 0, "supervised": 1, "rl": 2}
+
+
+class Run:
+    """With `resume`, it goes on from the last step in `output`. `dev` needs `with_dev`."""
+
+    def __init__(
+        self, config: Config, output: Path, *, gpu_id: int, resume: bool, with_dev: bool
+    ) -> None:
+        filled = config.interpolate()
+        self.plan = plan = read_plan(filled)
+        train = filled["training"].get("train_corpus", "corpora.train")
+        dev = [filled["training"].get("dev_corpus", "corpora.dev")] * with_dev
+        self._sections = plan.corpora(default=train)
+        corpora = Corpora(filled, [train, *dev, *self._sections.values()])
+        synonyms = synonym_tables(plan.word_vectors) if plan.word_vectors.steps else []
+        self._recipe = recipe_digest(config, [*corpora.files, *synonyms])
+        self.folder = RunFolder(output)
+        self.log: Log = []
+        if resume and self.folder.can_resume():
+            self.log = self.folder.read_log(self._recipe)
+            self.folder.write_log(self.log)  # A kill may have come between checkpoint and log.
+            self.nlp = spacy.load(self.folder.last)
+        else:
+            self.nlp = init_nlp(config, use_gpu=-1)
+        self.linker = find_linker(self.nlp, gpu_id=gpu_id)
+        if self._is_due("distil"):
+            require_layers(self.linker.agent, plan.distil)
+        if kb_if_any(self.linker) is not None:
+            self.linker.make_kb_shareable()  # So that it learns with the KB that it is saved with.
+        self.dev = corpora.read(dev[0], self.nlp) if dev else []
+        self.labelled = corpora.read(train, self.nlp)
+        self._corpora, self._train_section = corpora, train
+        self._seed = self.nlp.config.interpolate()["training"]["seed"] or 0
+
+    def run_stages(self, after_each: Callable[[], Figures], most: int | None = None) -> None:
+        """Run what is left of the stages before revision.
+
+        `after_each` gives more figures to log for each step of a scored stage. Stopping at `most`
+        such steps leaves the learning rates' schedule as it is.
+        """
+        self._run_once("word_vectors", fit_word_vectors, dict)
+        if not self._n_scored():  # It indexes the tables, and an index depends on the word vectors.
+            lines = check_data(self.linker, self.labelled, self.dev)
+            print(*lines, sep="\n", file=sys.stderr, flush=True)
+        self._run_once("distil", distil, dict)
+        for name in SCORED_STAGES:
+            allowed = sys.maxsize if most is None else most - self._n_scored()
+            if name != "low_level":
+                self._run_epochs(name, after_each, allowed)
+            elif allowed > 0:
+                self._run_once(name, fit_low_level, after_each)
+
+    def add_reviser(self, linker: Linker) -> Figures:
+        """Run the revision stage on `linker`, and return the figures to log."""
+        examples = self._examples("revision")
+        fix_random_seed(self._seed)
+        figures = add_reviser(linker, examples, self.plan.revision, Random(self._seed))
+        _require_finite(figures, "the revision stage")
+        return figures
+
+    def finish_step(
+        self, name: str, epoch: int, started: float, figures: Figures, stage: Stage | None = None
+    ) -> None:
+        """Log a step and save the run. `stage` is one that has more epochs to run."""
+        seconds = round(time.monotonic() - started)
+        self.log.append({"stage": name, "epoch": epoch, "seconds": seconds, **figures})
+        shown = "  ".join(f"{key} {value:.4g}" for key, value in figures.items())
+        print(f"{name} {epoch} ({seconds} s)  {shown}", file=sys.stderr, flush=True)
+        self.folder.save_last(self.nlp, stage, self.log, self._recipe)
+
+    def _run_once(
+        self, name: str, fit: Callable[..., Figures], afterwards: Callable[[], Figures]
+    ) -> None:
+        """A stage that is a single step."""
+        if self._is_due(name):
+            started, examples = time.monotonic(), self._examples(name)
+            figures = fit(self.linker, examples, getattr(self.plan, name), self._seeded(name, 0))
+            self._accept(figures, f"the {name} stage")
+            self.finish_step(name, 1, started, figures | afterwards())
+
+    def _run_epochs(self, name: str, after_each: Callable[[], Figures], allowed: int) -> None:
+        plan: StagePlan = getattr(self.plan, name)
+        done = sum(row["stage"] == name for row in self.log)
+        if done >= (end := min(plan.epochs, done + allowed)):
+            return
+        corpus = self._examples(name)
+        fix_random_seed(self._seed + _SEED_OFFSETS[name])
+        stage = self._make_stage(name)
+        if done:
+            self.folder.restore(stage)
+        for epoch in range(done, end):
+            started = time.monotonic()
+            if epoch == done or plan.texts_per_epoch:
+                stage.set_texts([])  # The last epoch's tables close before the next open.
+                stage.set_texts(_prepare(name, self.linker, plan.texts(corpus, epoch)))
+            figures = stage.run_epoch(epoch, self._seeded(name, epoch))
+            self._accept(figures, f"{name} epoch {epoch + 1}")
+            figures |= after_each()
+            self.finish_step(name, epoch + 1, started, figures, stage if epoch + 1 < end else None)
+
+    def _make_stage(self, name: str) -> Stage:
+        agent, plan = self.linker.agent, self.plan
+        if name == "rl":
+            return ReinforcementStage(name, agent, plan.noise, plan.rl)
+        return SupervisedStage(name, agent, plan.noise, getattr(plan, name))
+
+    def _examples(self, stage: str) -> list[Example]:
+        section = self._sections.get(stage, self._train_section)
+        is_read = section == self._train_section
+        return self.labelled if is_read else self._corpora.read(section, self.nlp)
+
+    def _seeded(self, name: str, epoch: int) -> Random:
+        """By the step, so that a resumed run draws what an unbroken one would."""
+        rng = Random(f"{self._seed} {name} {epoch}")
+        fix_random_seed(rng.getrandbits(31))
+        return rng
+
+    def _accept(self, figures: Figures, place: str) -> None:
+        _require_finite(figures, place)
+        if not self.log:
+            self.folder.forget_earlier_run()
+
+    def _is_due(self, name: str) -> bool:
+        return name in self._sections and all(row["stage"] != name for row in self.log)
+
+    def _n_scored(self) -> int:
+        return sum(row["stage"] in SCORED_STAGES for row in self.log)
+
+
+def _require_finite(figures: Mapping[str, float], place: str) -> None:
+    if not all(map(math.isfinite, figures.values())):
+        raise He2eelError(
+            f"Training diverged in {place}: a loss is not finite. Lower its learning rates."
+        )
+
+
+def _prepare(name: str, linker: Linker, examples: Sequence[Example]) -> list[LabelledText]:
+    texts = labelled_texts(linker, examples)
+    if not any(text.gold.mentions for text in texts):
+        raise He2eelError(f"The text for the {name} stage has no labelled mentions.")
+    return list(map(_partly_labelled, texts)) if name == "pretrain" else texts
+
+
+def _partly_labelled(labelled: LabelledText) -> LabelledText:
+    """Text that nobody linked may still hold mentions."""
+    annotated = np.zeros_like(labelled.gold.annotated)
+    for bounds in labelled.gold.mentions:
+        annotated[bounds.words] = True
+    return labelled._replace(gold=labelled.gold._replace(annotated=annotated))
