@@ -8,10 +8,10 @@ from random import Random
 import pytest
 import tiny
 from mishaps import run_script
-from spacy.tokens import DocBin
 from spacy.training import Example
 from spacy.vocab import Vocab
 
+from spacy_he2eel.formats.corpora.doc_bin import read_doc_bin
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.learning.gradients import learn_from
 from spacy_he2eel.learning.samples import Noise, draw_sample
@@ -47,17 +47,17 @@ def output(tmp_path_factory):
     for name, lines in files.items():
         (data / "wikipedia" / name).write_bytes(gzip.compress("\n".join(lines).encode()))
     tiny.write_corpus(data / "aida/train.jsonl", ["[Baldex|Baldex] met [Zorblat|NIL]."])
-    run_script("starter/make_corpus", data, data / "out")
+    run_script("starter/make_data", data, data / "out", "--no-domains")
     return data / "out"
 
 
 @pytest.fixture(scope="module")
 def docs(output):
-    return list(DocBin().from_disk(output / "train.spacy").get_docs(Vocab()))
+    return [doc for doc, _ in read_doc_bin(output / "train.spacy", Vocab())]
 
 
 def is_of_a_thesaurus(doc):
-    return Path(doc.user_data.get(OWN_KB, "")).name.startswith("thesaurus")
+    return Path(doc.user_data[OWN_KB]).name.startswith("thesaurus")
 
 
 def test_a_thesaurus_is_crowded_and_its_texts_reword_and_abbreviate(docs):
@@ -68,10 +68,10 @@ def test_a_thesaurus_is_crowded_and_its_texts_reword_and_abbreviate(docs):
     assert len(Store.open(Path(texts[0].user_data[OWN_KB]))) > 2 * len(TERMS)
 
 
-def test_every_link_is_in_the_kb_that_its_text_is_read_with(output, docs):
+def test_every_link_is_in_the_kb_that_its_text_is_read_with(docs):
     ids = []
     for doc in docs:
-        store = Store.open(Path(doc.user_data.get(OWN_KB, output / "kb")))
+        store = Store.open(Path(doc.user_data[OWN_KB]))
         for span in (*doc.ents, *doc.spans[GIVEN_LINKS]):
             assert span.kb_id_ == "NIL" or store.resolve_id(span.kb_id_)
             ids.append(span.kb_id_)
@@ -89,14 +89,13 @@ def test_an_unlinked_name_teaches_nothing_and_other_words_are_outside(docs):
 
 def test_the_broad_kb_lacks_the_anchors_of_its_own_texts(output, docs):
     store, pages = Store.open(output / "kb"), [doc for doc in docs if "sold" in doc.text]
-    own = {doc.ents[0].kb_id_ for doc in pages if OWN_KB not in doc.user_data}
+    own = {doc.ents[0].kb_id_ for doc in pages if Path(doc.user_data[OWN_KB]).name == "kb"}
     uncounted = {id for id, entity in store.entities(FIRMS).items() if not entity.table_count}
     assert own and uncounted == own
 
 
-def test_one_batch_trains_on_texts_with_different_kbs(untrained, output, docs):
+def test_one_batch_trains_on_texts_with_different_kbs(untrained, docs):
     linker = untrained.get_pipe("he2eel")
-    linker.set_kb(output / "kb")
     examples = [Example(untrained.make_doc(doc.text), doc) for doc in docs]
     texts, rng = labelled_texts(linker, examples), Random(0)
     for doc, labelled in zip(docs, texts, strict=True):

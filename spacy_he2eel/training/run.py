@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from random import Random
 
@@ -62,9 +63,10 @@ class Run:
             require_layers(self.linker.agent, plan.distil)
         if kb_if_any(self.linker) is not None:
             self.linker.make_kb_shareable()  # So that it learns with the KB that it is saved with.
-        self.dev = corpora.read(dev[0], self.nlp) if dev else []
-        self.labelled = corpora.read(train, self.nlp)
-        self._corpora, self._train_section = corpora, train
+        # All of them now, so that a fault in a later stage's text costs no training.
+        read = cache(lambda section: corpora.read(section, self.nlp))
+        self.dev, self.labelled = read(dev[0]) if dev else [], read(train)
+        self._examples = {stage: read(section) for stage, section in self._sections.items()}
         self._seed = self.nlp.config.interpolate()["training"]["seed"] or 0
 
     def run_stages(self, after_each: Callable[[], Figures], most: int | None = None) -> None:
@@ -87,7 +89,7 @@ class Run:
 
     def add_reviser(self, linker: Linker) -> Figures:
         """Run the revision stage on `linker`, and return the figures to log."""
-        examples = self._examples("revision")
+        examples = self._examples["revision"]
         fix_random_seed(self._seed)
         figures = add_reviser(linker, examples, self.plan.revision, Random(self._seed))
         _require_finite(figures, "the revision stage")
@@ -108,7 +110,7 @@ class Run:
     ) -> None:
         """A stage that is a single step."""
         if self._is_due(name):
-            started, examples = time.monotonic(), self._examples(name)
+            started, examples = time.monotonic(), self._examples[name]
             figures = fit(self.linker, examples, getattr(self.plan, name), self._seeded(name, 0))
             self._accept(figures, f"the {name} stage")
             self.finish_step(name, 1, started, figures | afterwards())
@@ -118,7 +120,7 @@ class Run:
         done = sum(row["stage"] == name for row in self.log)
         if done >= (end := min(plan.epochs, done + allowed)):
             return
-        corpus = self._examples(name)
+        corpus = self._examples[name]
         fix_random_seed(self._seed + _SEED_OFFSETS[name])
         stage = self._make_stage(name)
         if done:
@@ -138,11 +140,6 @@ class Run:
         if name == "rl":
             return ReinforcementStage(name, agent, plan.noise, plan.rl)
         return SupervisedStage(name, agent, plan.noise, getattr(plan, name))
-
-    def _examples(self, stage: str) -> list[Example]:
-        section = self._sections.get(stage, self._train_section)
-        is_read = section == self._train_section
-        return self.labelled if is_read else self._corpora.read(section, self.nlp)
 
     def _seeded(self, name: str, epoch: int) -> Random:
         """By the step, so that a resumed run draws what an unbroken one would."""
