@@ -13,8 +13,8 @@ from spacy.vocab import Vocab
 
 from spacy_he2eel.formats.corpora.doc_bin import read_doc_bin
 from spacy_he2eel.kb.store import Store
-from spacy_he2eel.learning.gradients import learn_from
 from spacy_he2eel.learning.samples import Noise, draw_sample
+from spacy_he2eel.learning.supervised import supervised_losses
 from spacy_he2eel.training.corpora import GIVEN_LINKS, OWN_KB, labelled_texts
 
 FIRMS = [f"{a}{b}{c}" for a in "BDKMTV" for b in ("al", "or", "un") for c in ("dex", "mar", "vik")]
@@ -103,4 +103,4 @@ def test_one_batch_trains_on_texts_with_different_kbs(untrained, docs):
         assert [mention.entity.id for mention in labelled.gold.mentions.values()] == ids
     samples = [draw_sample(linker.agent, t, t.text.windows[0], Noise(), rng) for t in texts]
     assert len({sample.view.lookup.store for sample in samples}) > 2
-    assert learn_from(linker.agent, samples, Noise(), rng, label_smoothing=0)["discriminator"] > 0
+    assert supervised_losses(linker.agent, samples, noise=Noise(), rng=rng)["link"] > 0

@@ -15,7 +15,7 @@ from tqdm import trange
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.episode.state import Markup, State, mark_up
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.inference.loop import batch_by_length
+from spacy_he2eel.inference.batching import batch_by_length
 from spacy_he2eel.pipeline.alignment import AlignedDoc
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.training.plan import DistilPlan

@@ -18,7 +18,7 @@ from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.encoder import BATCH_PIECES, pad_ids
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.episode.text import Pieces
-from spacy_he2eel.inference.loop import batch_by_length
+from spacy_he2eel.inference.batching import batch_by_length
 from spacy_he2eel.kb.keys import split_words
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.training.phrases import Synonyms, gather_phrases
