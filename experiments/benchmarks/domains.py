@@ -6,20 +6,23 @@ from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 import typer
 from spacy.training import Example
 
-from spacy_he2eel.candidates.document import in_context
+from spacy_he2eel.candidates.batch import Document, Spans, likely_mentions
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.state import State
+from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.evaluation.dictionary import MatchedCorpus
 from spacy_he2eel.evaluation.prediction import predict
 from spacy_he2eel.evaluation.scores import Bin, calibration_error, reliability
 from spacy_he2eel.files import replace_text
 from spacy_he2eel.formats.corpora.corpus import read_docs
 from spacy_he2eel.formats.tables.kb_files import Sources, build_kb
-from spacy_he2eel.inference import decisions, steps
+from spacy_he2eel.inference.high_level import View, read
+from spacy_he2eel.inference.low_level import find_outcomes
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.loading import load_pipeline
@@ -84,27 +87,21 @@ def _measure(model: str, folder: Path, kb: Path, split: str) -> dict[str, Any]:
 def _recalls(linker: Linker, examples: Sequence[Example]) -> dict[str, float]:
     """The gold links whose span the first round proposes, and whose entity is a candidate too."""
     agent, n_proposed, n_offered = linker.agent.eval(), 0, 0
-    rule = decisions.LINK_THEN_SELECT if agent.selector else decisions.POLICY_ALONE
     for text, gold, lookup, *_ in linker.labelled_texts(examples, warn=False):
         ids = {b: m.entity.id for b, m in gold.mentions.items() if m.entity and m.entity.id != NIL}
         if not ids:
             continue
-        state = State(text)
-        scores = steps.score_spans(
-            agent, [steps.View(state, window, lookup) for window in text.windows]
-        )
-        found = [(row, p) for row, proposals in enumerate(rule.propose(scores)) for p in proposals]
-        if not (places := [(row, p.bounds) for row, p in found if p.bounds in ids]):
+        views = [View(State(text), window, lookup) for window in text.windows]
+        found = read(agent, views, [[]] * len(views), [True] * len(views))
+        meant = [ids.get(Bounds(*bounds)) for bounds in found.bounds.tolist()]
+        if not len(rows := np.flatnonzero([id is not None for id in meant])):
             continue
-        mentions = decisions.likely_mentions(lookup, (proposal for _, proposal in found))
-        subtasks = in_context(
-            lookup, state, mentions, [bounds for _, bounds in places], dict(p for _, p in found)
-        )
-        queries = steps.generate_queries(agent, steps.span_vectors(agent, scores, places), subtasks)
-        candidates = steps.find_candidates(subtasks, queries, [False] * len(subtasks))
-        n_proposed += len(places)
-        for subtask, offered in zip(subtasks, candidates, strict=True):
-            n_offered += any(candidate.entity.id == ids[subtask.bounds] for candidate in offered)
+        mentions = likely_mentions(lookup, found.bounds, found.logits)
+        document = Document(lookup, State(text), mentions, found.bounds, found.logits)
+        spans = Spans.of([document], np.zeros_like(rows), found.bounds[rows])
+        _, outcomes = find_outcomes(agent, found.take(rows).vectors, spans)
+        n_proposed += len(rows)
+        n_offered += int(outcomes.are([meant[row] for row in rows]).sum())
     n_gold = sum(len(in_kb(mentions_of(example.reference))) for example in examples)
     return {"proposed": n_proposed / n_gold, "offered": n_offered / n_gold}
 

@@ -14,7 +14,7 @@ from subject import Subject
 from torch import Tensor, nn
 from torch.optim import Adam
 
-from spacy_he2eel.inference.steps import SpanScores
+from spacy_he2eel.inference.high_level import SpanScores
 from spacy_he2eel.learning.optimizer import AgentOptimizer
 from spacy_he2eel.learning.reinforcement import PolicyOptimisation
 from spacy_he2eel.learning.samples import Sample

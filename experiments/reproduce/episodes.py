@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from spacy_he2eel.agent.agent import Agent
-from spacy_he2eel.inference.steps import score_spans
+from spacy_he2eel.inference.high_level import score_spans
 from spacy_he2eel.learning.reinforcement import PolicyOptimisation
 from spacy_he2eel.learning.rollout import Transition, act
 from spacy_he2eel.learning.samples import Sample

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from subject import Subject
 from torch import nn
 
-from spacy_he2eel.inference.loop import batch_by_pieces
-from spacy_he2eel.learning.gradients import add_gradients, learn_from
+from spacy_he2eel.inference.high_level import batch_by_pieces
+from spacy_he2eel.learning.gradients import add_gradients
 from spacy_he2eel.learning.reinforcement import Figures, PolicyOptimisation
 from spacy_he2eel.learning.reward import reward_losses
 from spacy_he2eel.learning.samples import Sample
+from spacy_he2eel.learning.supervised import supervised_losses
 from spacy_he2eel.training.plan import Rates
 
 _POOL = 64
@@ -31,12 +32,17 @@ class Method(NamedTuple):
 
 def control(subject: Subject) -> Method:
     """The supervised stage, continued at the rates of the reinforcement stage."""
-    batches, plan = _batches(subject), subject.plan
-    smoothing = plan.supervised.label_smoothing
+    agent, batches, plan = subject.agent, _batches(subject), subject.plan
+    losses = partial(
+        supervised_losses,
+        agent,
+        noise=plan.noise,
+        rng=subject.rng,
+        label_smoothing=plan.supervised.label_smoothing,
+    )
 
     def step() -> Figures:
-        agent = subject.agent.train()
-        return learn_from(agent, next(batches), plan.noise, subject.rng, label_smoothing=smoothing)
+        return add_gradients([agent.train()], losses, next(batches))
 
     return Method(step, nn.Module(), plan.rl)
 

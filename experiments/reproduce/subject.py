@@ -9,7 +9,7 @@ from random import Random
 from spacy.util import fix_random_seed
 
 from spacy_he2eel.episode.state import State
-from spacy_he2eel.inference.steps import View
+from spacy_he2eel.inference.high_level import View
 from spacy_he2eel.learning.samples import LabelledText, Sample, draw_sample
 from spacy_he2eel.pipeline.examples import read_examples
 from spacy_he2eel.pipeline.loading import load_pipeline
