@@ -31,7 +31,7 @@ STAGES = {
     "stages.distil": {"steps": 4, "layers": [0, 2], "batch_pieces": 64},
     "stages.supervised.epochs": 3,
     "stages.supervised.batch_pieces": 48,
-    "stages.low_level": {"epochs": 1, "corpus": "corpora.tables"},
+    "stages.low_level": {"epochs": 1, "steps_per_epoch": 10, "corpus": "corpora.tables"},
     "stages.rl.steps_per_epoch": 1,
     "stages.best.max_rounds": 2,
 }

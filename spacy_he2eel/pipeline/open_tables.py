@@ -1,11 +1,12 @@
 """The tables that labelled texts name, of which those used last stay open with their indexes."""
 
 from collections import OrderedDict
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from spacy_he2eel.formats.tables.kb_files import open_store
-from spacy_he2eel.kb.database import FILE_NAME
+from spacy_he2eel.kb.database import FILE_NAME, Database
 from spacy_he2eel.kb.store import Store
 
 # A table with fewer entities is indexed again in a moment.
@@ -34,9 +35,7 @@ def open_table(path: str) -> Store:
             return stores[version]
     store = open_store(path)
     store.forget_text()  # As in the KB that a pipeline is saved with.
-    stores = _large if len(store) >= _LARGE else _small
-    if stores is _small:
-        store.cache_key = None  # Their indexes would crowd the cache folder too.
+    stores, store = (_large, store) if len(store) >= _LARGE else (_small, _in_memory(store))
     stores[version] = store
     if len(stores) > _MOST_OPEN:
         stores.popitem(last=False)
@@ -47,3 +46,11 @@ def close_tables() -> None:
     """Let go of every table that `open_table` keeps."""
     _small.clear()
     _large.clear()
+
+
+def _in_memory(store: Store) -> Store:
+    """A copy with no open file and no entry in the cache: an epoch may read thousands of tables."""
+    source, copy = Database.reading(store.path), Database()
+    with closing(source.connection):
+        source.connection.backup(copy.connection)
+    return Store(copy)

@@ -128,7 +128,6 @@ class Run:
         for epoch in range(done, end):
             started = time.monotonic()
             if epoch == done or plan.texts_per_epoch:
-                stage.set_texts([])  # The last epoch's tables close before the next open.
                 stage.set_texts(_prepare(name, self.linker, plan.texts(corpus, epoch)))
             figures = stage.run_epoch(epoch, self._seeded(name, epoch))
             self._accept(figures, f"{name} epoch {epoch + 1}")
