@@ -40,6 +40,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def replace_text(path: Path, text: str) -> None:
+    """Write `text` to `path` as UTF-8, all or nothing."""
     with replacing(path) as unfinished:
         unfinished.write_text(text, encoding="utf-8")
 

@@ -13,6 +13,7 @@ MAX_WORKBOOK_BYTES = 1_000_000_000
 
 
 def check_field(value: str, field: str) -> str:
+    """Return `value`, or raise a He2eelError that names `field` if it is too long."""
     if len(value) > MAX_FIELD_CHARS:
         raise He2eelError(
             f"{field} has {len(value):,} characters, and the limit is {MAX_FIELD_CHARS:,}"

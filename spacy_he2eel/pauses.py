@@ -14,6 +14,7 @@ def pause() -> None:
 
 @contextmanager
 def at_pauses(action: Callable[[], None]) -> Iterator[None]:
+    """Inside the `with` block, have each `pause` in this thread call `action`, which may raise."""
     token = _action.set(action)
     try:
         yield

@@ -36,6 +36,10 @@ def make_folder() -> Path:
 
 
 def remove_folder(folder: Path) -> None:
+    """Delete a folder from `make_folder`, if this process made it.
+
+    A fork's parent keeps its own.
+    """
     if (made := _made.get(folder)) and made[0] == os.getpid():
         _remove(folder, made[1])
         _made.pop(folder, None)
@@ -43,6 +47,7 @@ def remove_folder(folder: Path) -> None:
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
+    """Yield a new folder, and delete it when the `with` block ends."""
     folder = make_folder()
     try:
         yield folder

@@ -13,7 +13,11 @@ _LEFT, _RIGHT = ":left", ":right"
 
 
 def to_adapter(agent: Agent, base: Any) -> dict[str, Tensor]:
-    """The tensors that differ from those of `base`, which has the agent's layers, by name."""
+    """The agent's tensors that `base` lacks or holds with other values, by name.
+
+    `base` is the public Hugging Face encoder, cut to the agent's layers. Trainable matrices come
+    back in half precision.
+    """
     original, parameters, tensors = _named(base), dict(agent.named_parameters()), {}
     for name, tensor in agent.state_dict().items():
         if name not in original or not torch.equal(original[name], tensor.cpu()):
@@ -23,7 +27,11 @@ def to_adapter(agent: Agent, base: Any) -> dict[str, Tensor]:
 
 
 def from_adapter(tensors: Mapping[str, Tensor], base: Any) -> dict[str, Tensor]:
-    """All of the weights. A matrix may be stored as the two factors of its change from `base`."""
+    """An agent's whole state dict, from what `to_adapter` gave and the encoder `base`.
+
+    A matrix may be stored as the two factors of its change from `base`: `[rows, rank]` under
+    "NAME:left", and `[rank, columns]` under "NAME:right".
+    """
     weights = _named(base)
     for name, tensor in tensors.items():
         if (whole := name.removesuffix(_LEFT)) != name:

@@ -59,31 +59,31 @@ class Agent(nn.Module):
         return self.word_vectors.cpu().float()
 
     def describe(self) -> dict[str, Any]:
-        """As JSON, all that it is built from but the encoder and its tokenizer."""
+        """As plain data for JSON, its layout, architecture and labels. The encoder is left out."""
         architecture = asdict(self.architecture)
         return {"layout": self.LAYOUT, "architecture": architecture, "labels": self.labels}
 
     def require_trainable(self) -> None:
-        """Raise if these weights can only link."""
+        """Raise He2eelError if these weights can only link, as an old layout's do."""
 
     def set_precision(self, *, bf16: bool) -> None:
         """Encode in bf16 from now on, or in fp32. The policies are always in fp32."""
         self.encoder.use_bf16 = bf16
 
     def set_word_vectors(self, vectors: Tensor) -> None:
-        """Replace them by `[pieces, mention width]`. An index of the old ones no longer fits."""
+        """Replace the word vectors by `[pieces, mention width]`. A KB must be indexed anew."""
         self.word_vectors.copy_(vectors)
         vars(self).pop("meanings", None)
 
     def keep_layers(self, layers: Sequence[int]) -> None:
-        """Drop the encoder's other layers. They are counted from 0."""
+        """Keep only these of the encoder's present layers, counted from 0, and record which."""
         self.encoder.keep_layers(layers)
         left = self.architecture.layers
         layers = [left[number] for number in layers] if left else list(layers)
         self.architecture = replace(self.architecture, layers=layers)
 
     def set_reviser(self, reviser: Reviser) -> None:
-        """Give the low-level policy this one, in place of any that it had."""
+        """Give the low-level policy this reviser, in place of any that it had."""
         parts = list(dict.fromkeys([*self.architecture.parts, "reviser"]))
         self.architecture = replace(self.architecture, parts=parts)
         self.low_level.reviser = reviser.to(self.device)

@@ -52,11 +52,18 @@ class Architecture:
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        """The inverse of `dataclasses.asdict`."""
+        """Build one from what `dataclasses.asdict` made of it, as saved with the weights."""
         return cls(**{**saved, "margins": Margins(**saved["margins"])})
 
     def require(self, **known: Sequence[str]) -> None:
-        """Raise unless this release has all that the weights list, of each kind given."""
+        """Check that this release has every part, source or feature that the weights list.
+
+        Args:
+            known: For fields such as `parts` or `sources`, the names that this release has.
+
+        Raises:
+            He2eelError: The weights list another, and so are from a newer release.
+        """
         for kind, names in known.items():
             if unknown := set(getattr(self, kind)).difference(names):
                 raise He2eelError(

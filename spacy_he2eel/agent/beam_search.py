@@ -23,7 +23,17 @@ class _Beam(NamedTuple):
 def search_names(
     policy: NameGenerator, roots: Prefixes, trie: NameTrie, table: Tensor, *, width: int
 ) -> list[list[Node]]:
-    """For each row of `roots`, where in the trie its `width` likeliest names end, best first."""
+    """Find each mention's likeliest names among those of the KB.
+
+    Args:
+        roots: The generator's first states, a row for each mention.
+        trie: The KB's names.
+        table: The encoder's piece embeddings, `[vocabulary, piece width]`.
+        width: The beam's, and the most names that a mention gets.
+
+    Returns:
+        For each mention, the trie's nodes at which its names end, best first.
+    """
     finished: list[list[_Beam]] = [[] for _ in roots.hidden]
     beams = [_Beam(0.0, row, trie.root) for row in range(len(finished)) if trie.root.stop]
     prefixes = roots
@@ -49,6 +59,10 @@ def _continuations(
     table: Tensor,
     width: int,
 ) -> dict[int, list[_Beam]]:
+    """By mention, the `width` likeliest ways to extend each of its beams by one piece.
+
+    `prefixes` has a row for each beam, and `table` is `[vocabulary, piece width]`.
+    """
     branches = {node: trie.branches(node) for node in {beam.node for beam in beams}}
     pieces = np.unique(np.concatenate([options for options, _ in branches.values()]))
     columns = {node: np.searchsorted(pieces, options) for node, (options, _) in branches.items()}

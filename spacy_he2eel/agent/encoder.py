@@ -19,6 +19,8 @@ BATCH_PIECES = {"cpu": 1536, "cuda": 32768}
 
 
 class Encoding(NamedTuple):
+    """The last layer at each word's first and last piece, and its mean over each window."""
+
     first_pieces: Tensor  # [windows, words, width]
     last_pieces: Tensor  # [windows, words, width]
     means: Tensor  # [windows, width]
@@ -31,6 +33,7 @@ class ByteDropout(nn.Dropout):
     """
 
     def forward(self, input: Tensor) -> Tensor:
+        """Dropout on a tensor of any shape. The result has the same shape."""
         dropped = round(256 * self.p)
         if not (self.training and input.is_cpu and 0 < dropped < 256):
             return super().forward(input)
@@ -40,6 +43,8 @@ class ByteDropout(nn.Dropout):
 
 
 class Encoder(nn.Module):
+    """A Hugging Face encoder, with embeddings of its own for link markers and word shapes."""
+
     def __init__(self, transformer: Any, *, piece_dropout: float) -> None:
         super().__init__()
         self.transformer = transformer
@@ -55,11 +60,12 @@ class Encoder(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Where the encoder's weights are."""
         return self.markers.device
 
     @property
     def piece_table(self) -> Tensor:
-        """`[vocabulary, piece width]`"""
+        """The transformer's frozen input embeddings, `[vocabulary, piece width]`."""
         return self.transformer.get_input_embeddings().weight
 
     def word_vectors(self) -> Tensor:
@@ -69,11 +75,16 @@ class Encoder(nn.Module):
         return vectors / vectors.norm(dim=1).median()  # A telling word has a length of about 1.
 
     def keep_layers(self, layers: Sequence[int]) -> None:
-        """Drop the transformer's other layers."""
+        """Keep only these of the transformer's layers, counted from 0."""
         keep_layers(self.transformer, layers)
 
     def forward(self, markups: Sequence[Markup]) -> Encoding:
-        """Encode a batch of marked-up windows."""
+        """Encode a batch of marked-up windows.
+
+        Returns:
+            Each word's first and last piece, both `[windows, words, width]` and padded to the
+            longest window, and the windows' means, `[windows, width]`.
+        """
         device = self.device
         pieces = pad_ids([markup.pieces for markup in markups], 0, device)
         shapes = pad_ids([markup.shapes for markup in markups], -1, device)
@@ -99,7 +110,11 @@ class Encoder(nn.Module):
         )
 
     def transform(self, **inputs: Tensor) -> Tensor:
-        """The transformer's last layer, at our precision."""
+        """The transformer's last layer, `[sequences, pieces, width]`, at the chosen precision.
+
+        `inputs` are its keyword arguments: `attention_mask`, `[sequences, pieces]`, and either
+        `input_ids` of that shape or `inputs_embeds`, `[sequences, pieces, piece width]`.
+        """
         device = self.device.type
         # On a CPU, the fused kernel's backward pass takes twice as long in bf16 as plain products.
         is_slow = self.use_bf16 and device == "cpu" and torch.is_grad_enabled()
@@ -115,13 +130,22 @@ class HasTransformer(Protocol):
 
 
 def keep_layers(transformer: Any, layers: Sequence[int]) -> None:
-    """Drop the other layers of a Hugging Face encoder that is laid out as BERT is."""
+    """Keep only these layers, in place, of a Hugging Face encoder that is laid out as BERT is."""
     transformer.encoder.layer = nn.ModuleList(transformer.encoder.layer[n] for n in layers)
     transformer.config.num_hidden_layers = len(layers)
 
 
 def last_layer(owner: HasTransformer, device: torch.device, inputs: Mapping[str, Tensor]) -> Tensor:
-    """One that fails in bf16 and works in fp32, as DeBERTa v1 does, stays in fp32."""
+    """Run `owner.transformer`, in bf16 if `owner.use_bf16` is set.
+
+    An encoder that fails in bf16 and works in fp32, as DeBERTa v1 does, has that flag cleared.
+
+    Args:
+        inputs: The transformer's keyword arguments, each `[sequences, pieces, ...]`, on `device`.
+
+    Returns:
+        Its last layer, `[sequences, pieces, width]`.
+    """
     if owner.use_bf16:
         is_cpu_inference = device.type == "cpu" and not torch.is_grad_enabled()
         try:
@@ -141,7 +165,7 @@ def last_layer(owner: HasTransformer, device: torch.device, inputs: Mapping[str,
 
 
 def pad_ids(rows: Sequence[Sequence[int]], fill: int, device: torch.device) -> Tensor:
-    """`[rows, longest]`"""
+    """Rows of ids as one int64 tensor, `[rows, longest]`, padded at the end with `fill`."""
     padded = np.full((len(rows), max(map(len, rows))), fill, dtype=np.int64)
     for target, row in zip(padded, rows, strict=True):
         target[: len(row)] = row
@@ -149,12 +173,20 @@ def pad_ids(rows: Sequence[Sequence[int]], fill: int, device: torch.device) -> T
 
 
 def pad_arrays(arrays: Sequence[NDArray[Any]], device: torch.device) -> Tensor:
-    """`[arrays, longest, ...]`, padded with zeros."""
+    """Arrays of `[length, ...]` as one tensor, `[arrays, longest, ...]`, padded with zeros."""
     return pad_sequence(list(map(torch.from_numpy, arrays)), batch_first=True).to(device)
 
 
 def scatter_rows(values: Tensor, present: Tensor) -> Tensor:
-    """Flat logits to the shape of `present`, with minus infinity in the gaps."""
+    """Lay flat logits out in rows, so that a softmax can run over each.
+
+    Args:
+        values: `[places]`, row after row.
+        present: Flags, `[rows, columns]`, of which as many are set.
+
+    Returns:
+        `[rows, columns]`, with minus infinity in the gaps.
+    """
     return values.new_full(present.shape, -torch.inf).masked_scatter(present, values)
 
 
@@ -166,7 +198,10 @@ def _use_byte_dropout(module: nn.Module) -> None:
 
 
 def _principal_axes(centred: Tensor) -> Tensor:
-    """`[piece width, mention width]`. A narrow encoder's are padded with zeros."""
+    """The main axes, `[piece width, mention width]`, of `centred`, `[vocabulary, piece width]`.
+
+    A narrow encoder's are padded with zeros.
+    """
     directions = functional.normalize(centred.cpu().double(), dim=1)
     axes = torch.linalg.eigh(directions.T @ directions).eigenvectors.flip(1)[:, :MENTION_WIDTH]
     # Signed and rounded, so that one encoder gives the same axes, and can share an index, anywhere.

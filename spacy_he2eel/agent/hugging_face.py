@@ -16,7 +16,17 @@ from spacy_he2eel.errors import He2eelError
 def load_encoder(
     name: str, overrides: Mapping[str, Any], *, setting: str = "name", revision: str = "main"
 ) -> tuple[Any, PieceTokenizer]:
-    """A Hugging Face encoder and its tokenizer, by name or from a folder."""
+    """Load a Hugging Face encoder, in fp32, and its tokenizer.
+
+    Args:
+        name: A model on the Hub, or a folder.
+        overrides: Changes to the encoder's config.
+        setting: The setting that `name` came from, for the error's message.
+        revision: A branch or commit on the Hub.
+
+    Raises:
+        He2eelError: It cannot be loaded, or is of a kind that may download code.
+    """
     source: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
     # With `disable=None`, tqdm draws only on a terminal.
     hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{"disable": None, **kwargs}))
@@ -36,7 +46,10 @@ def load_encoder(
 
 
 def copy_encoder(transformer: Any, tokenizer: Any) -> tuple[Any, PieceTokenizer]:
-    """From one that another component has loaded. Built anew, as a deep copy keeps its kernels."""
+    """Our own copy of the encoder and tokenizer that another component has loaded.
+
+    The encoder is built anew, since a deep copy would keep its kernels.
+    """
     description = describe_encoder(transformer, PieceTokenizer.from_hugging_face(tokenizer))
     copy, pieces = encoder_as_described(description)
     copy.load_state_dict(transformer.state_dict())
@@ -44,19 +57,21 @@ def copy_encoder(transformer: Any, tokenizer: Any) -> tuple[Any, PieceTokenizer]
 
 
 def describe_encoder(transformer: Any, tokenizer: PieceTokenizer) -> dict[str, Any]:
+    """The encoder's config and tokenizer as plain data, which `encoder_as_described` takes."""
     config = json.loads(transformer.config.to_json_string(use_diff=False))
     config.pop("_name_or_path", None)
     return {"encoder": config, "tokenizer": tokenizer.to_dict()}
 
 
 def encoder_as_described(description: Mapping[str, Any]) -> tuple[Any, PieceTokenizer]:
-    """With random weights."""
+    """The encoder, with random weights, and the tokenizer that `describe_encoder` described."""
     config = AutoConfig.for_model(**description["encoder"])
     options = {"dtype": torch.float32, "trust_remote_code": False, **_no_hub_kernels(config)}
     return AutoModel.from_config(config, **options), PieceTokenizer(**description["tokenizer"])
 
 
 def encoder_digest(transformer: Any) -> str:
+    """The SHA-256 of an encoder's weights, in hex, by which a copy of it is recognised."""
     digest = hashlib.sha256()
     for name, tensor in sorted(transformer.named_parameters()):
         if not name.startswith("pooler."):  # Unused, and drawn at random where it was not saved.

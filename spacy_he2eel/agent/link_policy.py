@@ -44,7 +44,11 @@ class Discriminator(nn.Module):
         self.name_fit = _NameFit(span_width, name_width, hidden) if name_width else None
 
     def forward(self, inputs: LinkInputs) -> Tensor:
-        """The logits, `[outcomes]`. Each sees the best that its span's other outcomes have."""
+        """A logit for each outcome, `[outcomes]`, against 0 for "no mention".
+
+        Each outcome is compared with the best that any outcome of its span has. `LinkInputs` gives
+        the inputs' shapes.
+        """
         spans, owners = inputs.spans, inputs.owners
         usage = self.span(functional.layer_norm(spans, spans.shape[1:]))
         if self.training:
@@ -70,7 +74,7 @@ class _NameFit(nn.Module):
         self.output = nn.Linear(name_width, hidden, bias=False)
 
     def forward(self, inputs: LinkInputs) -> Tensor:
-        """`[outcomes, hidden]`"""
+        """How each name suits its span, `[outcomes, hidden]`, to add to the hidden layer."""
         context = self.context(inputs.spans)
         # Knowing an entity by heart is no use on a new one, so hide it half of the time.
         context = context * (torch.rand_like(context[:, :1]) < 0.5 if self.training else 0.5)

@@ -30,10 +30,13 @@ class Prefixes(NamedTuple):
     mention: Tensor  # [rows, pieces]: the mention, spelt as a name from start to end
 
     def take(self, rows: Tensor) -> "Prefixes":
+        """The states in `rows`, which are `[rows]` indices and may repeat."""
         return Prefixes(*(tensor.index_select(0, rows) for tensor in self))
 
 
 class Trajectories(NamedTuple):
+    """What the generator gave each step of some names, and its state at the end of each."""
+
     step_log_probs: Tensor  # [names, steps], zero past the end of a name
     final_states: Tensor  # [names, hidden]
 
@@ -53,7 +56,10 @@ class PrefixTree(NamedTuple):
 
     @classmethod
     def of(cls, names: Sequence[Pieces], roots: Indices, n_roots: int) -> Self:
-        """`roots` has the root of each name."""
+        """Merge the common prefixes of the names that have the same root.
+
+        `roots`, `[names]`, has each name's root, which is below `n_roots`.
+        """
         lengths = np.fromiter(map(len, names), np.int64, len(names))
         steps = np.full((len(names), lengths.max() + 1), END_OF_NAME)
         steps[np.arange(steps.shape[1]) < lengths[:, None]] = list(chain.from_iterable(names))
@@ -75,7 +81,10 @@ class PrefixTree(NamedTuple):
 
 
 class NameGenerator(nn.Module):
-    """`table` in each method is the encoder's frozen `[vocabulary, piece width]` matrix."""
+    """An LSTM over a name's pieces, which starts from the mention and may copy from it.
+
+    `table` in each method is the encoder's frozen `[vocabulary, piece width]` matrix.
+    """
 
     def __init__(self, *, span_width: int, piece_width: int, hidden: int) -> None:
         super().__init__()
@@ -90,6 +99,10 @@ class NameGenerator(nn.Module):
         nn.init.constant_(self.copy_weights.bias, 2.0)
 
     def begin(self, spans: Tensor, mentions: Sequence[Pieces]) -> Prefixes:
+        """The states before a name's first piece, a row for each span.
+
+        `spans` are the encoder's vectors, `[spans, span width]`, and `mentions` their pieces.
+        """
         hidden, cell = self.initial(spans).chunk(2, dim=-1)
         hidden, cell = self.lstm(self.start.expand_as(hidden), (hidden.tanh(), cell.contiguous()))
         spelt = [(_START_OF_NAME, *mention, END_OF_NAME) for mention in mentions]
@@ -97,10 +110,14 @@ class NameGenerator(nn.Module):
         return Prefixes(hidden, cell, padded[:, 0], padded)
 
     def extend(self, prefixes: Prefixes, pieces: Tensor, table: Tensor) -> Prefixes:
+        """The states after each row of `prefixes` has taken its own one of `pieces`, `[rows]`."""
         return self._step(prefixes, pieces, self.embed(_standardised(table, pieces)))
 
     def logits(self, prefixes: Prefixes, pieces: Tensor, table: Tensor) -> Tensor:
-        """`[rows, pieces]` for sorted, distinct `pieces`, which may hold `END_OF_NAME`."""
+        """The logits, `[rows, pieces]`, of each piece's coming next in each row of `prefixes`.
+
+        `pieces`, `[pieces]`, are sorted and distinct, and may hold `END_OF_NAME`.
+        """
         hidden, mention = prefixes.hidden, prefixes.mention
         logits = self.output(hidden) @ self.embed.weight @ _standardised(table, pieces).T
         logits = torch.where(pieces == END_OF_NAME, self.end(hidden), logits)
@@ -116,9 +133,16 @@ class NameGenerator(nn.Module):
     def follow(
         self, roots: Prefixes, names: Sequence[Pieces], owners: Indices, table: Tensor
     ) -> Trajectories:
-        """Generate each name from row `owners[name]` of `roots`, sharing common prefixes.
+        """Score given names, generating each common prefix once.
 
         A step is normalised over the continuations that the same root's names allow.
+
+        Args:
+            roots: What `begin` gave, a row for each span.
+            owners: `[names]`: each name's row in `roots`.
+
+        Returns:
+            Each step's log-probability, `[names, steps]`, and the last states, `[names, hidden]`.
         """
         tree = PrefixTree.of(names, owners, len(roots.hidden))
         nodes, embedded = self._unroll(roots, tree, table)
@@ -145,7 +169,16 @@ class NameGenerator(nn.Module):
     def spell(
         self, roots: Prefixes, names: Sequence[Pieces], table: Tensor, *, rivals: Tensor
     ) -> Tensor:
-        """`[steps of all the names]`: log-probabilities against `rivals` and the names' pieces."""
+        """Score one name for each root, against pieces that need be in no candidate's name.
+
+        Args:
+            roots: What `begin` gave, a row for each name.
+            rivals: `[rivals]`: piece ids. Each step is normalised over these and all the names'
+                pieces.
+
+        Returns:
+            The log-probabilities, `[steps of all the names]`, with every name's first step first.
+        """
         tree = PrefixTree.of(names, np.arange(len(names)), len(names))
         nodes, _ = self._unroll(roots, tree, table)
         # With one name to a root, each node has one edge.
@@ -155,7 +188,7 @@ class NameGenerator(nn.Module):
         return log_probs.gather(1, torch.searchsorted(pieces, chosen)[:, None])[:, 0]
 
     def _unroll(self, roots: Prefixes, tree: PrefixTree, table: Tensor) -> tuple[Prefixes, Tensor]:
-        """The state at every node, and the embedding of every edge's piece."""
+        """The state at each of the tree's nodes, and its edges' embeddings, `[edges, hidden]`."""
         leading = np.flatnonzero(tree.pieces != END_OF_NAME)
         level_starts = np.cumsum([0, *tree.level_sizes[:-1]])
         parent_rows = tree.parents[leading] - level_starts[:-1].repeat(tree.level_sizes[1:])
@@ -173,13 +206,17 @@ class NameGenerator(nn.Module):
         return Prefixes(*map(torch.cat, zip(*levels, strict=True))), embedded
 
     def _step(self, prefixes: Prefixes, pieces: Tensor, embedded: Tensor) -> Prefixes:
+        """One step of the LSTM on `pieces`, `[rows]`, which are `embedded` as `[rows, hidden]`."""
         hidden, cell = self.lstm(embedded, (prefixes.hidden, prefixes.cell))
         return Prefixes(hidden, cell, pieces, prefixes.mention)
 
     def _chosen_logits(
         self, prefixes: Prefixes, rows: Tensor, pieces: Tensor, embedded: Tensor
     ) -> Tensor:
-        """`[pieces]`: what `logits` gives each piece in its own row of `prefixes`."""
+        """`[pieces]`: what `logits` gives each piece in its own row of `prefixes`.
+
+        `rows` and `pieces` are `[pieces]`, and `embedded` is `[pieces, hidden]`.
+        """
         output, end, copy_weights = (
             layer(prefixes.hidden).index_select(0, rows)
             for layer in (self.output, self.end, self.copy_weights)
@@ -192,9 +229,13 @@ class NameGenerator(nn.Module):
 
 
 def piece_log_probs(logits: Tensor, legal: Tensor | None) -> Tensor:
-    """Eq. 4, over the legal continuations alone."""
+    """Eq. 4: a log-softmax of `logits` over the `legal` pieces, or over all if that is None.
+
+    Both arguments and the result are `[rows, pieces]`.
+    """
     return (logits if legal is None else logits.masked_fill(~legal, -torch.inf)).log_softmax(1)
 
 
 def _standardised(table: Tensor, pieces: Tensor) -> Tensor:
+    """The rows `pieces`, `[pieces]`, of `table`, layer-normalised: `[pieces, piece width]`."""
     return functional.layer_norm(table[pieces.clamp(min=0)], table.shape[1:])

@@ -8,7 +8,7 @@ _HIDDEN = 64
 
 
 class Reviser(nn.Module):
-    """It starts out changing nothing."""
+    """A small network that corrects each outcome's logit. Untrained, it changes nothing."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -20,12 +20,24 @@ class Reviser(nn.Module):
             nn.init.zeros_(weights)
 
     def standardise(self, features: Tensor) -> None:
-        """By all the outcomes that it will train on. A rare feature is not blown up."""
+        """Fix the inputs' mean and scale by all the training `features`, `[outcomes, features]`.
+
+        A rare feature is not blown up.
+        """
         self.mean.copy_(features.mean(0))
         self.deviation.copy_(features.std(0, correction=0).clamp(min=0.1))
 
     def forward(self, features: Tensor, chances: Tensor, owners: Tensor) -> Tensor:
-        """`[outcomes]`. Each is seen by itself, and beside what the first round expected."""
+        """Score each outcome by itself, and against what the first round expected of its link.
+
+        Args:
+            features: `[outcomes, features]`: how each agrees with the text and its other links.
+            chances: `[outcomes]`: the first round's probabilities, if the span is a mention.
+            owners: `[outcomes]`: each one's link.
+
+        Returns:
+            What to add to each logit, `[outcomes]`.
+        """
         features = (features - self.mean) / self.deviation
         expected = torch.zeros_like(features).index_add(0, owners, features * chances[:, None])
         lead = features - expected[owners]

@@ -25,6 +25,11 @@ def pack(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> bytes
 
 
 def unpack(data: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors, by name, and the description that `pack` wrote into `data`.
+
+    Raises:
+        He2eelError: The bytes are truncated or corrupt.
+    """
     try:
         tensors = safetensors.torch.load(data)
     except safetensors.SafetensorError as error:
@@ -33,6 +38,6 @@ def unpack(data: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def agent_to_bytes(agent: Agent) -> bytes:
-    """All that `pipeline/weights.py` needs to build it again."""
+    """An agent's weights and description as one safetensors file, for `agent_from_bytes`."""
     encoder = describe_encoder(agent.encoder.transformer, agent.tokenizer)
     return pack(agent.state_dict(), agent.describe() | encoder)

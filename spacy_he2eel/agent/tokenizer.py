@@ -14,9 +14,10 @@ _CACHE_SIZE = 200_000
 
 
 class PieceTokenizer:
-    """`adds_word_start` is for a tokenizer that reads "s" as " s", as SentencePiece's do.
+    """The encoder's subword tokenizer, with a cache. `opening` and `closing` frame a sequence.
 
-    Weights that do not record it were trained with a word start on every word, and keep that.
+    `adds_word_start` is for a tokenizer that reads "s" as " s", as SentencePiece's do. Weights that
+    do not record it were trained with a word start on every word, and keep that.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class PieceTokenizer:
 
     @classmethod
     def from_hugging_face(cls, tokenizer: Any) -> "PieceTokenizer":
+        """Build one from a fast Hugging Face tokenizer, whose CLS and SEP become the frame."""
         backend = tokenizer.backend_tokenizer
         parts = backend.pre_tokenizer.pre_tokenize_str("a") if backend.pre_tokenizer else ()
         return cls(
@@ -51,6 +53,7 @@ class PieceTokenizer:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """The constructor's arguments, as plain data for JSON."""
         return {
             "definition": self._definition,
             "opening": list(self.opening),
@@ -60,7 +63,10 @@ class PieceTokenizer:
         }
 
     def words(self, words: Sequence[str], after_space: Sequence[bool]) -> list[Pieces]:
-        """At least one piece for each word, so that each has a place in the encoding."""
+        """Each word's piece ids: at least one, so that every word has a place in the encoding.
+
+        `after_space` says of each word whether white space stands before it.
+        """
         spaced = [" " * space + word for word, space in zip(words, after_space, strict=True)]
         encoded = self._encode(spaced)
         if self._adds_word_start:
@@ -72,7 +78,7 @@ class PieceTokenizer:
         return self._encode([name and " " + name for name in names])
 
     def starts(self, strings: Sequence[str], max_pieces: int) -> list[Pieces]:
-        """The first pieces of each string. Unlike words and names, they are not remembered."""
+        """The first `max_pieces` piece ids of each string. They are not cached, as names are."""
         cut = [string[: max(_MAX_CHARS, 8 * max_pieces)] for string in strings]
         encodings = self._backend.encode_batch_fast(cut, add_special_tokens=False)
         return [tuple(encoding.ids[:max_pieces]) for encoding in encodings]

@@ -17,11 +17,14 @@ N_SIMILARITIES = len(QUERY_INPUTS) + 5
 
 
 class Queries(NamedTuple):
+    """The entity vector generated for each mention, its inputs, and the logit of NIL."""
+
     vectors: Tensor  # [mentions, vector width], of length 1
     inputs: Tensor  # [mentions, inputs, vector width], each in its own part
     nil_logits: Tensor  # [mentions]
 
     def take(self, rows: Tensor) -> "Queries":
+        """The queries in `rows`, which are `[rows]` indices."""
         return Queries(*(tensor.index_select(0, rows) for tensor in self))
 
 
@@ -36,6 +39,15 @@ class VectorGenerator(nn.Module):
         self.nil_cosine = nn.Parameter(torch.tensor([_INITIAL_NIL_COSINE]))
 
     def forward(self, spans: Tensor, inputs: Tensor) -> Queries:
+        """Generate the vector that each span's entity should have.
+
+        Args:
+            spans: The encoder's vectors, `[spans, span width]`.
+            inputs: `[spans, inputs, vector width]`, in the order of `QUERY_INPUTS`.
+
+        Returns:
+            Unit vectors, `[spans, vector width]`, with `inputs` and NIL's logits, `[spans]`.
+        """
         outputs = _SPAN_SCALE * spans @ self.weights.T
         correction, gates, nil = outputs.split([VECTOR_WIDTH, len(_INITIAL_GATES), 1], dim=1)
         gates = functional.pad(self.gates + gates, (1, 0), value=1)
@@ -43,13 +55,26 @@ class VectorGenerator(nn.Module):
         return Queries(vectors, inputs, self.log_sharpness.exp() * (self.nil_cosine + nil[:, 0]))
 
     def logits(self, queries: Queries, vectors: Tensor, owners: Tensor) -> Tensor:
-        """`[entities]`, each against the query in row `owners[entity]`."""
+        """Each entity vector's scaled product with its span's generated vector, `[entities]`.
+
+        `vectors` are `[entities, vector width]`, and `owners`, `[entities]`, their rows in
+        `queries`.
+        """
         return self.log_sharpness.exp() * (queries.vectors.index_select(0, owners) * vectors).sum(1)
 
 
 @torch.no_grad()
 def similarities(queries: Queries, vectors: Tensor, owners: Tensor, log_probs: Tensor) -> Tensor:
-    """`[outcomes, similarities]`, for the discriminator."""
+    """Features for the discriminator: how near each outcome's entity vector is to its span's.
+
+    Args:
+        vectors: The entities' vectors, `[outcomes, vector width]`.
+        owners: `[outcomes]`: each one's row in `queries`.
+        log_probs: `[outcomes]`: each one's log-probability by the vectors alone.
+
+    Returns:
+        `[outcomes, N_SIMILARITIES]`, with no gradient.
+    """
     parts = _unit_parts(vectors)
     to_inputs = (queries.inputs.index_select(0, owners) @ parts[..., None])[..., 0]
     products = _unit_parts(queries.vectors).index_select(0, owners) * parts
@@ -62,5 +87,6 @@ def similarities(queries: Queries, vectors: Tensor, owners: Tensor, log_probs: T
 
 
 def _unit_parts(vectors: Tensor) -> Tensor:
+    """`[rows, vector width]`, with the mention part and the context part each of length 1."""
     parts = vectors.split([MENTION_WIDTH, CONTEXT_WIDTH], dim=1)
     return torch.cat([functional.normalize(part, dim=1) for part in parts], dim=1)

@@ -16,6 +16,12 @@ _OPENINGS = 9
 
 
 def measure_kb_size(subject: Subject, small: Path, large: Path) -> Figures:
+    """Link with the KBs `small` and `large`, each in a new process.
+
+    Returns:
+        Each one's figures, the ratios of their times, and the large one's memory against that of an
+        in-memory KB.
+    """
     few, many = (in_new_process(_link_with, subject, kb) for kb in (small, large))
     in_memory = in_new_process(_in_memory_megabytes, large)
     return {

@@ -50,6 +50,11 @@ class Subject:
 
 
 def read_references(path: Path, nlp: Language, linker: Linker) -> list[Doc]:
+    """The labelled texts of `path` as gold Docs, with their ids read by the linker's KB.
+
+    Raises:
+        He2eelError: They have no words.
+    """
     kb = linker.kb if isinstance(linker.kb, DiskKB) else None
     references = list(read_docs(path, nlp, kb=kb))
     if not n_words(references):
@@ -63,6 +68,7 @@ def n_words(docs: Sequence[Doc]) -> int:
 
 
 def timed(work: Callable[[], _Result]) -> tuple[_Result, float]:
+    """Call `work`, and return its result and the seconds it took, waiting for any GPU."""
     started = time.perf_counter()
     result = work()
     if torch.cuda.is_initialized():
@@ -77,6 +83,7 @@ def link_timed(nlp: Language, references: Sequence[Doc]) -> tuple[list[Doc], flo
 
 
 def f1(docs: Sequence[Doc], references: Sequence[Doc]) -> float:
+    """InKB link F1, from 0 to 100, of linked `docs` against their gold `references`."""
     examples = [Example(*pair) for pair in zip(docs, references, strict=True)]
     return 100 * score_links(examples)["link_f"]
 

@@ -40,6 +40,7 @@ for command in (evaluate, baseline, link, match, serve, link_ray, benchmark, che
 
 
 def main() -> None:
+    """Run the command line. A He2eelError or an OSError prints one line and exits with 1."""
     for stream in ("stdout", "stderr"):
         if getattr(sys, stream) is None:  # It was closed, as by >&-.
             setattr(sys, stream, Path(os.devnull).open("w"))  # noqa: SIM115

@@ -55,17 +55,20 @@ LangOption = Annotated[str, typer.Option(help="Language code of the spaCy tokeni
 
 
 def require_output_to_resume(resume: bool, output: Path | None) -> None:
+    """Raise He2eelError if --resume was passed without --output."""
     if resume and output is None:
         raise He2eelError("--resume needs the --output of the job that was interrupted.")
 
 
 def report_skipped(count: int) -> None:
+    """If any bad records were skipped, print their `count` and exit with status 3."""
     if count:
         print(f"{count} bad record(s) or file(s) were skipped, as named above.", file=sys.stderr)
         raise typer.Exit(_SOME_WERE_SKIPPED)
 
 
 def blank_pipeline(lang: str) -> "Language":
+    """`spacy.blank` for --lang. Raises He2eelError if spaCy cannot load that language."""
     import spacy
 
     try:

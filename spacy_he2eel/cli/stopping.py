@@ -46,6 +46,7 @@ def stopping_cleanly() -> Iterator[None]:
 
 
 def is_stopping() -> bool:
+    """Whether a signal to stop has come, so that the command is unwinding."""
     return bool(_received)
 
 

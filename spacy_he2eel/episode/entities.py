@@ -18,5 +18,5 @@ class Entity(NamedTuple):
 
     @property
     def commonness(self) -> float:
-        """For ordering entities that match a mention equally."""
+        """The sum of its three counts, which orders entities that match a mention equally."""
         return self.count + self.table_count + self.corpus_count

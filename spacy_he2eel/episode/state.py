@@ -32,6 +32,7 @@ class Link(NamedTuple):
 
     @property
     def is_from_outside(self) -> bool:
+        """Whether another component or the labels made it, so that it has none of our scores."""
         return not (self.ranking or self.nil_score)
 
 
@@ -44,7 +45,7 @@ class State:
     closed_words: frozenset[int] = frozenset()
 
     def after(self, links: Iterable[Link]) -> "State":
-        """The transition: write the links in, passing over any whose words are taken."""
+        """The transition: a new state with these links, less any whose words are already taken."""
         made, closed = dict(self.links), set(self.closed_words)
         for link in links:
             if closed.isdisjoint(link.bounds.words):
@@ -53,11 +54,12 @@ class State:
         return State(self.text, made, frozenset(closed))
 
     def closing(self, spans: Iterable[Bounds]) -> "State":
-        """Keep these words out of every new mention, without marking them up."""
+        """A new state in which these spans' words are in no new mention, and are not marked up."""
         words = (word for bounds in spans for word in bounds.words)
         return State(self.text, self.links, self.closed_words.union(words))
 
     def is_open(self, bounds: Bounds) -> bool:
+        """Whether none of these words is linked or closed, so that they may be a new mention."""
         return self.closed_words.isdisjoint(bounds.words)
 
     def are_open(self, spans: NDArray[np.int64]) -> NDArray[np.bool_]:
@@ -66,7 +68,11 @@ class State:
         return before[:, 0] == before[:, 1]
 
     def legal_spans(self, window: Window, max_words: int) -> NDArray[np.bool_]:
-        """The mention actions, `[start word in window, length - 1]`."""
+        """Flags, `[start word in window, length - 1]`: the spans that may be a new mention.
+
+        A legal span has at most `max_words` words, all open and in one paragraph, and starts at a
+        word that the window owns.
+        """
         room, rooms = 0, []  # How many open words stand in a row from each.
         closed, paragraph_ends = self.closed_words, self.text.paragraph_ends
         for word in reversed(window.words):
@@ -76,11 +82,12 @@ class State:
 
     @cached_property
     def entity_links(self) -> list[Link]:
-        """Those that are not NIL, in the text's order."""
+        """The links that are not NIL, in the text's order."""
         return [link for _, link in sorted(self.links.items()) if link.entity.id != NIL]
 
     @cached_property
     def linked_pieces(self) -> Pieces:
+        """The distinct piece ids of the linked entities' names, sorted."""
         return tuple(sorted({piece for link in self.links.values() for piece in link.name_pieces}))
 
 
@@ -116,7 +123,7 @@ class Frame(NamedTuple):
 
     @property
     def plain_pieces(self) -> int:
-        """The most that a window may hold before markup."""
+        """The most pieces that a window may hold before its links are marked up."""
         return self.capacity * 5 // 8
 
 

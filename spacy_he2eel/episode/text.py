@@ -28,6 +28,7 @@ class Bounds(NamedTuple):
 
     @property
     def words(self) -> range:
+        """The indices of its words in the text."""
         return range(self.start_word, self.end_word)
 
 
@@ -41,12 +42,14 @@ class Window(NamedTuple):
     owned: range
 
     def span(self, start: int, extent: int) -> Bounds:
-        """The words of the span at `[start, extent]` in this window's logits."""
+        """The bounds in the text of the span at `[start word, length - 1]` of its logits."""
         return Bounds(self.words.start + start, self.words.start + start + extent + 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Text:
+    """A document's characters, each word's offsets, piece ids and `Shape`, and its windows."""
+
     chars: str
     start_chars: Sequence[int]
     end_chars: Sequence[int]
@@ -58,6 +61,7 @@ class Text:
         return len(self.pieces)
 
     def surface(self, start_word: int, end_word: int) -> str:
+        """The characters of these words, end exclusive. Huge words may be cut, as in `words`."""
         start, end = self.start_chars[start_word], self.end_chars[end_word - 1]
         if end - start > _MAX_WORD_CHARS * max(end_word - start_word, 1):
             return " ".join(self.words[start_word:end_word])
@@ -65,6 +69,7 @@ class Text:
 
     @cached_property
     def words(self) -> list[str]:
+        """Each word's characters, up to the first thousand."""
         ends = zip(self.start_chars, self.end_chars, strict=True)
         return [self.chars[start : min(end, start + _MAX_WORD_CHARS)] for start, end in ends]
 
@@ -76,11 +81,15 @@ class Text:
 
     @cached_property
     def distinct_pieces(self) -> Pieces:
+        """The piece ids that occur in the text, sorted, each once."""
         return tuple(sorted({piece for word in self.pieces for piece in word}))
 
 
 def without_long_tails(chars: str, start_chars: Sequence[int], end_chars: Sequence[int]) -> str:
-    """Of the same length, with spaces for all but the start of a huge word."""
+    """`chars` at the same length, with spaces for all but the start of each huge word.
+
+    `start_chars` and `end_chars` are the words' offsets.
+    """
     parts, done = [], 0
     for start, end in zip(start_chars, end_chars, strict=True):
         if (tail := start + _MAX_WORD_CHARS) < end:
@@ -90,7 +99,7 @@ def without_long_tails(chars: str, start_chars: Sequence[int], end_chars: Sequen
 
 
 def stream_safe(chars: str) -> str:
-    """Of the same length, with a joiner for the 31st of a row of combining marks.
+    """`chars` at the same length, with a joiner for the 31st of a row of combining marks.
 
     Unicode normalisation is quadratic in such a row.
     """
@@ -108,6 +117,7 @@ class Shape(IntEnum):
 
 
 def shape_of(word: str) -> Shape:
+    """The word's pattern of upper and lower case, or `OTHER` if it has no cased letter."""
     if word.islower():
         return Shape.LOWER
     if word.isupper():
@@ -144,7 +154,16 @@ def plan_windows(
 ) -> list[Window]:
     """Fit the proposed word ranges to the encoder, and give every word one owner.
 
-    `piece_counts` has one entry per word. Words that no range covers get a window of their own.
+    Args:
+        piece_counts: How many pieces each word has.
+        proposed: The span getter's ranges of words. Words that none covers get a window of their
+            own.
+        max_pieces: A range with more is split into windows that overlap.
+        max_mention_words: Sets that overlap, and the room that a window keeps after the words it
+            owns.
+
+    Returns:
+        The windows, in the text's order.
     """
     ranges: list[range] = []
     for words in _covering(proposed, len(piece_counts)):

@@ -10,11 +10,15 @@ _HEADLINE_WORDS, _PASSAGE_WORDS = 20, 80
 
 
 def described(entity: Entity) -> str:
+    """An entity's name, types and description as one string, for a sentence encoder."""
     return ": ".join(filter(None, (entity.name, " ".join(entity.types), entity.description)))
 
 
 def passages(text: Text, bounds: Bounds) -> list[str]:
-    """The headline, the first passage and the mention's. Mentions share them, to save encoding."""
+    """Three strings: the text's headline, its first passage, and the passage around `bounds`.
+
+    Mentions share them, to save encoding.
+    """
     start = bounds.start_word - bounds.start_word % _PASSAGE_WORDS
     # A short last passage reaches back.
     start = max(min(start, len(text) - _PASSAGE_WORDS), 0)

@@ -33,11 +33,16 @@ class NameTrie:
         self._from_root = self._branch(self.root)
 
     def branches(self, node: Node) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-        """The sorted next pieces, and fences: piece `i` leads to names `fences[i]:fences[i+1]`."""
+        """The ways in which the names at `node` go on.
+
+        Returns:
+            The next pieces, `[branches]`, sorted, and fences, `[branches + 1]`. Piece `i` leads to
+            the names `fences[i]:fences[i + 1]`.
+        """
         return self._from_root if node == self.root else self._branch(node)
 
     def ids(self, node: Node, limit: int) -> list[str]:
-        """The entities that bear the name which ends at this node."""
+        """The ids of up to `limit` entities that bear the name which ends at `node`."""
         return self._ids[node.start : min(node.stop, node.start + limit)]
 
     def _branch(self, node: Node) -> tuple[NDArray[np.int32], NDArray[np.int64]]:

@@ -98,16 +98,19 @@ class MatchedCorpus:
                     self._rows[span.text] = store.match(keys[span], -1)
 
     def best_settings(self) -> Settings:
+        """The settings, of a fixed grid, with the highest F1 on this corpus."""
         grid = product(_MATCHING, _CORPUS_WEIGHTS, (False, True), _MIN_COUNTS)
         return max((Settings(*values) for values in grid), key=lambda s: self.score(s)["f1"])
 
     def score(self, settings: Settings) -> dict[str, float]:
+        """The dictionary's "precision", "recall" and "f1" with these settings, from 0 to 1."""
         score = PRFScore()
         for links, gold in zip(self.links(settings), self.gold, strict=True):
             score.score_set(links, gold)
         return {"precision": score.precision, "recall": score.recall, "f1": score.fscore}
 
     def links(self, settings: Settings) -> list[set[tuple[int, int, str]]]:
+        """Each Doc's links with these settings, as (start character, end character, id)."""
         top_entities = self._top_entities(settings.matching, settings.corpus_weight)
         dictionary = {
             text: entity_id

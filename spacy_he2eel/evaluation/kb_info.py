@@ -15,6 +15,7 @@ _Matches = Iterable[tuple[AliasRow, Entity]]
 
 
 def overview(store: Store) -> dict[str, Any]:
+    """The KB's totals, whether it has priors, and its URL template. The KB is verified first."""
     store.verify()
     return {
         "entities": len(store),

@@ -16,6 +16,10 @@ _TEMPLATES = templates_of("spacy_he2eel.evaluation")
 def render_report(
     examples: Sequence[Example], mistakes: Sequence[Mistake], seen: Seen, *, title: str
 ) -> str:
+    """The report's HTML, for linked `examples` and the `mistakes` found in them.
+
+    `seen` holds the ids that training showed, by which the scores are split unless it is None.
+    """
     by_kind = {kind: [m for m in mistakes if m.kind == kind] for kind in Kind}
     return _TEMPLATES.get_template("report.html").render(
         title=title,

@@ -27,6 +27,7 @@ class Bin(NamedTuple):
 
 
 def linked_ids(docs: Iterable[Doc]) -> set[str]:
+    """The ids that the Docs' entities link to, without NIL."""
     return {kb_id for doc in docs for _, kb_id in in_kb(mentions_of(doc))}
 
 
@@ -39,6 +40,11 @@ def counted_ids(kb: DiskKB | None, examples: Sequence[Example]) -> Seen:
 
 
 def all_scores(examples: Sequence[Example], seen: Seen) -> dict[str, Any]:
+    """What `score_links` gives, with "calibration_error".
+
+    If `seen` holds the ids that training showed, there is also an F1 for each part of
+    `split_by_seen` that is not empty.
+    """
     scores = score_links(examples)
     if seen is not None:
         parts = split_by_seen(examples, seen).items()

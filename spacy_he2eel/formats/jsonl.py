@@ -16,6 +16,7 @@ TOO_DEEP = f"the JSON is nested past the limit of {MAX_JSON_DEPTH} levels"
 
 
 def read_numbered_texts(path: Path, on_bad: OnBad = refuse) -> Numbered:
+    """Yield each record that has a "text", after its line number. Errors go to `on_bad`."""
     return _with_texts(parse_objects(read_lines(path, on_bad), path, on_bad), path, on_bad)
 
 
@@ -45,6 +46,7 @@ def _with_texts(objects: Numbered, path: Path, on_bad: OnBad) -> Numbered:
 
 
 def describe_field(record: dict[str, Any], field: str) -> str:
+    """For an error's message: the field's value in short, or which fields there are instead."""
     if field in record:
         return reprlib.repr(record[field])
     return f"missing (the fields are {reprlib.repr(list(record))})"

@@ -45,6 +45,7 @@ class BadLine(str):
 
 
 def refuse(error: He2eelError) -> None:
+    """The `on_bad` that skips nothing: it raises the error."""
     raise error from None
 
 
@@ -54,6 +55,7 @@ def format_suffix(path: Path) -> str:
 
 
 def require_file(path: Path) -> None:
+    """Raise He2eelError if `path` does not exist, or is a folder."""
     if not path.exists():
         raise He2eelError(f"{path} does not exist. Check the path.")
     if path.is_dir():
@@ -62,6 +64,11 @@ def require_file(path: Path) -> None:
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    """Open a file for reading, decompressed as its suffix says, or standard input.
+
+    Raises:
+        He2eelError: It is missing, or turns out to be unreadable inside the `with` block.
+    """
     if str(path) == STDIN:
         yield sys.stdin.buffer
         return
@@ -172,6 +179,7 @@ def _not_utf8(byte: bytes) -> str:
 
 
 def progress(items: Iterable[_Item], step: str, unit: str, *, delay: float = 0) -> Iterable[_Item]:
+    """`items`, with a bar named `step` that shows on a terminal after `delay` seconds."""
     return tqdm(items, desc=step, unit=f" {unit}", delay=delay, mininterval=1, disable=None)
 
 

@@ -26,6 +26,13 @@ class TextRow(NamedTuple):
 def read_text_column(
     path: Path, column: str, on_bad: OnBad, also: Sequence[str] = (), *, with_blanks: bool = False
 ) -> Iterator[TextRow]:
+    """Yield each row of a table, with its text under `column` and all its cells.
+
+    Args:
+        on_bad: Called with the error of each row that cannot be read.
+        also: Further columns that the table must have.
+        with_blanks: Whether blank rows are yielded too.
+    """
     header: list[str] = []
     for number, row in read_table_records(path, [column, *also], on_bad, with_blanks=with_blanks):
         if header != (header := list(row)) or not header:

@@ -13,6 +13,11 @@ BASE = "http://he2eel.invalid/"
 
 
 def parse_turtle(text: str, path: Path, graph: Graph, base: str = BASE) -> Graph:
+    """Add the triples of `text` to `graph`, and return it. Relative IRIs resolve by `base`.
+
+    Raises:
+        He2eelError: The text is not Turtle. The message names `path`.
+    """
     try:
         return graph.parse(data=text, format="turtle", publicID=base)
     except RecursionError:

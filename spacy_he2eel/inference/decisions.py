@@ -67,20 +67,23 @@ def links_of(
 
 
 def best_first(links: Iterable[Link], margins: Margins) -> list[Link]:
-    """The links that may stand, in the order in which they claim their words."""
+    """The links that may stand, in the order in which they claim their words.
+
+    A given mention's always may, and any other needs `margins.least_score`.
+    """
     kept = (x for x in links if x.score >= margins.least_score or x.mention_logit == inf)
     return sorted(kept, key=lambda x: -x.score * (margins.nil_worth if x.entity.id == NIL else 1))
 
 
 def is_close(link: Link, margins: Margins) -> bool:
-    """Whether more evidence could well change which entity it gets, or that it gets one."""
+    """Whether more evidence could well change the link's entity, or whether it has one."""
     best, second, *_ = (*(score for _, score in link.ranking[:2]), 0, 0)
     least = margins.least_in_doubt
     return best > least and (best < margins.most_in_doubt or second > least)
 
 
 def as_mention(link: Link, logit: float) -> Link:
-    """Its scores times the chance that it is a mention at all."""
+    """The link with its scores multiplied by the chance, given as `logit`, that it is a mention."""
     chance = (1 + tanh(logit / 2)) / 2
     return link._replace(
         mention_logit=logit,
@@ -106,7 +109,10 @@ class Calibration:
     nil_share: float = 1.0
 
     def apply(self, link: Link) -> Link:
-        """Whether the best candidate beats NIL is decided anew."""
+        """The link with calibrated scores. Whether its best candidate beats NIL is decided anew.
+
+        A link that the agent did not score comes back as it is.
+        """
         if link.is_from_outside:
             return link
         weights = [score**self.sharpness for _, score in link.ranking]

@@ -19,9 +19,10 @@ _MAX_NAMESAKES = 10
 
 @torch.no_grad()
 def with_generated(agent: Agent, vectors: Tensor, outcomes: Outcomes) -> Outcomes:
-    """With entities named for each span that no alias matches and no entity vector can.
+    """`outcomes` with the entities that the name generator finds by beam search.
 
-    `vectors` are `[spans, span width]`. It takes a name generator, and a KB that lists its names.
+    It searches only for spans that match no alias, and whose KB has no entity vectors in use. That
+    takes a name generator, and a KB that lists its names. `vectors` are `[spans, span width]`.
     """
     spans, generator = outcomes.spans, agent.low_level.name_generator
     if generator is None or spans.has_vectors.all():
@@ -43,7 +44,7 @@ def with_generated(agent: Agent, vectors: Tensor, outcomes: Outcomes) -> Outcome
 
 
 def name_trie(store: Store, tokenizer: PieceTokenizer) -> NameTrie:
-    """Built when first needed, and after each change."""
+    """The KB's names as a trie of pieces, cached in the store until the KB changes."""
 
     def build(_: object) -> dict[PieceTokenizer, NameTrie]:
         rows, names = store.names(), list[tuple[Pieces, str]]()

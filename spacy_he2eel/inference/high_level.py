@@ -53,13 +53,20 @@ class SpanScores:
         return np.array([view.window.words.start for view in self.views], np.int64)
 
     def spans_at(self, grid: Array) -> tuple[Array, Array]:
-        """The views, `[spans]`, and the words in their texts, `[spans, 2]`, of a grid of flags."""
+        """The spans that are flagged in `grid`, `[views, start word, length - 1]`.
+
+        Returns:
+            Each one's view, `[spans]`, and its start and end words in its text, `[spans, 2]`.
+        """
         views, starts, extents = grid.nonzero()
         starts = starts + self.first_words[views]
         return views, np.stack([starts, starts + extents + 1], axis=1)
 
     def cells(self, views: Array, bounds: Array) -> tuple[Array, Array, Array]:
-        """The inverse of `spans_at`: indices into a grid. A span too long for it is cut."""
+        """The inverse of `spans_at`: three `[spans]` indices into a grid.
+
+        `views` is `[spans]`, and `bounds` is `[spans, 2]`. A span too long for the grid is cut.
+        """
         extents = (bounds[:, 1] - bounds[:, 0]).clip(max=self.logits.shape[2]) - 1
         return views, bounds[:, 0] - self.first_words[views], extents
 
@@ -73,13 +80,13 @@ class Proposals(NamedTuple):
     vectors: Tensor  # [spans, span width]
 
     def take(self, rows: Array) -> "Proposals":
-        """These `[rows]`, which are indices."""
+        """The proposals in `rows`, which are `[rows]` indices."""
         vectors = self.vectors.index_select(0, torch.from_numpy(rows).to(self.vectors.device))
         return Proposals(self.views[rows], self.bounds[rows], self.logits[rows], vectors)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> "Proposals":
-        """All of their rows, in the order of the views."""
+        """The rows of all the parts as one, sorted by view."""
         *arrays, vectors = zip(*parts, strict=True)
         views, bounds, logits = map(np.concatenate, arrays)
         return cls(views, bounds, logits, torch.cat(vectors)).take(views.argsort(kind="stable"))
@@ -109,7 +116,10 @@ def score_spans(
 
 
 def worth_linking(agent: Agent, scores: SpanScores) -> Array:
-    """A grid of flags: the spans that should gain more than they cost, within the budget."""
+    """Flags, `[views, start word, length - 1]`: the spans that should gain more than they cost.
+
+    Where a view has more of them than its budget allows, the best are kept.
+    """
     # The lift is for what the table's aliases can achieve.
     has_lift = np.array([view.lookup.uses_aliases for view in scores.views])[:, None, None]
     worth = scores.host_logits + scores.lifts.numpy(force=True) * has_lift
@@ -123,12 +133,24 @@ def worth_linking(agent: Agent, scores: SpanScores) -> Array:
 
 @singledispatch
 def propose(agent: Agent, views: Sequence[View]) -> tuple[SpanScores, Array]:
-    """The scores of the views' spans, and a grid that flags those to link."""
+    """Score the views' spans, and choose those to link.
+
+    Returns:
+        The scores, and flags on the chosen spans, `[views, start word, length - 1]`.
+    """
     return (scores := score_spans(agent, views)), worth_linking(agent, scores)
 
 
 def span_vectors(agent: Agent, scores: SpanScores, views: Array, bounds: Array) -> Tensor:
-    """`[spans, span width]`, for `[spans]` and `[spans, 2]`: both ends, and the window's mean."""
+    """Each span's encoding: its first piece, its last piece, and its window's mean.
+
+    Args:
+        views: `[spans]`: each one's row in `scores`.
+        bounds: `[spans, 2]`: its start and end words in its text.
+
+    Returns:
+        `[spans, span width]`, with dropout in training.
+    """
     starts, ends, means = scores.encoding
     # A mention given from upstream may run past its window.
     stops = np.array([view.window.words.stop for view in scores.views])[views]
@@ -148,6 +170,9 @@ def read(
         views: At least one.
         given: For each view, the spans that are certain mentions. They come first.
         detect: For each view, whether the policy's own proposals are wanted.
+
+    Returns:
+        The given and the proposed spans, sorted by view.
     """
 
     def read_batch(batch: Sequence[int]) -> list[Proposals]:

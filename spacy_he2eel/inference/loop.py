@@ -50,7 +50,7 @@ class Episode:
     scored: dict[Bounds, Link] = field(default_factory=dict)  # Each likely span's latest link.
 
     def links_to_revise(self, before: State) -> list[Link]:
-        """Those made since `before`, and those that lost to them."""
+        """The links made since the state `before`, and the likely ones that lost to them."""
         made = {x.bounds: x for x in self.state.links.values() if before.is_open(x.bounds)}
         return list((self.scored | made).values())
 
@@ -83,13 +83,13 @@ def infer(agent: Agent, episodes: Sequence[Episode], procedure: Procedure) -> No
 
 @singledispatch
 def in_order_of_standing(agent: Agent, links: list[Link]) -> list[Link]:
-    """The links that may stand. Of two that overlap, the first does."""
+    """The links that may stand, ordered so that of two that overlap, the first wins."""
     return best_first(links, agent.architecture.margins)
 
 
 @singledispatch
 def run_rounds(agent: Agent, episodes: Sequence[Episode], procedure: Procedure) -> None:
-    """All the rounds but a revision."""
+    """Propose and link in rounds, advancing each episode's `state`. No link is revised."""
     if windows := open_windows(episodes):
         if procedure.max_rounds is None:
             _link_one_at_a_time(agent, windows)
@@ -174,9 +174,14 @@ def _by_window(episode: Episode, spans: Sequence[Bounds]) -> list[list[Bounds]]:
 
 
 def read_windows(agent: Agent, windows: Sequence[OpenWindow], *, may_recall: bool) -> Proposals:
-    """Their open given mentions and the policy's proposals. `views` are indices of `windows`.
+    """Encode the windows, and gather their open given mentions and the policy's proposals.
 
-    With `may_recall`, a window is not encoded if an earlier episode left all its vectors.
+    Args:
+        may_recall: Whether a window with only given mentions goes unencoded, if an earlier episode
+            left all their vectors.
+
+    Returns:
+        The spans to link, whose `views` are indices of `windows`.
     """
     given = [[b for b in w.given if w.episode.state.is_open(b)] for w in windows]
     recalled, unread, parts = list[tuple[int, Bounds]](), list[int](), list[Proposals]()
@@ -213,7 +218,7 @@ def _views(windows: Sequence[OpenWindow]) -> list[View]:
 def _reread(
     agent: Agent, windows: Sequence[OpenWindow], found: Proposals, rows: Array
 ) -> Proposals:
-    """With these rows' vectors from the text as it stands now, its links written in."""
+    """`found`, with the vectors of `rows`, `[rows]`, encoded again with the links written in."""
     asked = dict[int, list[Bounds]]()
     for view, bounds in zip(found.views[rows].tolist(), found.bounds[rows].tolist(), strict=True):
         asked.setdefault(view, []).append(Bounds(*bounds))
@@ -224,7 +229,7 @@ def _reread(
 
 
 def by_episode(windows: Sequence[OpenWindow], views: Array) -> dict[Episode, Array]:
-    """Each episode's rows in `views`, which are rising indices of `windows`."""
+    """Each episode's rows, `[rows]`, in `views`, `[spans]`: rising indices of `windows`."""
     fences, rows = (
         views.searchsorted(range(len(windows) + 1)).tolist(),
         dict[Episode, list[range]](),
@@ -237,7 +242,11 @@ def by_episode(windows: Sequence[OpenWindow], views: Array) -> dict[Episode, Arr
 def _link(
     agent: Agent, windows: Sequence[OpenWindow], found: Proposals, pending: Array, round_number: int
 ) -> dict[Episode, dict[int, Link]]:
-    """For each episode with `pending` rows of `found`, the links of the likely ones, by row."""
+    """Link the rows of `found` that are flagged in `pending`, `[spans]`.
+
+    Returns:
+        For each episode with such rows, the links of the likely mentions, by row.
+    """
     episodes, documents, sizes = list[Episode](), list[Document](), list[int]()
     for episode, own in by_episode(windows, found.views).items():
         if pending[own].any():

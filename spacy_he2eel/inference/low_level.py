@@ -56,9 +56,16 @@ class LinkScores(NamedTuple):
     logits: Tensor
 
     def decided(self, name_weight: float) -> tuple[Tensor, Tensor]:
-        """A table of log-probabilities if the span is a mention, and the `[spans]` logits of that.
+        """What the decisions go by: which outcome each span has, and whether it is a mention.
 
         Where a table's aliases are not used, this is Tabasi's method by itself.
+
+        Args:
+            name_weight: The weight of the name generator's log-probability, beside the logit.
+
+        Returns:
+            Log-probabilities if the span is a mention, `[spans, most outcomes]`, and the log-odds
+            that it is one, `[spans]`.
         """
         reading, logits = self
         if not (spans := reading.outcomes.spans).documents[0].lookup.uses_aliases:
@@ -73,7 +80,16 @@ class LinkScores(NamedTuple):
 def find_outcomes(
     agent: Agent, vectors: Tensor, spans: Spans, shortlist: int = 0
 ) -> tuple[Queries, Outcomes]:
-    """The entity vectors generated from `vectors`, `[spans, span width]`, and the candidates."""
+    """Generate each span's entity vector, and find its candidates.
+
+    Args:
+        vectors: `[spans, span width]`.
+        shortlist: If above 0, only so many of the likeliest matches are kept, and no vectors are
+            searched.
+
+    Returns:
+        The generated vectors, and each span's candidates followed by its NIL.
+    """
     inputs = torch.from_numpy(spans.query_inputs()).to(vectors.device)
     queries = agent.low_level.vector_generator(vectors, inputs)
     outcomes = Outcomes.find(spans, queries.vectors.numpy(force=True), shortlist)
@@ -96,6 +112,9 @@ def read_outcomes(
         queries: The spans' generated vectors.
         mention_logits: `[spans]`, in place of the spans' own, where a gradient must reach them.
         with_names: Whether the name generator runs even if no score depends on it.
+
+    Returns:
+        The inputs on the device of `vectors`, with the entity vectors' logits, `[outcomes]`.
     """
     device, policy, architecture = vectors.device, agent.low_level, agent.architecture
     spans, sizes = outcomes.spans, outcomes.sizes

@@ -39,7 +39,10 @@ class Name(NamedTuple):
 
 @torch.no_grad()
 def rank_entities(agent: Agent, names: Sequence[Name], calibration: Calibration) -> list[Ranking]:
-    """Each name's entities, best first. The whole is linked, and each likely part of it."""
+    """For each name, its candidate entities with their calibrated scores, best first.
+
+    The whole name is linked, and so is each likely part of it. An entity keeps its best score.
+    """
     if agent.training:
         agent.eval()
     states, each = [State(name.lookup.text) for name in names], np.arange(len(names))
@@ -92,7 +95,10 @@ def _propose(agent: Agent, names: Sequence[Name], states: Sequence[State]) -> Pr
 
 
 def _plan(name: Name, state: State, found: Proposals, rows: Array, *, is_alias: bool) -> _Plan:
-    """Of one name's `rows` in `found`, the likelier parts are linked, unless it is an alias."""
+    """Choose what to link of one name: the whole and, unless that is an alias, its likelier parts.
+
+    `rows`, `[rows]`, are the name's own in `found`, with the whole name first.
+    """
     whole, others, surface = rows[:1], rows[1:], name.lookup.text.surface
     (starts, ends), least = found.bounds[others].T, inf if is_alias else _LEAST_LOGIT_OF_A_PART
     is_whole = (starts == 0) & (ends == name.n_words)
@@ -108,7 +114,10 @@ def _plan(name: Name, state: State, found: Proposals, rows: Array, *, is_alias: 
 def _scores(
     links: Sequence[Link], are_aliases: Array, is_proposed: bool, calibration: Calibration
 ) -> dict[Entity, float]:
-    """From the whole name's link and then its parts'. `are_aliases` has a flag for each."""
+    """Each entity's best score, from the whole name's link and then those of its parts.
+
+    `are_aliases`, `[links]`, flags the links whose words are an alias.
+    """
     whole, *parts = links
     if are_aliases[0]:
         whole = whole._replace(mention_logit=inf, nil_score=whole.nil_score * _NIL_BESIDE_AN_ALIAS)
@@ -126,7 +135,10 @@ def _scores(
 
 
 def _respelt(spans: Spans, rows: Array) -> set[str]:
-    """The ids that the longest match among these rows finds only by transliteration or the like."""
+    """The ids that their longest match finds only by transliteration or the like.
+
+    `rows`, `[rows]`, are one name's spans.
+    """
     bounds, said = spans.bounds[rows], dict[str, tuple[str, str]]()
     for row in rows[(bounds[:, 1] - bounds[:, 0]).argsort(kind="stable")].tolist():
         said |= {id: (spans.surfaces[row], alias) for id, alias in spans.aliases(row).items()}

@@ -36,7 +36,11 @@ class Block(NamedTuple):
 
 
 def blocks_of(agent: Agent, before: State, links: Sequence[Link]) -> Iterator[Block]:
-    """`links` may overlap. Those in `before` are neighbours, but are not revised."""
+    """Yield the reviser's inputs for one text's `links`, a run of neighbours at a time.
+
+    `links` may overlap, and those too unlikely to be mentions are left out. The links in `before`
+    are neighbours, but are not revised.
+    """
     revisable = {link.bounds for link in links if link.mention_logit > LEAST_LOGIT}
     every = [*before.links.values(), *(link for link in links if link.bounds in revisable)]
     every.sort(key=lambda link: link.bounds)
@@ -61,7 +65,15 @@ def changes_of(reviser: Reviser, blocks: Sequence[Block]) -> Tensor:
 def revise(
     agent: Agent, states: Sequence[State], links: Sequence[Sequence[Link]]
 ) -> list[list[Link]]:
-    """Each text's `links` with new scores. Its state holds those that only guide the others."""
+    """Score links again with the agent's reviser, in the light of their neighbours.
+
+    Args:
+        states: For each text, the links that guide the others and are not revised.
+        links: For each text, the links to revise, which may overlap.
+
+    Returns:
+        Each text's revised links, without those too unlikely to be mentions.
+    """
     assert agent.low_level.reviser is not None
     revised = [list[Link]() for _ in states]
     by_text = map(partial(blocks_of, agent), states, links)
@@ -78,6 +90,7 @@ def revise(
 
 
 def _changed(link: Link, changes: Vectors) -> Link:
+    """The link decided anew, with `changes`, `[outcomes]`, added to its logits. NIL's is last."""
     scores = np.array([*(score for _, score in link.ranking), link.nil_score])
     # The candidates that were not read stay behind those that were.
     unread = [changes.min()] * (len(link.ranking) - MAX_REVISED)
@@ -93,7 +106,7 @@ def _changed(link: Link, changes: Vectors) -> Link:
 
 
 def _embed(agent: Agent, strings: Sequence[str], max_pieces: int) -> Vectors:
-    """As the sum of the pieces' vectors."""
+    """`[strings, width]`: the sum of each string's first pieces' vectors, scaled to length 1."""
     rows = {string: row for row, string in enumerate(dict.fromkeys(strings))}
     pieces = agent.tokenizer.starts([string and " " + string for string in rows], max_pieces)
     ids = torch.from_numpy(np.fromiter(chain.from_iterable(pieces), np.int64))

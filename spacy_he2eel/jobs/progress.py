@@ -74,6 +74,7 @@ class Progress:
                     self.path.unlink(missing_ok=True)
 
     def is_empty(self) -> bool:
+        """Whether no whole result is saved yet, as when there is no file."""
         with suppress(FileNotFoundError), self.path.open("rb") as file:
             file.readline()
             return not file.readline().endswith(b"\n")
@@ -86,6 +87,7 @@ class Progress:
                 yield self._parse(line)
 
     def add(self, results: Iterable[Any]) -> None:
+        """Append each result to the file as it comes, so that a kill loses no earlier one."""
         for result in results:
             with writing(self.path), _open_to_append(self.path) as file:
                 file.write(_line(result))
@@ -122,6 +124,7 @@ class Progress:
             lock.release()
 
     def cannot_resume(self, reason: str) -> He2eelError:
+        """The error to raise when `reason` keeps the job from going on, with what to delete."""
         return _CannotResumeError(
             f"{reason}, so it cannot be resumed. Delete {self.path} to start again."
         )

@@ -44,6 +44,11 @@ def folder() -> Path | None:
 
 
 def max_bytes() -> int:
+    """The most that the cache may hold, as the environment sets it. 0 turns the cache off.
+
+    Raises:
+        He2eelError: The variable is not a whole number of megabytes.
+    """
     megabytes = os.environ.get(_SIZE_VARIABLE) or str(_DEFAULT_MEGABYTES)
     if not megabytes.isdecimal():
         raise He2eelError(
@@ -106,6 +111,7 @@ def files() -> dict[Path, int]:
 
 
 def clear() -> None:
+    """Delete all of the cache's files. A KB that is open has its own copy."""
     for path in files():
         path.unlink(missing_ok=True)
 

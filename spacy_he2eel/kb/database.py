@@ -55,6 +55,7 @@ class DamagedError(He2eelError):
 
 
 def require_kb(folder: Path) -> None:
+    """Raise He2eelError unless `folder` holds a KB's database file."""
     if not folder.exists():
         raise He2eelError(f"{folder} does not exist, so it is no KB. {_HOW_TO_BUILD}")
     if not (folder / FILE_NAME).is_file():
@@ -76,6 +77,7 @@ class Database:
 
     @classmethod
     def open(cls, folder: Path) -> Self:
+        """Open the database of a KB folder, as `reading` does. No KB there raises He2eelError."""
         require_kb(folder)
         return cls.reading((folder / FILE_NAME).resolve())
 
@@ -88,16 +90,19 @@ class Database:
 
     @classmethod
     def reading(cls, path: Path) -> Self:
+        """Open the file `path`, and never change it. An earlier format is migrated in a copy."""
         database = cls()
         database._connect(path, private=False)
         return database._up_to_date()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """Open a private copy of what `to_bytes` gave."""
         return cls.from_stream(BytesIO(data))
 
     @classmethod
     def from_stream(cls, source: IO[bytes]) -> Self:
+        """Copy a database file's bytes from `source` to a private file, and open that."""
         database = cls()
         with (path := database._new_private_file()).open("wb") as file:
             shutil.copyfileobj(source, file, _COPY_BYTES)
@@ -105,6 +110,7 @@ class Database:
         return database._up_to_date()
 
     def to_bytes(self) -> bytes:
+        """The contents of the file that `save` would write."""
         with temporary_folder() as folder:
             self.save(folder)
             return (folder / FILE_NAME).read_bytes()
@@ -129,6 +135,10 @@ class Database:
                 yield self.connection
 
     def save(self, folder: Path) -> None:
+        """Write the database into `folder`, all or nothing, and without what edits have deleted.
+
+        Nothing is written if that is the very file being read.
+        """
         target = folder / FILE_NAME
         with self.lock, self._writing(folder):
             if self._is_reading(target):
@@ -141,6 +151,7 @@ class Database:
 
     @property
     def path(self) -> Path:
+        """The file being read. For a database in memory, the bare name that it is saved under."""
         return self._file[0] if self._file else Path(FILE_NAME)
 
     def _up_to_date(self) -> Self:
@@ -260,6 +271,7 @@ def _is_locked(error: object) -> bool:
 
 
 def unreadable(path: Path, error: object) -> He2eelError:
+    """The error to raise for an `error` in reading `path`: locked, truncated, corrupt or gone."""
     if _is_locked(error):
         return He2eelError(
             f"{path} is locked by another process. Close the program that is writing to it, "

@@ -39,16 +39,23 @@ class Rows:
         self.contexts: list[tuple[str, bytes, str]] = []
 
     def add_entity(self, id: str, name: str, description: str) -> None:
+        """Add an entity, and its name as an alias with a count of 0."""
         self.entities.append((id, name, description))
         self.add_alias(name, id, 0)
 
     def add_alias(self, alias: str, entity_id: str, count: float) -> None:
+        """List `alias` for an entity. The counts of repeats are summed."""
         self.aliases.append((alias_key(alias), alias, entity_id, count, 0, 1))
 
     def add_alt_id(self, alt_id: str, entity_id: str) -> None:
+        """Make `alt_id` another id of the entity."""
         self.alt_ids.append((alt_id, entity_id))
 
     def count_text(self, text: str, links: list[tuple[int, int, str]]) -> None:
+        """Count each link's words as an alias of its entity, and keep the words around it.
+
+        `links` are (start character, end character, entity id).
+        """
         self.digests.append((digest := text_digest(text),))
         for start_char, end_char, entity_id in links:
             alias = text[start_char:end_char]

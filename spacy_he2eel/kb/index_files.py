@@ -81,12 +81,18 @@ class IndexFiles:
         return self._mapping, ([self._paths[name] for name in self.files],)
 
     def in_memory(self) -> Self:
+        """A copy that holds the files' bytes itself, and needs no file on disk."""
         return type(self)({name: data.copy() for name, data in self.files.items()})
 
     def get(self, digest: str) -> Bytes | None:
+        """The file, `[bytes]`, of the index for the subwords with this `digest`, or None."""
         return next((data for name, data in self.files.items() if name.startswith(digest)), None)
 
     def put(self, digest: str, revision: int, data: Bytes) -> None:
+        """Hold `data`, `[bytes]`, as the index for `digest`, in place of any earlier one.
+
+        `revision` is that of the KB which it covers. Nothing is written until `save`.
+        """
         self._drop(digest)
         self.files[name := _name(digest, revision)] = data
         self._built.add(name)
@@ -101,6 +107,7 @@ class IndexFiles:
         self.files = {n: data for n, data in self.files.items() if not n.startswith(digest)}
 
     def save(self, folder: Path) -> None:
+        """Write the indexes into `folder`, each all or nothing, but for those that it has."""
         for name, data in self.files.items():
             target = folder / Path(name).name
             if target.exists() and target.stat().st_size == len(data) and name not in self._built:
@@ -109,6 +116,7 @@ class IndexFiles:
                 unfinished.write_bytes(data.data)
 
     def delete_others(self, folder: Path) -> None:
+        """Delete the index files in `folder` that are not among these, unfinished ones too."""
         for path in folder.glob(f"*{_SUFFIX}"):
             if _NAME.fullmatch(path.name.removeprefix(UNFINISHED)) and path.name not in self.files:
                 with suppress(PermissionError):  # Windows keeps a file that a reader has open.
@@ -188,6 +196,7 @@ def split_parts(header: dict[str, Any], data: Bytes, layout: dict[str, str]) -> 
 
 
 def _checksum(parts: Mapping[str, NDArray[Any]]) -> bytes:
+    """The CRC-32, in four bytes, of the names, sizes and contents of arrays of any shape."""
     checksum = 0
     for name in sorted(parts):
         label = f"{name} {parts[name].nbytes}".encode()

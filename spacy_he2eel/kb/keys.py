@@ -80,6 +80,7 @@ def differ_in_sign(mention: str, alias: str) -> bool:
 
 
 def sorted_words(name: str) -> str:
+    """A key that ignores the order of a name's words: they are sorted, and joined by spaces."""
     return " ".join(sorted(split_words(name)))  # "Cancer, Breast" is "breast cancer".
 
 
@@ -126,6 +127,7 @@ def stem(plain_word: str) -> str:
 
 
 def stem_in_english(plain_word: str) -> str:
+    """The stem of a word that is already folded, by Snowball's English stemmer."""
     return _STEMMER.stemWord(plain_word)
 
 

@@ -62,6 +62,7 @@ class DiskKB(KnowledgeBase):
             raise He2eelError(f"{error.object!r} holds half of a surrogate pair") from error
 
     def remove(self, id: str) -> None:
+        """Delete an entity and its aliases, by its primary id. An unknown id raises He2eelError."""
         with self.store.edit() as writer:
             writer.remove(id)
 
@@ -72,10 +73,12 @@ class DiskKB(KnowledgeBase):
 
     @url_template.setter
     def url_template(self, template: str | None) -> None:
+        """Set the template, or clear it with None. One that is not valid raises He2eelError."""
         with self.store.edit() as writer:
             writer.set_url_template(template)
 
     def get(self, id: str) -> Entity | None:
+        """The entity with this primary id, or None."""
         return self.store.entities([id]).get(id)
 
     def __contains__(self, id: object) -> bool:
@@ -85,9 +88,11 @@ class DiskKB(KnowledgeBase):
         return len(self.store)
 
     def is_empty(self) -> bool:
+        """Whether the KB has no entities."""
         return len(self) == 0
 
     def get_candidates(self, mention: Span) -> list[Candidate]:
+        """spaCy's candidates for the span's text, as `get_alias_candidates` gives them."""
         return self.get_alias_candidates(mention.text)
 
     def get_alias_candidates(self, alias: str) -> list[Candidate]:
@@ -115,16 +120,20 @@ class DiskKB(KnowledgeBase):
         return _direction(entity, length) if entity in self else [0.0] * length
 
     def to_disk(self, path: str | Path, exclude: Iterable[str] = ()) -> None:
+        """Save the KB and its indexes into the folder `path`. `exclude` is not used."""
         self.store.save(Path(path))
 
     def from_disk(self, path: str | Path, exclude: Iterable[str] = ()) -> Self:
+        """Open the KB folder `path` in place of what this KB held, and return the KB."""
         self.store = Store.open(Path(path))
         return self
 
     def to_bytes(self, **kwargs: Any) -> bytes:
+        """The whole KB as bytes, for `from_bytes`."""
         return self.store.to_bytes()
 
     def from_bytes(self, bytes_data: bytes, *, exclude: Iterable[str] = ()) -> Self:
+        """Load what `to_bytes` gave in place of what this KB held, and return the KB."""
         self.store = Store.from_bytes(bytes_data)
         return self
 

@@ -33,10 +33,12 @@ def _words_by_script(name: str) -> dict[str, set[str]]:
 
 
 def is_latin(name: str) -> bool:
+    """Whether the name has no letter of another script than Latin."""
     return not _words_by_script(name)
 
 
 def share_a_script(mention: str, alias: str) -> bool:
+    """Whether both are all in Latin letters, or both have words in one other script."""
     ours, theirs = _words_by_script(mention), _words_by_script(alias)
     return not (ours or theirs) or not ours.keys().isdisjoint(theirs)
 

@@ -11,6 +11,7 @@ _SCHEMES = ("http://", "https://")
 
 
 def check_template(template: str) -> None:
+    """Raise He2eelError unless it is an http or https address with {id}, or {id} alone."""
     if not isinstance(template, str) or not (
         template == _ID or (_ID in template and template.lower().startswith(_SCHEMES))
     ):
@@ -21,6 +22,10 @@ def check_template(template: str) -> None:
 
 
 def entity_url(template: str | None, id: str) -> str | None:
+    """The address of an entity's page, or None for NIL, no id or no template.
+
+    An address that is not http or https gives None too.
+    """
     if template is None or id in (NIL, ""):
         return None
     url = id if template == _ID else template.replace(_ID, quote(id, safe=":/"))

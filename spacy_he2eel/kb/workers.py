@@ -4,4 +4,5 @@ from multiprocessing.context import get_spawning_popen
 
 
 def is_starting_a_worker() -> bool:
+    """Whether multiprocessing is now pickling, in this thread, for a process that it spawns."""
     return get_spawning_popen() is not None

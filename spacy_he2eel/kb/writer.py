@@ -51,6 +51,7 @@ IS_EDITED = "is_edited"
 
 
 def text_digest(text: str) -> bytes:
+    """The 16 bytes by which the KB knows a text that it has counted."""
     return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).digest()
 
 
@@ -152,9 +153,11 @@ class Writer:
         return True
 
     def add_alias(self, alias: str, entity_id: str, count: float) -> None:
+        """List `alias` for an entity, and add `count` to any count that the pair has."""
         self._merge_alias(alias, entity_id, count, 0, listed=True)
 
     def add_prior(self, alias: str, entity_id: str, prior: float) -> None:
+        """Record `prior`, the probability that `alias` means this entity."""
         self._merge_alias(alias, entity_id, 0, 0, listed=not prior, prior=prior)
         self.wrote_priors = True
 
@@ -172,11 +175,17 @@ class Writer:
             self._execute(ADD_CONTEXT, (entity_id, digest, words, MAX_TEXTS_PER_ENTITY))
 
     def set_url_template(self, template: str | None) -> None:
+        """Set the pattern for an entity's address, or None. A bad one raises He2eelError."""
         if template is not None:
             check_template(template)
         self._execute("INSERT OR REPLACE INTO properties VALUES ('url_template', ?)", (template,))
 
     def remove(self, id: str) -> None:
+        """Delete an entity with all its rows, and the running text that the KB has kept.
+
+        Raises:
+            He2eelError: The KB has no such id.
+        """
         if not self._execute("DELETE FROM entities WHERE id = ?", (id,)).rowcount:
             raise He2eelError(f"cannot remove {id!r}: the KB has no such id")
         aliases = [alias for (alias,) in self._execute(_OWN_ALIASES, (id,))]

@@ -5,12 +5,15 @@ from torch import Tensor
 
 
 def state_value(confidences: Tensor, *, wrong_reward: float) -> Tensor:
-    """Eq. 8: the reward to expect from the links that pipeline inference makes, given their D."""
+    """Eq. 8: the reward to expect from the links that pipeline inference makes, as a scalar.
+
+    `confidences`, `[links]`, are the discriminator's D for each, and `wrong_reward` is δʰ.
+    """
     return (confidences + wrong_reward * (1 - confidences)).sum()
 
 
 def advantage(rewards: Tensor, values: Tensor, next_values: Tensor, *, discount: float) -> Tensor:
-    """The bracket of Eq. 7: the gain from doing this subtask first."""
+    """The bracket of Eq. 7: the gain from doing this subtask first. All are `[transitions]`."""
     return rewards + discount * next_values - values
 
 
@@ -22,15 +25,19 @@ def actor_loss(action_log_probs: Tensor, advantages: Tensor) -> Tensor:
 def off_policy_loss(
     step_log_probs: Tensor, behaviour_log_probs: Tensor, returns: Tensor, *, max_ratio: float
 ) -> Tensor:
-    """Eq. 9, likewise. Steps are `[trajectories, steps]`, padded with zeros.
+    """Eq. 9: the scalar loss whose gradient is minus the off-policy gradient.
 
-    The importance ratio is capped at `max_ratio`: the behaviour policy spreads itself over every
-    candidate, so a gold name's ratio grows with the length of the list.
+    Args:
+        step_log_probs: The policy's, `[trajectories, steps]`, padded with zeros.
+        behaviour_log_probs: The behaviour policy's, in the same shape.
+        returns: `[trajectories]`.
+        max_ratio: The cap on an importance ratio. The behaviour policy spreads itself over every
+            candidate, so a gold name's ratio grows with the length of the list.
     """
     ratios = (step_log_probs - behaviour_log_probs).detach().exp().clamp(max=max_ratio)
     return -(returns[:, None] * ratios * step_log_probs).sum()
 
 
 def entropy(log_probs: Tensor) -> Tensor:
-    """Of each row of `[rows, actions]`, in nats."""
+    """The entropy in nats, `[rows]`, of each row of `log_probs`, `[rows, actions]`."""
     return torch.special.entr(log_probs.exp()).sum(1)

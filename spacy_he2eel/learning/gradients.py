@@ -20,7 +20,10 @@ _UPDATE_BATCH_PIECES = 4096
 
 
 def learn_from_texts(agent: Agent, texts: Sequence[LabelledText]) -> float:
-    """Of every window, as one step of the supervised stage with its defaults. Returns the loss."""
+    """Add the supervised gradients of all the texts' windows, and return the loss.
+
+    The noise is the supervised stage's default. No optimizer is stepped.
+    """
     noise, rng, loss = Noise(), Random(random()), 0.0
     losses = partial(supervised_losses, agent.train(), noise=noise, rng=rng)
     samples = [
@@ -41,7 +44,15 @@ def add_gradients(
     *,
     weight: float = 1.0,
 ) -> dict[str, float]:
-    """Returns the weighted losses."""
+    """Add a batch's gradients to the modules' parameters, in parts if the GPU runs out of room.
+
+    Args:
+        mean_losses: Gives the scalar losses, by name, as means over any part of `batch`.
+        weight: Multiplies the losses, and so the gradients.
+
+    Returns:
+        The weighted losses, by name.
+    """
     parameters = [p for module in modules for p in module.parameters() if p.requires_grad]
 
     def learn(part: Sequence[_Item]) -> list[tuple[str, float]]:

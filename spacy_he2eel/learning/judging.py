@@ -61,7 +61,10 @@ def open_mentions(sample: Sample) -> dict[Bounds, GoldMention]:
 
 
 def labels_of(samples: Sequence[Sample], max_words: int) -> Labels:
-    """Laid out as the grids of `score_spans` for these samples."""
+    """What the gold says of each span of up to `max_words` words in the samples' windows.
+
+    The flags are `[samples, start word, length - 1]`, as the logits of `score_spans` are.
+    """
     longest = max(len(sample.view.window.words) for sample in samples)
     known, mentions, unlinked = np.zeros((3, len(samples), longest, max_words), bool)
     for row, sample in enumerate(samples):
@@ -82,9 +85,18 @@ def judge(
     noise: Noise,
     rng: Random,
 ) -> Judged | None:
-    """Link the policy's proposals, and the gold mentions that it passed over, if there are any.
+    """Link the policy's proposals and the gold mentions that it passed over, and judge them.
 
-    Those are linked as given: as proposals, they would teach that an unlikely span is always right.
+    The latter are linked as given: as proposals, they would teach that an unlikely span is always
+    right.
+
+    Args:
+        scores: The high-level policy's, with a view for each sample.
+        labels: What `labels_of` gave for the samples.
+        noise: How often candidates, counts and descriptions are withheld.
+
+    Returns:
+        The spans' scores, with gradients, and their answers. None if there is no span to link.
     """
     is_proposed = worth_linking(agent, scores)
     views, bounds = scores.spans_at(is_proposed)
@@ -135,7 +147,15 @@ def _given(
     scores: SpanScores,
     rng: Random,
 ) -> Array:
-    """`[spans, 4]`: the view and the words of each, and whether it `counts`."""
+    """The gold mentions to link as given: all that were not proposed, and a few that were.
+
+    Args:
+        views: Each sample's row in `scores`.
+        proposed: `[proposals, 2]`: the start and end words of the policy's own spans.
+
+    Returns:
+        `[spans, 4]`: the view, start word and end word of each, and its flag in `Judged.counts`.
+    """
     taken, longest = set(map(tuple, proposed.tolist())), scores.logits.shape[2]
     rows = [
         (view, *bounds, bounds not in taken and len(bounds.words) <= longest)

@@ -51,13 +51,16 @@ class Lessons(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """All of their spans, in order."""
+        """The spans of all the parts as one, in order."""
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
 @torch.no_grad()
 def lessons_from(agent: Agent, texts: Sequence[LabelledText], rng: Random) -> Iterator[Lessons]:
-    """Those of each batch of whole texts, every text in one state."""
+    """Read each text once, with light noise, and yield the judged spans of each batch.
+
+    All the windows of a text are read in one state. The agent is left in evaluation mode.
+    """
     for samples in _batches(agent.eval(), texts, rng):
         if judged := judge(agent, samples, *read_samples(agent, samples, _NOISE, rng), _NOISE, rng):
             outcomes, inputs, *_ = judged.scores.reading
@@ -95,11 +98,12 @@ def fit_discriminator(
     shape: tuple[int, int, int],
     learn_rate: float,
 ) -> float:
-    """Train it further, and leave it with the moving average of its weights.
+    """Train the agent's discriminator further, and leave it with its weights' moving average.
 
     Args:
-        weights: `[spans]`: how likely each is to be drawn.
+        weights: `[spans]`: how likely each span of `lessons` is to be drawn.
         shape: The epochs, the steps in each, and the spans in a step.
+        learn_rate: The peak of a one-cycle schedule.
 
     Returns:
         The last epoch's mean loss.
@@ -132,7 +136,13 @@ def fit_discriminator(
 def _draw(
     lessons: Lessons, firsts: Tensor, rows: Tensor, members: Tensor, device: torch.device
 ) -> tuple[LinkInputs, Verdicts]:
-    """The spans in `rows`, with some inputs hidden. `members` is `[hidden groups, features]`."""
+    """One step's inputs, some of them hidden at random, and its right answers, on `device`.
+
+    Args:
+        firsts: `[spans]`: where each span's outcomes start in `lessons`.
+        rows: `[batch]`: the spans that were drawn.
+        members: `[hidden groups, features]`: 1 for the features that are hidden together.
+    """
     sizes = lessons.sizes[rows]
     owners = torch.arange(len(rows)).repeat_interleave(sizes)
     outcomes = torch.arange(len(owners)) + (firsts[rows] - sizes.cumsum(0) + sizes)[owners]

@@ -10,6 +10,8 @@ from spacy_he2eel.agent.agent import Agent
 
 
 class AgentOptimizer:
+    """Trains an agent and any `companions`: modules that only one stage needs."""
+
     def __init__(self, agent: Agent, *companions: nn.Module) -> None:
         pretrained = set(agent.encoder.transformer.parameters())
         modules = nn.ModuleList([agent, *companions])
@@ -33,6 +35,7 @@ class AgentOptimizer:
         self._adam.zero_grad()
 
     def moments(self) -> dict[str, Tensor]:
+        """AdamW's state for a checkpoint, by parameter number and name, such as "3.exp_avg"."""
         return {
             f"{index}.{name}": tensor
             for index, state in self._adam.state_dict()["state"].items()
@@ -40,6 +43,7 @@ class AgentOptimizer:
         }
 
     def load_moments(self, moments: Mapping[str, Tensor]) -> None:
+        """Restore what `moments` gave for an optimizer of the same parameters."""
         state: dict[int, dict[str, Tensor]] = {}
         for key, tensor in moments.items():
             index, name = key.split(".")

@@ -59,14 +59,20 @@ class PolicyOptimisation:
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        """With an empty replay memory, and no episodes running."""
+        """Empty the replay memory, and drop the running episodes."""
         self._replay = deque[Transition](maxlen=self._algorithm.memory_size)
         self._episodes: list[tuple[Sample, int]] = []
 
     def step(self, starts: Iterator[Sample], rng: Random) -> tuple[Figures, Figures]:
-        """Lines 5 to 13, for each running episode, up to the optimiser's step.
+        """Lines 5 to 13: act once in each running episode, and learn from replayed transitions.
 
-        Returns the losses whose gradients it added, and other figures to log.
+        Gradients are added to the parameters, and the caller steps the optimizer.
+
+        Args:
+            starts: An endless supply of first states, for new episodes.
+
+        Returns:
+            The losses whose gradients it added, and other figures to log, both by name.
         """
         agent, algorithm = self._agent, self._algorithm
         # Dropout would put noise between the two values whose difference is the advantage.
@@ -123,7 +129,7 @@ class PolicyOptimisation:
         return transitions
 
     def values(self, samples: Sequence[Sample], span_scores: SpanScores) -> Tensor:
-        """`[samples]`: Eq. 8."""
+        """Eq. 8: the value of each sample's state, `[samples]`, given its spans' scores."""
         wrong_reward = self._algorithm.wrong_link_reward
         return state_values(self._agent, samples, span_scores, wrong_reward=wrong_reward)
 

@@ -28,6 +28,8 @@ _BLOCKS_IN_BATCH, _WEIGHT_DECAY = 4, 0.05
 
 
 class Lesson(NamedTuple):
+    """A block of links as the reviser reads it, with its logits so far and its answers."""
+
     block: Block
     logits: Tensor  # [outcomes]: the first round's, against "no mention"
     verdicts: Verdicts
@@ -37,7 +39,11 @@ class Lesson(NamedTuple):
 def lessons_from(
     agent: Agent, texts: Sequence[LabelledText], procedure: Procedure, rng: Random
 ) -> Iterator[Lesson]:
-    """Some texts are linked with their mentions given."""
+    """Link the texts in one round, and yield each block of links with its right answers.
+
+    Some texts are linked with their mentions given, and in some the KB forgets part of what it
+    knows of their entities.
+    """
     episodes = [_episode(text, rng) for text in texts]
     infer(agent, episodes, procedure._replace(max_rounds=1))
     for episode, (text, gold, *_) in zip(episodes, texts, strict=True):
@@ -48,7 +54,11 @@ def lessons_from(
 def fit_reviser(
     lessons: Sequence[Lesson], rng: Random, *, epochs: int, learn_rate: float
 ) -> tuple[Reviser, float]:
-    """A new one, on the CPU, with its last epoch's mean loss."""
+    """Train a new reviser on the CPU, with a learning rate that falls to zero.
+
+    Returns:
+        The reviser, and its last epoch's mean loss for a link.
+    """
     reviser = Reviser()
     reviser.standardise(torch.cat([lesson.block.features for lesson in lessons]))
     optimizer = torch.optim.AdamW(reviser.parameters(), weight_decay=_WEIGHT_DECAY)

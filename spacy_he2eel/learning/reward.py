@@ -23,7 +23,11 @@ _REWARD_SCALE = 0.3
 def reward_losses(
     agent: Agent, samples: Sequence[Sample], noise: Noise, rng: Random, *, reward_weight: float
 ) -> Losses:
-    """Minus the weighted reward, and the supervised losses but for the name generator's."""
+    """The scalar losses of one step of reinforcement learning, by name.
+
+    "reward" is minus the expected F1, in proportion to `reward_weight`. The others are the
+    supervised losses, but for the name generator's.
+    """
     scores, labels = read_samples(agent, samples, noise, rng)
     losses = mention_losses(agent, samples, scores, labels)
     if judged := judge(agent, samples, scores, labels, noise, rng):
@@ -33,7 +37,11 @@ def reward_losses(
 
 
 def expected_f1(agent: Agent, scores: SpanScores, judged: Judged) -> Tensor:
-    """Were the high level to draw which spans to link, and the low level an outcome for each."""
+    """The batch's F1 from expected counts, as a scalar with gradients to both policies.
+
+    The high level is taken to draw which of the judged spans to link, and the low level an outcome
+    for each.
+    """
     counts = torch.from_numpy(judged.counts).to(agent.device)
     is_linked = (scores.logits + scores.lifts)[tuple(judged.cells)].sigmoid()
     log_probs, logits = judged.scores.decided(agent.architecture.name_weight)

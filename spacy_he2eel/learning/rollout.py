@@ -31,7 +31,7 @@ class Transition(NamedTuple):
     reward: float
 
     def next_sample(self) -> Sample | None:
-        """s′, or None at the end of the episode."""
+        """The state after the link, s′, with its labels, or None at the end of the episode."""
         if self.link is None:
             return None
         view, gold = self.sample
@@ -39,13 +39,20 @@ class Transition(NamedTuple):
 
 
 def judged_log_probs(span_logits: Tensor, labels: Labels) -> Tensor:
-    """Eq. 2, `[samples, spans + 1]`, over the actions in the grid whose reward the labels tell."""
+    """Eq. 2 over the actions whose reward the labels tell.
+
+    Args:
+        span_logits: `[samples, start word, length - 1]`.
+
+    Returns:
+        `[samples, spans + 1]`: the flattened spans, and then the terminal action.
+    """
     is_judged = torch.from_numpy(labels.is_judged).to(span_logits.device)
     return action_log_probs(span_logits.masked_fill(~is_judged, -torch.inf))
 
 
 def action_index(agent: Agent, sample: Sample, bounds: Bounds | None) -> int:
-    """An action's column in the log-probabilities. The terminal action is the last."""
+    """The column of the span `bounds` in `judged_log_probs`. None, the terminal action, has -1."""
     if bounds is None:
         return -1
     start = bounds.start_word - sample.view.window.words.start
@@ -56,7 +63,15 @@ def action_index(agent: Agent, sample: Sample, bounds: Bounds | None) -> int:
 def act(
     agent: Agent, samples: Sequence[Sample], rng: Random, *, wrong_reward: float, follow_gold: float
 ) -> list[Transition]:
-    """One high-level step in each sample. With chance `follow_gold`, it takes a gold mention."""
+    """Draw a high-level action in each sample, and link the span that it chooses.
+
+    Args:
+        wrong_reward: δʰ, the reward for a wrong link.
+        follow_gold: The chance of taking a gold mention, if one is left, in place of the draw.
+
+    Returns:
+        A transition for each sample.
+    """
     scores = score_spans(agent, [sample.view for sample in samples])
     labels = labels_of(samples, agent.architecture.max_mention_words)
     log_probs = judged_log_probs(scores.logits, labels).cpu()
@@ -93,7 +108,7 @@ def state_values(
 def _link(
     agent: Agent, samples: Sequence[Sample], scores: SpanScores, is_chosen: Array
 ) -> list[list[Link]]:
-    """Each sample's links of the spans that are flagged in the grid."""
+    """Each sample's links of the spans in `is_chosen`, `[samples, start word, length - 1]`."""
     (views, bounds), logits = scores.spans_at(is_chosen), scores.host_logits[is_chosen]
     documents, links = list[Document](), [list[Link]() for _ in samples]
     for row, ((state, _, lookup), gold) in enumerate(samples):

@@ -28,7 +28,10 @@ def supervised_losses(
     *,
     label_smoothing: float = 0.0,
 ) -> Losses:
-    """The mean losses of every part, by name."""
+    """The scalar mean losses of all the agent's parts on a batch, by name.
+
+    With no span to link, there are only those of `mention_losses`.
+    """
     scores, labels = read_samples(agent, samples, noise, rng)
     losses = mention_losses(agent, samples, scores, labels)
     if judged := judge(agent, samples, scores, labels, noise, rng):
@@ -40,7 +43,10 @@ def supervised_losses(
 def read_samples(
     agent: Agent, samples: Sequence[Sample], noise: Noise, rng: Random
 ) -> tuple[SpanScores, Labels]:
-    """The high-level policy's scores, some without the evidence of aliases, and their labels."""
+    """Run the high-level policy on the samples, and return its scores and the spans' labels.
+
+    The evidence of aliases is withheld from a share `noise.drop_span_aliases` of the samples.
+    """
     hide_aliases = [rng.random() < noise.drop_span_aliases for _ in samples]
     scores = score_spans(agent, [sample.view for sample in samples], hide_aliases)
     return scores, labels_of(samples, agent.architecture.max_mention_words)
@@ -49,7 +55,11 @@ def read_samples(
 def mention_losses(
     agent: Agent, samples: Sequence[Sample], scores: SpanScores, labels: Labels
 ) -> Losses:
-    """Whether each legal span is a mention, and each mention's type."""
+    """The scalar losses of finding mentions, by name.
+
+    "mention" is of whether each legal, labelled span is one. "type" is of the mentions' labels, and
+    is there only if any has a label that the agent predicts.
+    """
     is_known, is_mention = torch.from_numpy(np.stack(labels[:2])).to(agent.device)
     counted = scores.legal & is_known
     total = functional.binary_cross_entropy_with_logits(
@@ -78,7 +88,11 @@ def link_losses(
     *,
     label_smoothing: float = 0.0,
 ) -> Losses:
-    """Of choosing an outcome, of the generated vector, and of which spans were worth linking."""
+    """The scalar losses of linking the judged spans, by name.
+
+    "link" is of choosing an outcome, "vector" of the generated entity vector, and "worth" of the
+    high-level policy's choice of spans to link.
+    """
     return {
         "link": judged.verdicts.loss(judged.log_chances, label_smoothing=label_smoothing),
         "vector": _vector_loss(agent, judged),
@@ -121,7 +135,11 @@ def _vector_loss(agent: Agent, judged: Judged) -> Tensor:
 
 
 def name_losses(agent: Agent, judged: Judged, *, label_smoothing: float) -> Losses:
-    """The name generator's, if there is one: against the candidates, and against other pieces."""
+    """The name generator's scalar losses, by name, or none if the agent has no generator.
+
+    "name" is of the gold name against the other candidates', and "spelling" of each of its pieces
+    against random ones.
+    """
     reading, generator, losses = judged.scores.reading, agent.low_level.name_generator, Losses()
     if reading.names is not None:
         # Where no link is right, the name is NIL's.

@@ -14,7 +14,10 @@ _MIN_WORD_LETTERS = 3
 
 
 def with_typos(words: Sequence[str], mentions: Iterable[range], rng: Random) -> list[str]:
-    """One letter is wrong in some of the names, at every mention, so that none gives it away."""
+    """A copy of `words` with one typo in some of the names that `mentions` range over.
+
+    A name is misspelt alike at every mention, so that none gives it away.
+    """
     typed = list(words)
     spellings: dict[tuple[str, ...], list[str]] = {}
     for mention in mentions:

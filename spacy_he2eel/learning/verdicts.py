@@ -22,7 +22,14 @@ class Verdicts(NamedTuple):
     def of(
         cls, sizes: Array, is_gold: Array, is_mention: Array, is_given: Array, device: torch.device
     ) -> Self:
-        """`is_gold` is `[outcomes]`, with each span's NIL last. The other arrays are `[spans]`."""
+        """Lay out the right answers of some spans, on `device`.
+
+        Args:
+            sizes: `[spans]`: how many outcomes each has, NIL included.
+            is_gold: `[outcomes]`, with each span's NIL last.
+            is_mention: `[spans]`: whether the labels have a mention there.
+            is_given: `[spans]`: whether it was given as one, which rules out "no mention".
+        """
         columns = np.arange(sizes.max() + 1)
         present = (columns > 0) & (columns <= sizes[:, None])
         allowed, right = present.copy(), np.zeros_like(present)
@@ -34,11 +41,17 @@ class Verdicts(NamedTuple):
         return cls(*torch.from_numpy(np.stack([allowed, right, is_link])).to(device))
 
     def log_chances(self, logits: Tensor) -> Tensor:
-        """From the discriminator's `[spans, most outcomes]` to log-probabilities of our shape."""
+        """Log-probabilities, `[spans, 1 + most outcomes]`, with "no mention" first.
+
+        `logits` are the discriminator's, `[spans, most outcomes]`.
+        """
         return functional.pad(logits, (1, 0)).masked_fill(~self.allowed, -inf).log_softmax(1)
 
     def loss(self, log_chances: Tensor, *, label_smoothing: float = 0.0) -> Tensor:
-        """The mean cross-entropy of a right answer, for `log_chances` of our shape."""
+        """The mean cross-entropy of giving any right answer, as a scalar.
+
+        `log_chances` is `[spans, 1 + most outcomes]`.
+        """
         loss = -log_chances.masked_fill(~self.right, -inf).logsumexp(1)
         if label_smoothing:
             spread = -log_chances.masked_fill(~self.allowed, 0).sum(1) / self.allowed.sum(1)
@@ -46,6 +59,9 @@ class Verdicts(NamedTuple):
         return loss.mean()
 
     def expected_f1(self, chances: Tensor) -> Tensor:
-        """Were each span's outcome drawn by these `chances`, which are of our shape."""
+        """A scalar: the F1 of the expected counts, were each span's outcome drawn by `chances`.
+
+        `chances` is `[spans, 1 + most outcomes]`.
+        """
         links, n_gold = chances * self.is_link, (self.right & self.is_link).any(1).sum()
         return 2 * (links * self.right).sum() / (links.sum() + n_gold + 1)

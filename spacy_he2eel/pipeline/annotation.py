@@ -65,7 +65,10 @@ class Annotation:
         self.episode = Episode(state, lookup, roles.given, detect, spare=list(self._waiting))
 
     def second_pass(self) -> Episode:
-        """The upstream entities that waited, and that none of our links took, still need theirs."""
+        """A new episode, to run after the first, for the upstream entities that are left.
+
+        Those are the ones that waited for detection, and that none of our links took.
+        """
         state, lookup, roles = self.episode.state, self.episode.lookup, Roles()
         if self._waiting:
             empty, links = State(state.text), state.links.values()
@@ -83,7 +86,7 @@ class Annotation:
         return self.episode
 
     def result(self) -> list[Predicted]:
-        """In the order of the decisions."""
+        """The episode's links on the Doc's tokens, in the order of the decisions."""
         results = []
         for link in self.episode.state.links.values():
             place = self._places[link.bounds] if link.bounds in self._upstream else None
@@ -105,12 +108,18 @@ class Annotation:
 
 
 def layers_of(doc: Doc, spans_key: str | None) -> list[Layer]:
+    """A Doc's mentions in layers that do not overlap: `doc.ents`, or the group `spans_key`."""
     if spans_key is None:
         return [Layer(dict(enumerate(doc.ents)))]
     return span_groups.layers(doc, spans_key)
 
 
 def annotate(doc: Doc, predicted: Iterable[Predicted], settings: Settings, tuning: Tuning) -> Links:
+    """Write links into `doc.ents` or the span group, calibrated, and set the spans' extensions.
+
+    Returns:
+        The agent's own links as it scored them, by character offsets, the hidden ones too.
+    """
     links, steps, key = Links(), count(1), settings.spans_key
     spans = doc.ents if key is None else doc.spans.get(key, ())
     given: dict[tuple[int | None, int, int], Span] = {

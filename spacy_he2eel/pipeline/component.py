@@ -137,7 +137,14 @@ class Linker(SavableLinker):
         encoder_from: str | None = None,
         kb_loader: Callable[[Vocab], KnowledgeBase] | None = None,
     ) -> None:
-        """Start from `pretrained`, else the component `encoder_from`, else the model's encoder."""
+        """Start from `pretrained`, else the component `encoder_from`, else the model's encoder.
+
+        Args:
+            get_examples: Gives the examples whose labels are taken, unless `labels` is passed.
+            labels: The mention types to predict.
+            encoder_from: The name of an initialised `transformer` component of `nlp`, to copy.
+            kb_loader: Makes the KB to link to.
+        """
         if kb_loader is not None:
             self.set_kb(kb_loader)
         if self.settings.pretrained is not None:
@@ -172,7 +179,16 @@ class Linker(SavableLinker):
         kb_of: Callable[[Doc], KnowledgeBase | None] = lambda _: None,
         links_of: Callable[[Doc], Iterable[Span]] | None = None,
     ) -> list[LabelledText]:
-        """For each reference, `kb_of` may give a KB to use in place of ours."""
+        """The examples as the losses read them: words, windows, gold mentions and a KB.
+
+        Args:
+            warn: Whether to warn of gold mentions that cannot be used as they are.
+            kb_of: For a reference Doc, a KB to use in place of the component's, or None.
+            links_of: For a reference Doc, its gold spans, in place of those that `spans` gives.
+
+        Raises:
+            He2eelError: The weights are of a layout that can only link.
+        """
         own, problems, labelled = self._ready(), Counter[str](), []
         own.agent.require_trainable()
         aligner_for = cache(lambda kb: own if kb is None else own.for_another_kb())
@@ -196,7 +212,16 @@ class Linker(SavableLinker):
         sgd: Optimizer | None = None,
         losses: dict[str, float] | None = None,
     ) -> dict[str, float]:
-        """One step of the supervised stage. Dropout is the model's own, so `drop` is not used."""
+        """Learn from a batch of examples, as in one step of the supervised stage.
+
+        Args:
+            drop: Not used: dropout is the model's own setting.
+            sgd: Steps the weights. Without it, the gradients wait for `finish_update`.
+            losses: The loss is added to it, under the component's name.
+
+        Returns:
+            `losses`, or a new dict if none was passed.
+        """
         examples = list(examples)
         validate_examples(examples, "he2eel.update")
         losses = {} if losses is None else losses

@@ -12,7 +12,13 @@ _MISSING_IOB = 0
 def write(
     doc: Doc, linked: Mapping[int, Span], found: Sequence[Span], *, keep_labels: bool
 ) -> None:
-    """`linked` are upstream entities, by their places. `found` replace those that they overlap."""
+    """Put linked spans into `doc.ents`, and mark the tokens with no annotation as outside.
+
+    Args:
+        linked: Upstream entities with their new ids, by their places in `doc.ents`.
+        found: Our own mentions. The entities that they overlap move to the span group `REPLACED`.
+        keep_labels: Whether ours takes the label of a replaced entity that is the same name.
+    """
     upstream = doc.ents
     places = {token.i: place for place, ent in enumerate(upstream) for token in ent}
     overlapped = [{places[token.i] for token in span if token.i in places} for span in found]

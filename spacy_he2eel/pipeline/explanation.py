@@ -14,7 +14,11 @@ UrlOf = Callable[[str], str | None]
 
 
 def decisions(spans: Iterable[Span]) -> list[dict[str, Any]]:
-    """In the order in which they were made. Links made upstream are none of ours."""
+    """A dict for each span that the linker decided on, in the order of the decisions.
+
+    Each has the span's text, offsets, id, score, reason and candidates. Links made upstream are
+    left out.
+    """
     made = [
         {
             "text": ent.text,
@@ -32,6 +36,7 @@ def decisions(spans: Iterable[Span]) -> list[dict[str, Any]]:
 
 
 def records(spans: Iterable[Span], url_of: UrlOf) -> list[dict[str, Any]]:
+    """A flat dict for each span with an id: text, offsets, label, kb_id, name, score and url."""
     return [
         {
             "text": span.text,
@@ -48,7 +53,11 @@ def records(spans: Iterable[Span], url_of: UrlOf) -> list[dict[str, Any]]:
 
 
 def displacy_data(doc: Doc, spans: Iterable[Span], url_of: UrlOf) -> dict[str, Any]:
-    """displaCy escapes the text alone, so all else is escaped here. It cannot show overlaps."""
+    """The input of displaCy's manual "ent" style, with each link's name, score and address.
+
+    displaCy escapes the text alone, so all else is escaped here. It cannot show overlaps, so the
+    longest span is kept.
+    """
     ents = [
         {
             "start": ent.start_char,

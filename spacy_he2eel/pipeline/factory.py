@@ -85,6 +85,14 @@ def make_he2eel(
     model: Model,
     scorer: Callable[..., dict[str, Any]] | None,
 ) -> Any:
+    """Make the `Linker` that `nlp.add_pipe("he2eel")` adds.
+
+    Its weights and KB open on first use. The keyword arguments are the component's settings, with
+    the defaults above.
+
+    Raises:
+        He2eelError: A setting has a value that is not allowed.
+    """
     given = dict(locals())
     if not isinstance(labels_discard, str):
         given["labels_discard"] = tuple(labels_discard)
@@ -136,7 +144,10 @@ def build_agent_model(
     dropout: float = 0.1,
     leave_out: list[str] = [],  # noqa: B006
 ) -> Model:
-    """What the configs of pipelines saved by 0.1 and 0.1.1 name. A new model is an Agent.v2."""
+    """The model of pipelines saved by 0.1 and 0.1.1, still without weights.
+
+    Their configs name it. A new model is an Agent.v2.
+    """
     settings = dict(locals())
     fixed = {"parts": ["name_generator"], "reread": True, "span_cost": 0.05, "span_budget": 0.5}
     return _as_model(settings, build_agent_model, **fixed)
@@ -152,6 +163,7 @@ def _as_model(settings: dict[str, Any], builder: Callable[..., Model], **fixed: 
 
 @registry.scorers("spacy_he2eel.link_scorer.v1")
 def make_link_scorer() -> Callable[..., dict[str, Any]]:
+    """The component's default scorer, `score_links`: F1 by exact offsets and id."""
     return score_links
 
 
@@ -159,6 +171,15 @@ def make_link_scorer() -> Callable[..., dict[str, Any]]:
 def make_corpus(
     path: str | None, split: str | None = None
 ) -> Callable[[Language], Iterable[Example]]:
+    """A reader for a config's `[corpora]`, of labelled text in any format that we read.
+
+    Args:
+        path: A file or a folder.
+        split: Chooses among AIDA's splits, or a table folder's files.
+
+    Returns:
+        A function from a pipeline to the examples.
+    """
     from spacy_he2eel.pipeline.examples import read_examples
 
     return partial(read_examples, path, split)

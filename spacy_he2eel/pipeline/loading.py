@@ -17,6 +17,18 @@ from spacy_he2eel.pipeline.storage import read_kb
 def load_pipeline(
     model: str, *, kb: Path | None, inference: str | None, gpu_id: int, reading: Reading = AS_IT_IS
 ) -> tuple[Language, Linker]:
+    """Load a pipeline for a command, and return it with its linker.
+
+    Args:
+        model: A pipeline's folder or package, or "starter".
+        kb: A KB folder or an entity table, to use in place of the pipeline's.
+        inference: Takes the place of that setting.
+        gpu_id: The GPU to run on, or -1 to leave the device to the settings.
+        reading: The columns and options with which to read `kb`.
+
+    Raises:
+        He2eelError: The pipeline, the KB or the GPU cannot be used.
+    """
     require_pipeline(model)
     if kb is None and reading != AS_IT_IS:
         raise He2eelError("--column and --kb-option say how to read --kb, and there is none.")
@@ -42,6 +54,7 @@ def load_pipeline(
 
 
 def require_pipeline(model: str) -> None:
+    """Raise He2eelError unless `model` is "starter", an installed package or a pipeline folder."""
     if not (model == STARTER or is_package(model) or (Path(model) / "config.cfg").is_file()):
         best = Path(model, "model-best")
         hint = f" Did you mean {best}?" if best.is_dir() else ""
@@ -49,6 +62,11 @@ def require_pipeline(model: str) -> None:
 
 
 def find_linker(nlp: Language, *, gpu_id: int = -1) -> Linker:
+    """The pipeline's he2eel component, set to run on the GPU `gpu_id` unless that is -1.
+
+    Raises:
+        He2eelError: The pipeline has none or several, or there is no such GPU.
+    """
     linkers = [component for _, component in nlp.pipeline if isinstance(component, Linker)]
     if len(linkers) != 1:
         raise He2eelError(f"The pipeline must have one he2eel component, and has {len(linkers)}.")
@@ -59,7 +77,11 @@ def find_linker(nlp: Language, *, gpu_id: int = -1) -> Linker:
 
 
 def require_gpu(gpu_id: int) -> None:
-    """It becomes torch's current GPU, which is the one that a timer waits for."""
+    """Make `gpu_id` torch's current GPU, the one that a timer waits for. With -1, do nothing.
+
+    Raises:
+        He2eelError: There is no such GPU.
+    """
     if gpu_id >= torch.cuda.device_count():
         raise He2eelError(
             f"--gpu-id is {gpu_id}, but torch finds {torch.cuda.device_count()} GPUs."

@@ -33,14 +33,19 @@ _TOKEN = re.compile(r"\w+(?:[.&]\w+)*\.?|['’]s\b|\S")
 
 
 class Query(NamedTuple):
-    """Both with plain spaces."""
+    """A name and its context, each with its white space made single spaces."""
 
     name: str
     context: str
 
 
 def queries_of(names: Iterable[Any], contexts: Iterable[Any] | None) -> list[tuple[Any, Query]]:
-    """Each name as it was given, and what is looked up for it."""
+    """Each name as it was given, and what is looked up for it.
+
+    Raises:
+        He2eelError: `names` is not one column, `contexts` has another length, or `query_of` refuses
+            a name.
+    """
     if len(getattr(names, "shape", ())) > 1:
         raise He2eelError("match takes one column of names. Pass the others as `contexts`.")
     names = _rows(names, "match takes a list of names")
@@ -53,6 +58,14 @@ def queries_of(names: Iterable[Any], contexts: Iterable[Any] | None) -> list[tup
 
 
 def query_of(name: Any, context: Any) -> Query:
+    """What to look up for a name, and a context that is a string, a row's cells or None.
+
+    The cells are joined by commas and cut short. Those that repeat the name are left out.
+
+    Raises:
+        He2eelError: The name is not text or a number, or is too long, or either holds half of a
+            surrogate pair.
+    """
     if (text := _cell(name)) is None:
         raise He2eelError(f"a name must be a string, not {reprlib.repr(name)}")
     if len(text) > MAX_NAME_CHARS:
@@ -101,6 +114,14 @@ class NameMatcher:
     def match(
         self, queries: Sequence[tuple[Any, Query]], *, allow_nil: bool
     ) -> list[dict[str, Any]]:
+        """Link what `queries_of` gave. A query that repeats is ranked once.
+
+        Args:
+            allow_nil: If false, each name gets its best candidate, however poor.
+
+        Returns:
+            For each query, a dict of its "text", "kb_id", "name", "score" and "candidates".
+        """
         distinct = dict.fromkeys(query for _, query in queries if query.name)
         rankings, kept = dict[Query, Ranking](), max(self.settings.top_k, 1)
         for batch in minibatch(distinct, _BATCH_NAMES):

@@ -29,7 +29,11 @@ class Parts(NamedTuple):
 
 
 def reduced(build: Callable[[Parts], Any], parts: Parts, devices: DeviceChoice) -> tuple[Any, ...]:
-    """What `__reduce__` returns."""
+    """What a Linker's `__reduce__` returns: a function, and arguments for it that can be pickled.
+
+    `build` makes the Linker from its `parts`. A spawned worker is told the device that `devices`
+    resolves here.
+    """
     if in_worker := is_starting_a_worker():  # It has not called `spacy.prefer_gpu`.
         device = str(devices.resolve(parts.settings.device))
         parts = parts._replace(settings=replace(parts.settings, device=device))

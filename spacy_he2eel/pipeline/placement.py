@@ -22,6 +22,13 @@ class DeviceChoice:
         self._maker, self._makers_device = threading.get_ident(), _spacys_device()
 
     def resolve(self, setting: str) -> torch.device:
+        """The device for the `device` setting. "auto" follows `spacy.prefer_gpu`.
+
+        Where that device cannot be used, it warns and gives the CPU.
+
+        Raises:
+            He2eelError: A GPU is asked for in a process that was forked after CUDA had started.
+        """
         device, problem = _spacys_device() if setting == "auto" else setting, None
         if setting == "auto" and device == "cpu" and threading.get_ident() != self._maker:
             device = self._makers_device
@@ -41,11 +48,13 @@ class DeviceChoice:
 
 
 def place(agent: Agent, device: torch.device, precision: str) -> None:
+    """Move the agent to `device` and set its precision. "auto" is bf16 where that is fast."""
     agent.to(device)
     agent.set_precision(bf16=_has_fast_bf16(device) if precision == "auto" else precision == "bf16")
 
 
 def refuse_after_fork() -> None:
+    """Raise He2eelError if this process was forked after CUDA had started."""
     if _forked_after_cuda:
         raise He2eelError(
             "he2eel cannot use a GPU in a process that was forked after CUDA had started. On a "

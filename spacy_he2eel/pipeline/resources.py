@@ -50,7 +50,13 @@ class LinkerResources(TrainablePipe):
 
     @property
     def kb(self) -> KnowledgeBase:
-        """Opened on first use: `spacy.load` runs the factory again, when its paths may be gone."""
+        """The knowledge base: the one that was set, else the `kb` setting's, else `pretrained`'s.
+
+        It is opened on first use: `spacy.load` runs the factory again, when its paths may be gone.
+
+        Raises:
+            He2eelError: There is none.
+        """
         with placement.loading if self._kb is None else nullcontext():
             if self._kb is None and self.settings.kb is not None:
                 self.set_kb(self.settings.kb)
@@ -101,7 +107,10 @@ class LinkerResources(TrainablePipe):
 
     @contextmanager
     def configured(self, **changes: Any) -> Iterator[None]:
-        """For a while, and for settings that neither the device nor the caches depend on."""
+        """Change settings inside a `with` block.
+
+        Neither the device nor a cache may depend on them.
+        """
         before, self.settings = self.settings, replace(self.settings, **changes)
         try:
             yield
@@ -109,7 +118,10 @@ class LinkerResources(TrainablePipe):
             self.settings = before
 
     def entity_vectors(self, *, afresh: bool = False) -> EntityVectors | None:
-        """The KB's, where they are used. Every index is opened, or with `afresh` built again."""
+        """The KB's entity vectors, or None where they are not used.
+
+        Every index of the KB is opened on the way, or with `afresh` built again.
+        """
         aligner, kb = self._ready(), self.kb
         if not isinstance(kb, DiskKB):
             return None
@@ -117,12 +129,12 @@ class LinkerResources(TrainablePipe):
         return aligner.vectors(kb.store, afresh=afresh)
 
     def set_word_vectors(self, vectors: Tensor) -> None:
-        """Give the agent these, `[pieces, mention width]`. Each KB is then indexed anew."""
+        """Give the agent new word vectors, `[pieces, mention width]`. Each KB is indexed anew."""
         self.agent.set_word_vectors(vectors)
         self._aligner = None
 
     def make_kb_shareable(self) -> None:
-        """As it is saved: with no running text, and no index that holds what was removed."""
+        """Make the KB as it is saved: with no running text, and no index of what was removed."""
         if isinstance(kb := self.kb, DiskKB):
             kb.store.forget_text()
             if self._shim.agent is not None and kb.store.has_outdated_index:
@@ -144,7 +156,7 @@ class LinkerResources(TrainablePipe):
         return list(self.labels)
 
     def add_label(self, label: str) -> int:
-        """A mention type to learn. Returns 0 if it is known already, and 1 if not."""
+        """Add a mention type to learn. Returns 0 if it is known already, and 1 if not."""
         if not isinstance(label, str):
             raise He2eelError(f"A label must be a string, not {label!r}.")
         self._load_pretrained()

@@ -21,6 +21,7 @@ _SHORTLIST = 5
 
 
 def batches_of(stream: Iterable[Doc], batch_size: int) -> Iterator[list[Doc]]:
+    """Yield the Docs in order, at most `batch_size` at a time, and fewer if they are long."""
     for docs in minibatch(stream, size=batch_size):
         batch: list[Doc] = []
         n_tokens = 0
@@ -40,6 +41,11 @@ def link_batch(
     settings: Settings,
     tuning: Tuning,
 ) -> list[list[Predicted]]:
+    """Link a batch of Docs with one version of the KB, and write no links into them.
+
+    Returns:
+        Each Doc's links, for `annotate`.
+    """
     agent, procedure = aligner.agent, procedure_of(settings, tuning)
     with kb.unchanging() if isinstance(kb, Store) else nullcontext():
         # Before collection is paused, since the first may have to index the KB.

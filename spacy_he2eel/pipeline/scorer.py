@@ -13,27 +13,30 @@ CharSpan = tuple[int, int]
 
 
 def spans_of(doc: Doc, spans_key: str | None) -> list[Span]:
-    """In the text's order: that span group where the Doc has it, and else its entities."""
+    """A Doc's mentions in order: the group `spans_key` if it has that, and else its entities."""
     if spans_key is None or spans_key not in doc.spans:
         return list(doc.ents)
     return sorted(doc.spans[spans_key], key=lambda span: (span.start, -span.end))
 
 
 def mentions_of(doc: Doc, spans_key: str | None = None) -> dict[CharSpan, str]:
+    """The `kb_id_` of each span that `spans_of` gives, by its start and end characters."""
     return {(span.start_char, span.end_char): span.kb_id_ for span in spans_of(doc, spans_key)}
 
 
 def in_kb(mentions: Mapping[CharSpan, str]) -> set[tuple[CharSpan, str]]:
+    """The offsets and id of each mention that links to an entity: not NIL, and not unlinked."""
     return {(span, kb_id) for span, kb_id in mentions.items() if kb_id not in (NIL, "")}
 
 
 def score_links(
     examples: Iterable[Example], *, spans_key: str | None = None, **kwargs: Any
 ) -> dict[str, Any]:
-    """A link is right when its character offsets and its id are a gold link's.
+    """InKB micro-scores, from 0 to 1. A link is right if a gold one has its offsets and its id.
 
-    `mention_f` counts NIL mentions too. `disambiguation_acc` is over the gold links whose
-    offsets were found.
+    Returns:
+        `link_f`, `link_p` and `link_r`; `mention_f`, which counts NIL mentions too; and
+        `disambiguation_acc`, over the gold links whose offsets were found.
     """
     links, mentions, n_found = PRFScore(), PRFScore(), 0
     for example in examples:

@@ -29,10 +29,11 @@ class Tuning:
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        """Build one from what `dataclasses.asdict` made of it. What is missing has its default."""
         return cls(**{**saved, "calibration": Calibration(**saved.get("calibration", {}))})
 
     def uncalibrated(self) -> Self:
-        """For weights that have been trained further, which the calibration no longer fits."""
+        """A copy with no calibration, for weights that have since been trained further."""
         return replace(self, calibration=Calibration())
 
 
@@ -79,13 +80,13 @@ class Settings:
 
     @property
     def reading(self) -> Reading:
-        """In one order, whichever a config has, so that a saved one can be compared."""
+        """`kb_columns` and `kb_options`, sorted so that they can be compared with saved ones."""
         chosen = (self.kb_columns, self.kb_options)
         return Reading.of(*(dict(sorted((own or {}).items())) for own in chosen))
 
     @cached_property
     def types_by_label(self) -> dict[str | None, frozenset[str]]:
-        """In lower case. Under None, those of a mention with any label, or none."""
+        """The KB types allowed for each label, case-folded. Under None, those for any mention."""
         by_label: Any = self.types if isinstance(self.types, Mapping) else {None: self.types}
         return {
             label: frozenset(map(str.casefold, [types] if isinstance(types, str) else types))
@@ -98,7 +99,10 @@ class Settings:
         return label in (_NUMERIC_LABELS if self.labels_discard == "auto" else self.labels_discard)
 
     def protects(self, label: str) -> bool:
-        """Whether it is out of our reach too. `ner` takes many a product for a number or a date."""
+        """Whether none of our links may replace an upstream entity with this label.
+
+        That takes an explicit `labels_discard`: `ner` takes many a product for a number or a date.
+        """
         return self.labels_discard != "auto" and label in self.labels_discard
 
 

@@ -53,10 +53,11 @@ class AgentShim(Shim):
         self._steps = 0
 
     def as_model(self) -> Model:
+        """A thinc Model around this shim, whose forward pass runs inference on episodes."""
         return Model("he2eel_agent", _forward, shims=[self])
 
     def new_agent(self, encoder: tuple[Any, PieceTokenizer] | None = None) -> None:
-        """Untrained, on this encoder or the one that the settings name."""
+        """Make an untrained agent, on this encoder or the one that the settings name."""
         settings = dict(self.settings)
         origin = {key: settings.pop(key) for key in ORIGIN}
         if retired := [key for key in _RETIRED if settings.pop(key, None)]:
@@ -75,7 +76,17 @@ class AgentShim(Shim):
         self.agent.set_word_vectors(self.agent.encoder.word_vectors())
 
     def adopt(self, agent: Agent | None, *, saved_with: Mapping[str, Any] | None = None) -> None:
-        """Trained weights. A setting that is not at its default changes them, or warns."""
+        """Take a trained agent, or None for no weights.
+
+        A setting that is not at its default is applied if no weight depends on it, and otherwise
+        gets a warning.
+
+        Args:
+            saved_with: The model's settings when the agent was saved, which show what has changed.
+
+        Raises:
+            He2eelError: The weights list a source or a feature that this release lacks.
+        """
         if agent is not None:
             agent.architecture.require(
                 sources=list(all_sources()),
@@ -103,6 +114,10 @@ class AgentShim(Shim):
         self.agent = agent
 
     def finish_update(self, optimizer: Optimizer) -> None:
+        """Apply the gathered gradients with our own AdamW, and clear them.
+
+        The thinc `optimizer` gives the learning rate, L2 and clipping, and keeps any averages.
+        """
         if (agent := self.agent) is None:
             return
         trained = [parameter for parameter in agent.parameters() if parameter.requires_grad]
@@ -123,6 +138,7 @@ class AgentShim(Shim):
 
     @contextmanager
     def use_params(self, params: Mapping[Any, Any]) -> Iterator[None]:
+        """Inside a `with` block, use the weights in `params`: an optimizer's averages."""
         swapped = [
             (parameter, parameter.data, params[self.id, name])
             for name, parameter in (self.agent.named_parameters() if self.agent else ())
@@ -137,13 +153,16 @@ class AgentShim(Shim):
                 parameter.data = own
 
     def to_device(self, device_type: str, device_id: int) -> None:
+        """Move the agent, if there is one, to the CPU or else to the GPU `device_id`."""
         if self.agent is not None:
             self.agent.to("cpu" if device_type == "cpu" else f"cuda:{device_id}")
 
     def to_bytes(self) -> bytes:
+        """The agent as one safetensors file, or no bytes if there is none yet."""
         return b"" if self.agent is None else agent_to_bytes(self.agent)
 
     def from_bytes(self, data: bytes) -> Self:
+        """Replace the agent by the one that `to_bytes` saved, and return the shim."""
         self.agent = agent_from_bytes(data) if data else None
         return self
 

@@ -16,7 +16,10 @@ class Layer(NamedTuple):
 
 
 def layers(doc: Doc, key: str) -> list[Layer]:
-    """As few as there can be. Of spans that start together, the longest is in the earliest."""
+    """Split the span group `key` into as few layers as can be, with no overlap within one.
+
+    Of spans that start together, the longest is in the earliest layer.
+    """
     spans = sorted(enumerate(doc.spans.get(key, ())), key=lambda p: (p[1].start, -p[1].end))
     members, free, busy = [dict[int, Span]()], [0], list[tuple[int, int]]()
     for place, span in spans:
@@ -34,7 +37,11 @@ def layers(doc: Doc, key: str) -> list[Layer]:
 
 
 def write(doc: Doc, key: str, linked: Mapping[int, Span], found: Iterable[Span]) -> None:
-    """Given spans keep their places, which spancat's scores go by. Ours come after them."""
+    """Put linked spans into the span group `key`, which is made if need be.
+
+    `linked` are given spans by their places, which they keep, since spancat's scores go by them.
+    `found` are our own, and come after them.
+    """
     if key not in doc.spans:
         doc.spans[key] = []
     for place, span in linked.items():

@@ -47,7 +47,10 @@ def read_starter(path: Path = WEIGHTS) -> tuple[Agent, Tuning]:
 
 
 def write_starter(agent: Agent, tuning: Tuning, path: Path) -> None:
-    """As the package ships it: without the weights that its public encoder still has."""
+    """Save an agent and its tuning to `path`, as the package ships the starter.
+
+    The weights that its public encoder still has are left out.
+    """
     name, layers = agent.architecture.origin["name"], list(agent.architecture.layers)
     base, _ = load_encoder(name, {})
     description = {"format_version": FORMAT_VERSION, "tuning": asdict(tuning), "layers": layers}

@@ -47,7 +47,10 @@ class Saved(NamedTuple):
 
 
 def write_folder(saved: Saved, folder: Path, *, keep_kb: bool = False) -> None:
-    """With `keep_kb`, a KB that the folder has already stays a part of it."""
+    """Write a component's weights, KB and header into `folder`, all or nothing.
+
+    With `keep_kb`, a KB that the folder has already stays a part of it.
+    """
     header = {
         "format_version": FORMAT_VERSION,
         "weights": {"bytes": len(saved.weights), "crc32": zlib.crc32(saved.weights)},
@@ -70,7 +73,15 @@ def write_folder(saved: Saved, folder: Path, *, keep_kb: bool = False) -> None:
 
 
 def read_folder(folder: Path, vocab: Vocab, *, with_kb: bool = True, copy: bool = False) -> Saved:
-    """With `copy`, the KB needs the folder no more."""
+    """Read what `write_folder` wrote.
+
+    Args:
+        with_kb: Whether to open the KB too.
+        copy: Whether the KB is copied, so that it needs the folder no more.
+
+    Raises:
+        He2eelError: A file is missing, truncated or corrupt, or is from a newer release.
+    """
     header = _read_header(latest(folder, _HEADER))
     try:
         tuning, kb_setting = Tuning.from_dict(header["tuning"]), header["kb_setting"]
@@ -106,6 +117,11 @@ def write_bytes(saved: Saved) -> bytes:
 
 
 def read_bytes(data: bytes, vocab: Vocab, *, with_kb: bool = True) -> Saved:
+    """Read what `write_bytes` gave, and its KB too if `with_kb`.
+
+    Raises:
+        He2eelError: The bytes are damaged, or are no saved component.
+    """
     try:
         files = dict(srsly.msgpack_loads(data))
     except (ValueError, TypeError) as error:
@@ -124,7 +140,10 @@ def read_bytes(data: bytes, vocab: Vocab, *, with_kb: bool = True) -> Saved:
 
 
 def read_kb(source: Any, vocab: Vocab, reading: Reading = AS_IT_IS) -> DiskKB:
-    """A KB folder, a table in a file or in memory, or the folder of an `InMemoryLookupKB`."""
+    """Open a KB folder, a table in a file or in memory, or an `InMemoryLookupKB`'s folder.
+
+    `reading` has the columns and options for a table.
+    """
     folder = Path(source).expanduser() if isinstance(source, str | Path) else None
     if folder is None or not all((folder / name).is_file() for name in _IN_MEMORY_FILES):
         return DiskKB(vocab, store=open_store(source, reading))
@@ -134,6 +153,10 @@ def read_kb(source: Any, vocab: Vocab, reading: Reading = AS_IT_IS) -> DiskKB:
 
 
 def read_pretrained(name: str, vocab: Vocab) -> tuple[Agent | None, Tuning]:
+    """The agent and tuning of "starter", or of a pipeline's folder or package.
+
+    The agent is None if the pipeline was saved with no weights.
+    """
     if name == STARTER:
         return read_starter()
     saved = read_folder(_find_pretrained(name), vocab, with_kb=False)
@@ -141,6 +164,7 @@ def read_pretrained(name: str, vocab: Vocab) -> tuple[Agent | None, Tuning]:
 
 
 def read_pretrained_kb(name: str, vocab: Vocab) -> KnowledgeBase | None:
+    """The KB saved with the pipeline `name`, if any. For "starter", the demo KB and a warning."""
     if name != STARTER:
         return read_folder(_find_pretrained(name), vocab).kb
     warnings.warn(

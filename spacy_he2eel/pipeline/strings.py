@@ -14,7 +14,7 @@ _MOST_IN_A_NEW_VOCAB = 100_000  # One that is shared with a large model is not w
 
 
 def save_without_words(nlp: Language, folder: Path) -> None:
-    """Of its strings, only the labels and the keys of word vectors are saved."""
+    """Save a pipeline with none of its Vocab's strings but labels and word vectors' keys."""
     nlp.to_disk(folder, exclude=["strings"])
     labels = (label for own in nlp.pipe_labels.values() for label in own)
     StringStore([*labels, *_with_vectors(nlp.vocab)]).to_disk(folder / _STRINGS)
@@ -28,7 +28,11 @@ class NewVocab:
         self._nlp, self._strings = ref(nlp), set(nlp.vocab.strings) if is_new else None
 
     def forget_loaded_words(self, keep: set[str]) -> None:
-        """Those that a pipeline of format 1 or 2 has brought, or its next save would have them."""
+        """Drop from the Vocab the words that a pipeline of format 1 or 2 has brought, but `keep`.
+
+        Its next save would otherwise hold them. Nothing is dropped if another component may need
+        them.
+        """
         if (nlp := self._nlp()) is None or self._strings is None:
             return
         if not set(nlp.pipe_factories.values()) <= _NEED_NO_STRINGS:

@@ -19,7 +19,7 @@ from spacy_he2eel.released.sentence_encoder import SentenceEncoder
 
 
 def agent_from_bytes(data: bytes) -> Agent:
-    """The inverse of `agent_to_bytes`."""
+    """The agent that `agent_to_bytes` saved, in this release or an earlier one, on the CPU."""
     weights, description = unpack(data)
     with torch.random.fork_rng(devices=[]):
         return load_agent(description, weights, *encoder_as_described(description))
@@ -31,7 +31,16 @@ def load_agent(
     transformer: Any,
     tokenizer: PieceTokenizer,
 ) -> Agent:
-    """The described agent, ready to link. `transformer` becomes its encoder, and is changed."""
+    """Build the described agent and load its weights, ready to link.
+
+    Args:
+        description: What `Agent.describe` gave, or an earlier release's equivalent.
+        weights: Its state dict.
+        transformer: Becomes the agent's encoder, and is changed.
+
+    Raises:
+        He2eelError: The weights are from a newer release.
+    """
     if "layout" not in description:
         description, weights = upgraded(description, weights)
     if (layout := description["layout"]) not in (Agent.LAYOUT, FirstAgent.LAYOUT):

@@ -53,31 +53,31 @@ class FirstAgent(Agent):
         self.word_vectors = nn.Buffer(self.word_vectors.float(), persistent=False)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
-        """Its word vectors follow from the weights."""
+        """Load the weights as torch does, and derive the word vectors, which are not saved."""
         report = super().load_state_dict(state_dict, *args, **options)
         self.set_word_vectors(self.meanings @ self.principal_axes.cpu())
         return report
 
     @cached_property
     def meanings(self) -> Tensor:
-        """`[pieces, piece width]`, on the host."""
+        """The piece embeddings less their mean, `[pieces, piece width]`, on the host."""
         return self.encoder.piece_table.cpu() - self.mean_piece.cpu()
 
     def describe(self) -> dict[str, Any]:
-        """With its sentence encoder."""
+        """What `Agent.describe` gives, and the sentence encoder's description, or None."""
         frozen = self.sentence_encoder
         its = frozen and describe_encoder(frozen.transformer, frozen.tokenizer)
         return {**super().describe(), "sentence_encoder": its}
 
     def require_trainable(self) -> None:
-        """Always raises."""
+        """Raise He2eelError, since these weights can only link."""
         raise He2eelError(
             "Release 0.1 or 0.1.1 trained this pipeline from scratch. It still links, but cannot "
             "be trained further. Set he2eel's `pretrained` to null or 'starter', and train anew."
         )
 
     def set_precision(self, *, bf16: bool) -> None:
-        """Of both encoders."""
+        """Run both the encoder and the sentence encoder in bf16 from now on, or in fp32."""
         super().set_precision(bf16=bf16)
         if self.sentence_encoder:
             self.sentence_encoder.use_bf16 = bf16

@@ -78,7 +78,13 @@ class Discriminator(nn.Module):
     def forward(
         self, spans: Tensor, outcomes: Outcomes, bags: PieceBags | None, topic: Topic | None
     ) -> Tensor:
-        """The logit of D, `[outcomes]`, for `spans` of `[mentions, span width]`."""
+        """The logit of D for each outcome, `[outcomes]`.
+
+        Args:
+            spans: The encoder's vectors, `[mentions, span width]`.
+            bags: None for weights without piece bags.
+            topic: None for weights without a sentence encoder.
+        """
         owners, features = outcomes.owners, [outcomes.evidence, outcomes.similarities]
         entity: dict[str, Tensor] = {}  # What is known of each, to be multiplied by the context.
         if bags is not None:

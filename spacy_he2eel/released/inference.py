@@ -52,7 +52,10 @@ def _propose(agent: FirstAgent, views: Sequence[View]) -> tuple[SpanScores, Arra
 
 
 def _without_overlaps(bounds: Array, logits: Array) -> list[int]:
-    """The rows that stand, best first."""
+    """The rows, best first, of the spans that overlap no better one that is kept.
+
+    `bounds` is `[spans, 2]`, and `logits` is `[spans]`.
+    """
     kept, taken = [], set[int]()
     for row in (-logits).argsort(kind="stable").tolist():
         if taken.isdisjoint(words := range(*bounds[row])):
@@ -65,7 +68,10 @@ def _without_overlaps(bounds: Array, logits: Array) -> list[int]:
 def _link_spans(
     agent: FirstAgent, vectors: Tensor, spans: Spans, *, shortlist_first: bool = False, **_: object
 ) -> dict[int, Link]:
-    """Most are settled by a shortlist, and the rest get a search."""
+    """Link every span, from `vectors` of `[spans, span width]`, and return the links by row.
+
+    With `shortlist_first`, a few candidates settle most spans, and only the rest get a search.
+    """
     links = dict[int, Link]()
 
     def link_all(rows: Array, shortlist: int) -> None:
@@ -89,6 +95,10 @@ def _is_sure_if_a_mention(link: Link) -> bool:
 
 
 def _link(agent: FirstAgent, vectors: Tensor, spans: Spans, shortlist: int) -> list[Link]:
+    """A link for each span, from `vectors` of `[spans, span width]`.
+
+    `shortlist` is as in `find_outcomes`.
+    """
     queries, outcomes = low_level.find_outcomes(agent, vectors, spans, shortlist)
     read = low_level.read_outcomes(agent, vectors, queries, outcomes, with_names=True)
     inputs, names, bags, topic = read.inputs, read.names, None, None

@@ -54,6 +54,7 @@ class SentenceEncoder(nn.Module):
         self._cache: dict[int, NDArray[np.float16]] = {}
 
     def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode, whatever `mode` is: the weights are frozen."""
         return super().train(False)
 
     @torch.no_grad()
@@ -104,7 +105,18 @@ def read_topic(
     outcomes: Sequence[Entity],
     owners: Tensor,
 ) -> Topic:
-    """All of a mention's candidates resemble it, so what tells them apart is compared too."""
+    """Compare each outcome's entity with the passages and the links around its mention.
+
+    All of a mention's candidates resemble it, so what tells them apart is compared too.
+
+    Args:
+        mentions: Each one's state and words.
+        outcomes: Each one's entity.
+        owners: `[outcomes]`: each one's index in `mentions`.
+
+    Returns:
+        The discriminator's inputs, whose shapes `Topic` gives.
+    """
     surfaces = [state.text.surface(*bounds) for state, bounds in mentions]
     vectors = encoder([*surfaces, *map(described, outcomes)], ENTITY_PIECES)
     said, entities = vectors.split([len(surfaces), len(outcomes)])
@@ -151,5 +163,9 @@ def _link_contexts(encoder: SentenceEncoder, mentions: Sequence[tuple[State, Bou
 
 
 def _apart_from(vectors: Tensor, directions: Tensor) -> Tensor:
+    """`vectors` less their part along the unit `directions`, both `[..., width]`.
+
+    What remains is scaled to length 1, unless it is shorter than `SHORTEST_REMAINDER`.
+    """
     rest = vectors - (vectors * directions).sum(-1, keepdim=True) * directions
     return functional.normalize(rest, dim=-1, eps=SHORTEST_REMAINDER)

@@ -19,7 +19,11 @@ _LEAST_SCORE, _LEAST_DOUBT = 1e-12, 1e-30
 
 
 def fit_calibration(links: Sequence[Link], gold_ids: Sequence[str | None]) -> Calibration:
-    """A gold id is None where there is no mention. Text that labels no NIL says nothing of NIL."""
+    """The calibration under which the links' scores best predict which of them are right.
+
+    `gold_ids` has the gold id at each link's place, or None where there is no mention. Text that
+    labels no NIL says nothing of NIL. With no links, the result changes nothing.
+    """
     if not links:
         return Calibration()
     scores = [np.array([link.nil_score, *(s for _, s in link.ranking)]) for link in links]

@@ -23,7 +23,7 @@ _COMPANION, _OPTIMIZER = "companion/", "optimizer/"
 
 
 def recipe_digest(config: Config, corpora: Iterable[Path]) -> str:
-    """Of all that a resumed run must share with the first: the config, the corpora and the KBs."""
+    """A digest of what a resumed run must share with the first: config, corpora and KBs."""
     components = config.interpolate().get("components", {}).values()
     kbs = [Path(c["kb"]).expanduser() for c in components if isinstance(c.get("kb"), str)]
     files = (file for path in (*corpora, *kbs) for file in (path, *sorted(path.rglob("[!.]*"))))
@@ -31,6 +31,10 @@ def recipe_digest(config: Config, corpora: Iterable[Path]) -> str:
 
 
 def digest_of(settings: str, files: Iterable[Path]) -> str:
+    """The SHA-256, in hex, of `settings` and the files' contents.
+
+    Folders and indexes are left out.
+    """
     digest = hashlib.sha256(settings.encode())
     for path in files:
         if path.is_file() and path.suffix != ".index":  # The checkpoint has its own.
@@ -49,18 +53,29 @@ class RunFolder:
         finish_replacing(path)
 
     def can_resume(self) -> bool:
+        """Whether `model-last` holds the training state of an earlier run."""
         return (self.last / _STATE).exists()
 
     def forget_earlier_run(self) -> None:
-        """Before its best pipeline is replaced, or a kill could mix two runs."""
+        """Delete an earlier run's training state, so that it cannot be resumed.
+
+        Call this before its best pipeline is replaced, or a kill could mix two runs.
+        """
         (self.last / _STATE).unlink(missing_ok=True)
 
     def save_best(self, nlp: Language) -> None:
+        """Replace `model-best` by `nlp`, without the training texts' words in its Vocab."""
         with replacing_together(self._path) as unfinished:
             save_without_words(nlp, unfinished / self.best.name)
 
     def save_last(self, nlp: Language, stage: Stage | None, log: Log, recipe: str) -> None:
-        """Pass no stage when none has more epochs to run: an optimizer's state is large."""
+        """Replace `model-last` by `nlp` with all that resuming needs, and write the log.
+
+        Args:
+            stage: The stage whose optimizer and own weights to save. Pass None when it has no more
+                epochs to run: an optimizer's state is large.
+            recipe: What `recipe_digest` gave for this run.
+        """
         tensors: dict[str, Any] = {}
         if stage is not None:
             tensors |= {_COMPANION + k: v for k, v in stage.companion.state_dict().items()}
@@ -72,9 +87,15 @@ class RunFolder:
         self.write_log(log)
 
     def write_log(self, log: Log) -> None:
+        """Replace `log.jsonl` by these rows, one for each step."""
         replace_text(self._log, "".join(json.dumps(row) + "\n" for row in log))
 
     def read_log(self, recipe: str) -> Log:
+        """The log that was saved with `model-last`.
+
+        Raises:
+            He2eelError: That run had another `recipe_digest` than `recipe`, or another format.
+        """
         _, description = unpack((self.last / _STATE).read_bytes())
         if (description["format_version"], description["recipe"]) != (_FORMAT_VERSION, recipe):
             raise He2eelError(
@@ -84,6 +105,7 @@ class RunFolder:
         return description["log"]
 
     def restore(self, stage: Stage) -> None:
+        """Load into `stage` the optimizer's state and the weights that `save_last` kept of it."""
         tensors, _ = unpack((self.last / _STATE).read_bytes())
 
         def under(prefix: str) -> dict[str, Any]:

@@ -63,7 +63,11 @@ class Corpora:
         self.files = list(dict.fromkeys(files))
 
     def read(self, section: str, nlp: Language) -> list[Example]:
-        """The examples of one of the sections."""
+        """The examples of a config section, such as "corpora.train".
+
+        Raises:
+            He2eelError: There are none, or one names no table and the linker has no KB.
+        """
         (corpus,) = resolve_dot_names(nlp.config.interpolate(), [section])
         if not (examples := list(corpus(nlp))):
             raise He2eelError(f"[{section}] holds no documents.")

@@ -91,5 +91,5 @@ def _leaks(linker: Linker, train: Sequence[Example], dev: Sequence[Example]) -> 
 
 
 def plain_text(doc: Doc) -> str:
-    """The same for copies of one text."""
+    """The Doc's text with case and spacing folded, so that copies of one text are equal."""
     return " ".join(doc.text.casefold().split())

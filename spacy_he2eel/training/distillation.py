@@ -24,7 +24,7 @@ _WARM_UP_STEPS, _STEPS_REPORTED = 15, 20
 
 
 def require_layers(agent: Agent, plan: DistilPlan) -> None:
-    """Raises unless the agent's encoder can be cut to `plan.layers`."""
+    """Raise He2eelError unless the agent's encoder can be cut to `plan.layers`."""
     transformer = agent.encoder.transformer
     if not hasattr(getattr(transformer, "encoder", None), "layer"):
         raise He2eelError("[stages.distil] needs an encoder whose layers are laid out as BERT's.")

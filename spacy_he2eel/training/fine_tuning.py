@@ -50,6 +50,11 @@ _CORPUS_WEIGHT = 1000
 
 
 class FineTuning:
+    """One run of the command.
+
+    `reading` says how to read `kb`, and `overrides` change the config.
+    """
+
     def __init__(
         self,
         labelled: Path,
@@ -68,6 +73,18 @@ class FineTuning:
         self._sources = labelled.expanduser().resolve(), kb.expanduser().resolve()
 
     def run(self, *, resume: bool) -> dict[str, Any]:
+        """Run the trial, if there are texts enough, and then train on all of them.
+
+        Args:
+            resume: Whether to go on with an earlier run in the output folder.
+
+        Returns:
+            The fields of the trial's `Verdict`.
+
+        Raises:
+            He2eelError: The output would overwrite the user's files, or holds a run that may not be
+                resumed, or the texts do not suit the KB.
+        """
         self._require_room(resume=resume)
         with warnings.catch_warnings():
             # Each fault is reported once, at its place in the user's own files.

@@ -34,7 +34,11 @@ class Choices(NamedTuple):
 
     @classmethod
     def made_in(cls, log: Log, tuning: Tuning, least_f1: float) -> Self:
-        """A reviser is passed over only below `least_f1`: a small dev set hides what it gains."""
+        """The choices of the run that wrote `log`, and whose best pipeline has `tuning`.
+
+        A reviser is passed over only if its F1 is below `least_f1`: a small dev set hides what it
+        gains.
+        """
         kept = [row["kept"] for row in log if row["stage"] in SCORED_STAGES]
         n_epochs = len(kept) - kept[::-1].index(True)
         revision = next((row for row in log if row["stage"] == _REVISION), None)
@@ -99,7 +103,10 @@ def train(config: Config, output: Path, *, gpu_id: int, resume: bool) -> Log:
 
 @_closing_tables()
 def refit(config: Config, output: Path, choices: Choices, *, gpu_id: int, resume: bool) -> None:
-    """Train with no dev, by the choices that another run made."""
+    """Train into the folder `output` with no dev, by the `choices` that another run made.
+
+    `resume` goes on from the folder's last step.
+    """
     run = Run(config, output, gpu_id=gpu_id, resume=resume, with_dev=False)
     if run.log and run.log[-1]["stage"] == _FINAL:
         return

@@ -44,7 +44,7 @@ def fit_low_level(
 def read_lessons(
     linker: Linker, examples: Sequence[Example], rng: Random
 ) -> Iterator[tuple[str, Lessons]]:
-    """What the examples teach, a few at a time, with their kind of table."""
+    """Yield the discriminator's inputs and answers in batches, each after its kind of table."""
     progress = tqdm(examples, "low_level", leave=False, mininterval=2, disable=None)
     for (kind, _), group in groupby(progress, key=_kind_and_table):
         for batch in minibatch_by_words(group, _WORDS_AT_ONCE):
@@ -55,7 +55,10 @@ def read_lessons(
 def fit_to_lessons(
     linker: Linker, read: Sequence[tuple[str, Lessons]], plan: LowLevelPlan
 ) -> float:
-    """The last epoch's mean loss. A kind of table counts by the square root of its spans."""
+    """Fit the discriminator to what `read_lessons` gave, and return the last epoch's mean loss.
+
+    A kind of table counts by the square root of its spans, times its `plan.emphasis`.
+    """
     sizes = Counter[str]()
     for kind, lessons in read:
         sizes[kind] += len(lessons.sizes)

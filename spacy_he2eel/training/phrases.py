@@ -27,7 +27,12 @@ _SHORT_RUN, _LONG_RUN = (2, 6), (7, 16)
 def gather_phrases(
     linker: Linker, examples: Sequence[Example], plan: WordVectorsPlan, rng: Random
 ) -> tuple[list[str], list[Synonyms]]:
-    """Returns distinct phrases, at most as many of each kind as planned, and tables of synonyms."""
+    """Draw what the word vectors learn from, out of the examples and the tables.
+
+    Returns:
+        Distinct names, descriptions and runs of words, at most as many of each kind as planned, and
+        each table's synonyms.
+    """
     descriptions, own_synonyms = dict[str, None](), list[Synonyms]()
     for records in _sampled_tables(linker, examples, rng):
         # "X is a river" says of X what a user's table would: "a river".

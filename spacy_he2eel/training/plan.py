@@ -36,6 +36,7 @@ class Rates:
     warmup: float = 0.05
 
     def at(self, progress: float) -> dict[str, float]:
+        """The two rates, by name, when the share `progress` of a stage is done."""
         rising = progress < self.warmup
         scale = progress / self.warmup if rising else (1 - progress) / (1 - self.warmup)
         return {
@@ -53,7 +54,7 @@ class StagePlan(Rates):
     texts_per_epoch: int = 0
 
     def texts(self, corpus: Sequence[_Text], epoch: int) -> Sequence[_Text]:
-        """All, or the next `texts_per_epoch`, starting over at the end."""
+        """The texts of an epoch, counted from 0: all, or the next `texts_per_epoch` in a cycle."""
         if not 0 < self.texts_per_epoch < len(corpus):
             return corpus
         first = epoch * self.texts_per_epoch
@@ -121,7 +122,11 @@ class BestEpoch:
     max_rounds: int = 4
 
     def least_f1(self, best_f1: float, n_links: int) -> float:
-        """What a later epoch needs. On a few dev links, the highest F1 is mostly the luckiest."""
+        """The dev F1 that a later epoch needs to be kept: `standard_errors` below `best_f1`.
+
+        `n_links` is the number of gold links on dev. On a few, the highest F1 is mostly the
+        luckiest.
+        """
         return best_f1 - self.standard_errors * sqrt(best_f1 * (1 - best_f1) / max(n_links, 1))
 
 
@@ -140,7 +145,10 @@ class Plan:
     best: BestEpoch = field(default_factory=BestEpoch)
 
     def corpora(self, *, default: str) -> dict[str, str]:
-        """For each stage that is on, the config section of its corpus."""
+        """For each stage that is on, the config section of its corpus.
+
+        `default` serves a stage that names none, but for pretraining, which has "corpora.pretrain".
+        """
         lengths = {"word_vectors": self.word_vectors.steps, "distil": self.distil.steps}
         lengths |= {name: getattr(self, name).epochs for name in (*SCORED_STAGES, "revision")}
         usual = dict.fromkeys(lengths, default) | {"pretrain": "corpora.pretrain"}
@@ -150,7 +158,12 @@ class Plan:
 
 
 def read_plan(config: Mapping[str, Any]) -> Plan:
-    """The checked `[stages]` of an interpolated config."""
+    """The checked `[stages]` of an interpolated config.
+
+    Raises:
+        He2eelError: A section is missing, a setting is unknown, unused or out of range, or no stage
+            has epochs to run.
+    """
     for name in ("stages", "training"):
         if name not in config:
             raise He2eelError(f"The config has no [{name}] section. Start from configs/cpu.cfg.")

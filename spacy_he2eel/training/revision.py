@@ -18,7 +18,10 @@ _WORDS_AT_ONCE, _MOST_READINGS = 20_000, 3
 def add_reviser(
     linker: Linker, examples: Sequence[Example], plan: RevisionPlan, rng: Random
 ) -> dict[str, float]:
-    """Returns the figures to log. Where the first round finds nothing, nothing is added."""
+    """Fit a new reviser to the linker's first round on the examples, and give it to the agent.
+
+    Returns the figures to log. Where the first round finds nothing, nothing is added.
+    """
     agent, lessons = linker.agent, list[Lesson]()
     readings = list(_readings(examples, plan.words, rng))
     read = tqdm(readings, "revision", leave=False, mininterval=2, disable=None)

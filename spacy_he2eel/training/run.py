@@ -98,7 +98,14 @@ class Run:
     def finish_step(
         self, name: str, epoch: int, started: float, figures: Figures, stage: Stage | None = None
     ) -> None:
-        """Log a step and save the run. `stage` is one that has more epochs to run."""
+        """Log and print a step's `figures`, and save the run.
+
+        Args:
+            name: The stage's.
+            epoch: Counted from 1.
+            started: When the step began, by `time.monotonic`.
+            stage: Given only if it has more epochs to run, so that its state is saved too.
+        """
         seconds = round(time.monotonic() - started)
         self.log.append({"stage": name, "epoch": epoch, "seconds": seconds, **figures})
         shown = "  ".join(f"{key} {value:.4g}" for key, value in figures.items())

@@ -37,10 +37,11 @@ class Stage:
         self._windows: list[tuple[LabelledText, Window]] = []
 
     def set_texts(self, texts: Sequence[LabelledText]) -> None:
+        """Train on the windows of these texts from now on, in place of any earlier ones."""
         self._windows = [(text, window) for text in texts for window in text.text.windows]
 
     def run_epoch(self, epoch: int, rng: Random) -> dict[str, float]:
-        """Train, and return the mean of each loss and figure."""
+        """Train for the epoch, counted from 0, and return the mean of each loss and figure."""
         self._figures.clear()
         self._train(epoch, rng)
         return {name: fmean(values) for name, values in self._figures.items()}

@@ -37,6 +37,8 @@ def tune_scores(
     """Set the calibration and the best threshold, and return the dev scores with them.
 
     Over several tables each score is a mean, and "link_f/NAME" has each table's own F1.
+
+    `seen` holds the ids that training showed, by which F1 is also split.
     """
     scores = {path: all_scores(own, seen) for path, own in _tune(nlp, linker, dev).items()}
     if len(scores) == 1:
@@ -87,7 +89,11 @@ def _short_names(tables: Sequence[str]) -> dict[str | None, str]:
 
 
 def fit_scores(*corpora: Sequence[Prediction]) -> tuple[float, Calibration]:
-    """The threshold with the best mean F1, and the calibration that it applies to."""
+    """Fit a threshold and a calibration to the linked dev texts of one or more tables.
+
+    Returns:
+        The threshold with the best mean F1 over `corpora`, and the calibration that it applies to.
+    """
     judged = list(map(_judged, corpora))
     pairs = list(chain.from_iterable(judged))
     calibration = fit_calibration([link for link, _ in pairs], [gold_id for _, gold_id in pairs])

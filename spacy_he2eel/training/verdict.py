@@ -48,7 +48,11 @@ class Verdict(NamedTuple):
 
     @classmethod
     def of(cls, dictionary: float, before: Sequence[Example], after: Sequence[Example]) -> Self:
-        """By the jackknife over texts, since the links of one are right or wrong together."""
+        """Compare the held-out texts as linked `before` and `after` fine-tuning.
+
+        `dictionary` is the baseline's F1. The gain's interval is by the jackknife over texts, since
+        the links of one are right or wrong together.
+        """
         old, new = _counts(before), _counts(after)
         starter, fine_tuned = (float(_f1(counts.sum(0))) for counts in (old, new))
         without_each = _f1(new.sum(0) - new) - _f1(old.sum(0) - old)
@@ -88,4 +92,5 @@ def _counts(examples: Sequence[Example]) -> NDArray[np.float64]:
 
 
 def _f1(counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """F1, `[...]`, from its numerators and denominators, `[..., 2]`."""
     return counts[..., 0] / np.maximum(counts[..., 1], 1)

@@ -25,6 +25,10 @@ _HOLDS = {
 
 
 def read_bioc_xml(path: Path, findings: Findings, store: Store | None) -> Iterator[LabelledText]:
+    """Yield the labelled text of each document, with its ids read by `store` if there is one.
+
+    What is changed or left out is noted in `findings`.
+    """
     for number, (line, document) in enumerate(_Parser(path).documents(), 1):
         yield read_document(_as_json(document), number, place(path, line), findings, store)
 

@@ -36,6 +36,13 @@ def brat_files(path: Path) -> list[Path]:
 
 
 def read_brat(path: Path, findings: Findings, store: Store | None) -> Iterator[LabelledText]:
+    """Yield the labelled text of an .ann file, or of each one in a folder.
+
+    Ids are read by `store`, if there is one. What is changed or left out is noted in `findings`.
+
+    Raises:
+        He2eelError: The folder has no .ann file.
+    """
     if not (files := _find(path, ".ann")):
         raise He2eelError(f"{path} is a folder with no .ann files of brat's. Name a file in it.")
     for file in _find(path, ".txt") if path.is_dir() else ():

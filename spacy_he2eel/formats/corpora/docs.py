@@ -15,6 +15,13 @@ _INSIDE_A_TOKEN = "Kept for scoring, not for training: a span that starts or end
 
 
 def record_to_doc(record: LabelledText, nlp: Language, findings: Findings | None = None) -> Doc:
+    """A Doc with the record's mentions as entities, and its id and table in `user_data`.
+
+    A token is split where a mention starts or ends inside it, which is noted in `findings`.
+
+    Raises:
+        He2eelError: The text is longer than `nlp.max_length`, or the tokenizer changes it.
+    """
     if len(record.text) > nlp.max_length:
         raise He2eelError(
             f"{record.place}: the text has {len(record.text):,} characters, and the limit is "
@@ -38,6 +45,10 @@ def record_to_doc(record: LabelledText, nlp: Language, findings: Findings | None
 
 
 def set_mentions(doc: Doc, mentions: list[Mention], *, default: str) -> None:
+    """Set `doc.ents` to those mentions that start and end where tokens do.
+
+    `default` is for the other tokens, as in `Doc.set_ents`: "outside" or "missing".
+    """
     spans = [
         doc.char_span(m.start_char, m.end_char, label=m.label or DEFAULT_LABEL, kb_id=m.kb_id)
         for m in mentions

@@ -15,11 +15,16 @@ class Findings:
         self._examples: dict[str, list[str]] = defaultdict(list)
 
     def note(self, finding: str, place: str, value: str) -> None:
+        """Count one case of `finding`.
+
+        The first few keep their `value` and `place`, as examples.
+        """
         self._counts[finding] += 1
         if self._counts[finding] <= _EXAMPLES_SHOWN:
             self._examples[finding].append(f"{value[:60]!r} at {place}")
 
     def lines(self) -> list[str]:
+        """The report: a line for each finding with its count, and then its examples, indented."""
         return [
             line
             for finding, count in sorted(self._counts.items())
@@ -27,6 +32,7 @@ class Findings:
         ]
 
     def warn(self, path: Path) -> None:
+        """Give one warning about `path` for each finding, with its count and first example."""
         for finding, count in sorted(self._counts.items()):
             first = self._examples[finding][0]
             warnings.warn(f"{path}: {finding} ({count}). The first is {first}", stacklevel=2)

@@ -13,6 +13,10 @@ from spacy_he2eel.formats.lines import place
 
 
 def read_labelled_jsonl(path: Path, findings: Findings) -> Iterator[LabelledText]:
+    """Yield a labelled text for each record, and then those of Prodigy's tasks, merged by text.
+
+    What is changed or left out is noted in `findings`. A malformed record raises He2eelError.
+    """
     tasks = Tasks(findings)
     for number, record in read_numbered_texts(path):
         where, text, spans = place(path, number), record["text"], record.get("spans")

@@ -19,6 +19,10 @@ _ILLEGAL_IN_AN_IRI = re.compile(r'[\x00-\x20<>"{}|^`\\]')
 
 
 def entity_iri(kb_id: str, mention: str, url_template: str | None) -> str:
+    """The IRI for a link: the entity's address by `url_template`, or else one of our own.
+
+    NIL gets an IRI outside the KB, made from the `mention`'s text.
+    """
     if kb_id == NIL:
         return NOT_IN_KB + quote(mention, safe="")
     url = entity_url(url_template, kb_id) or f"{OWN}entity:{quote(kb_id, safe='')}"
@@ -32,6 +36,10 @@ def short_id(iri: str) -> str | None:
 
 
 def id_in_kb(iri: str, store: Store) -> str | None:
+    """The KB's id for the entity that an IRI names, or None.
+
+    The IRI is tried as it is, unquoted, as a short id, and less the KB's URL template.
+    """
     readings = [iri, unquote(iri), short_id(iri)]
     before, _, after = map(_legal, (store.url_template or "").partition("{id}"))
     if before and iri.startswith(before) and iri.endswith(after):

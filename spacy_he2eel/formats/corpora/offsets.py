@@ -62,23 +62,28 @@ def best_reading(
 
 
 def moved(span: Quoted, start_char: int, end_char: int) -> Quoted:
+    """A copy of `span` with these offsets, and the same quoted words."""
     return span._replace(mention=span.mention._replace(start_char=start_char, end_char=end_char))
 
 
 def utf8_bytes(text: str) -> ToChars:
+    """A function from offsets in the text's UTF-8 bytes to offsets in its characters."""
     return _by_widths(len(char.encode()) for char in text)
 
 
 def utf16_units(text: str) -> ToChars:
+    """A function from offsets in the text's UTF-16 units to offsets in its characters."""
     return _by_widths(1 + (char > "\uffff") for char in text)
 
 
 def crlf_as_one(text: str) -> ToChars:
+    """A function to the text's character offsets from those that count each CRLF as one."""
     feeds = {pair.end() - 1 for pair in re.finditer("\r\n", text)}
     return _by_widths(index not in feeds for index in range(len(text)))
 
 
 def holds_its_words(span: Quoted, text: str) -> bool:
+    """Whether the span lies within `text`, and covers the words that it quotes, if any."""
     start, end = span.mention.start_char, span.mention.end_char
     if not 0 <= start < end <= len(text):
         return False

@@ -21,6 +21,7 @@ _VIEWS_OF_EVERY_SPAN = (None, "ner_manual", "spans_manual", "blocks", "review")
 
 
 def is_task(record: dict[str, Any]) -> bool:
+    """Whether a JSON record is Prodigy's, by its task hash or its answer."""
     return "_task_hash" in record or record.get("answer") in ("accept", "reject", "ignore")
 
 
@@ -32,6 +33,10 @@ class Tasks:
         self._texts: dict[str, LabelledText] = {}
 
     def add(self, task: dict[str, Any], id: str, place: str) -> None:
+        """Merge an accepted task's mentions into its text. Any other task is noted as not used.
+
+        `id` and `place` become the document's, if this is the first task about its text.
+        """
         text = task["text"]
         if task.get("answer") != "accept":
             answer = _NOT_ACCEPTED.get(str(task.get("answer")), "has no answer")
@@ -51,6 +56,7 @@ class Tasks:
         self._texts[text] = known._replace(is_partial=known.is_partial and is_partial)
 
     def texts(self) -> Iterator[LabelledText]:
+        """Yield each text so far, with the answers about one span settled into one mention."""
         for record in self._texts.values():
             answers = defaultdict(list)
             for mention in record.mentions:

@@ -111,6 +111,10 @@ def _annotation(cells: list[str], where: str, findings: Findings) -> _Annotation
 
 
 def link_of(ids: str, where: str, findings: Findings) -> str:
+    """The id, or NIL, in a mention's column of `ids`, without MeSH's prefix.
+
+    Of several ids the first is kept, which is noted in `findings` at the place `where`.
+    """
     first, *others = _members(ids)
     if others:
         findings.note("Kept with its first link: a span with several", where, ids)

@@ -40,6 +40,11 @@ class LabelledText(NamedTuple):
 
 
 def mention_from_json(span: Any, text: str, place: str, findings: Findings) -> Mention:
+    """The mention in a JSON object with "start" and "end", checked against `text`.
+
+    Raises:
+        He2eelError: It is malformed. The message starts with `place`.
+    """
     if not isinstance(span, dict):
         raise He2eelError(f"{place}: a span must be an object, not {reprlib.repr(span)}")
     start, end = whole_numbers(span, ("start", "end"), "span", place)
@@ -52,6 +57,12 @@ def mention_from_json(span: Any, text: str, place: str, findings: Findings) -> M
 def whole_numbers(
     item: dict[str, Any], fields: tuple[str, ...], kind: str, place: str
 ) -> list[int]:
+    """The values of `fields` in `item`, as integers.
+
+    Raises:
+        He2eelError: One is missing or is not whole. The message names `place`, and calls the item a
+            `kind`.
+    """
     numbers = [int(found[1]) for key in fields if (found := _WHOLE.fullmatch(str(item.get(key))))]
     if len(numbers) < len(fields):
         wanted = " and ".join(f'"{field}"' for field in fields)
@@ -60,6 +71,7 @@ def whole_numbers(
 
 
 def objects_from_json(item: dict[str, Any], field: str, place: str) -> list[dict[str, Any]]:
+    """The list of objects under `field`, or an empty one. Another value raises He2eelError."""
     objects = item.get(field) or []
     if not (isinstance(objects, list) and all(isinstance(each, dict) for each in objects)):
         raise He2eelError(f'{place}: "{field}" must list objects, not {reprlib.repr(objects)}')
@@ -67,12 +79,18 @@ def objects_from_json(item: dict[str, Any], field: str, place: str) -> list[dict
 
 
 def object_from_json(item: dict[str, Any], field: str, place: str) -> dict[str, Any]:
+    """The object under `field`, or an empty one. Another value raises He2eelError."""
     if not isinstance(value := item.get(field) or {}, dict):
         raise He2eelError(f'{place}: "{field}" must be an object, not {reprlib.repr(value)}')
     return value
 
 
 def string_from_json(value: Any, field: str, place: str) -> str:
+    """A string or an integer as a stripped string, and "" for None.
+
+    Raises:
+        He2eelError: It has another type. The message names `place` and `field`.
+    """
     if value is not None and type(value) not in (str, int):
         raise He2eelError(f'{place}: "{field}" must be a string, not {reprlib.repr(value)}')
     return "" if value is None else str(value).strip()

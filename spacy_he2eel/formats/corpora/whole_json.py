@@ -40,6 +40,14 @@ def is_whole_json(path: Path) -> bool:
 
 
 def read_whole_json(path: Path, findings: Findings, store: Store | None) -> Iterator[LabelledText]:
+    """Yield the labelled text of each Label Studio task or BioC document in a file.
+
+    BioC's ids are read by `store`, if there is one. What is changed or left out is noted in
+    `findings`.
+
+    Raises:
+        He2eelError: An item is neither.
+    """
     for number, item in enumerate(_items(path), 1):
         if isinstance(item, dict) and "passages" in item:
             yield read_document(item, number, f"{path}, document {number}", findings, store)

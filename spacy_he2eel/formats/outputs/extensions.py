@@ -6,6 +6,7 @@ from spacy.tokens import Span
 
 
 def register_extensions() -> None:
+    """Register the linker's `Span._` attributes, but for any that exist already."""
     for extension in ("kb_name", "kb_score", "kb_candidates", "he2eel_decision"):
         if not Span.has_extension(extension):
             Span.set_extension(extension, default=None)
@@ -17,6 +18,7 @@ def has_own_extensions(span: Span) -> bool:
 
 
 def name_and_score(span: Span) -> dict[str, Any]:
+    """A span's "name" and "score". Both are None unless its extensions are about its own link."""
     if has_own_extensions(span):
         return {"name": span._.kb_name, "score": span._.kb_score}
     return {"name": None, "score": None}

@@ -55,6 +55,11 @@ Writer = Callable[[Iterable[Linked], Target], None]
 
 
 def choose_writer(path: Path | None) -> Writer:
+    """The writer for the suffix of `path`. None is standard output, which gets JSONL.
+
+    Raises:
+        He2eelError: The path is a folder, or its format cannot be written.
+    """
     writers = {".csv": _sheet, ".parquet": _sheet, ".json": label_studio_tasks}
     writers |= {".html": _page, ".htm": _page, ".ttl": _nif, ".nif": _nif}
     writers |= {".spacy": _doc_bin} | dict.fromkeys(JSONL_SUFFIXES, _jsonl)
@@ -72,6 +77,11 @@ def choose_writer(path: Path | None) -> Writer:
 
 
 def linked(record: Record, doc: Doc, decisions: list[Record], target: Target) -> Linked:
+    """What a writer needs of one linked text, as plain data.
+
+    That is its output record, with `decisions` if `target` wants them, and for a .spacy file the
+    Doc's bytes in base64.
+    """
     line = linked_record(record, doc, target.spans_key)
     if target.with_decisions:
         line["decisions"] = json.loads(json.dumps(decisions), parse_float=_rounded)
@@ -87,6 +97,7 @@ def passed_through(record: Record) -> Record:
 
 
 def linked_record(record: Record, doc: Doc, spans_key: str | None) -> Record:
+    """The input `record` with "spans": the Doc's entities, or its group `spans_key`, in order."""
     found = doc.ents if spans_key is None else doc.spans[spans_key]
     spans = [
         {
@@ -103,6 +114,7 @@ def linked_record(record: Record, doc: Doc, spans_key: str | None) -> Record:
 
 
 def label_studio_tasks(results: Iterable[Linked], target: Target) -> None:
+    """Write the results to `target.path`, as tasks for Label Studio to import."""
     assert target.path is not None
     write_tasks((result.record for result in results), target.path, target.url_template)
 

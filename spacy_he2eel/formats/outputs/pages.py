@@ -4,6 +4,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 
 def templates_of(package: str) -> Environment:
+    """A Jinja environment over the `templates` folder of `package`, which escapes every value."""
     return Environment(
         loader=PackageLoader(package),
         autoescape=True,

@@ -35,6 +35,7 @@ def check_sheet(path: Path) -> None:
 
 
 def write_jsonl(rows: Iterable[Row], path: Path | None) -> None:
+    """Write each row as a line of JSON, to `path` or, if that is None, to standard output."""
     with open_text(path, "utf-8") as file:
         for row in rows:
             print(json.dumps(row, ensure_ascii=False), file=file, flush=path is None)
@@ -55,11 +56,16 @@ def write_sheet(
 
 
 def listed(candidates: Iterable[Row]) -> str:
+    """Candidates for one cell, each as its id and score: "Q1 0.9|Q2 0.1"."""
     return "|".join(f"{candidate['id']} {candidate['score']}" for candidate in candidates)
 
 
 @contextmanager
 def open_text(path: Path | None, encoding: str) -> Iterator[TextIO]:
+    """Open `path` for writing, or standard output if it is None.
+
+    A file is compressed as its suffix says, and replaced only if the `with` block ends well.
+    """
     if path is None:
         sys.stdout.reconfigure(encoding=encoding)  # type: ignore[union-attr]
         yield sys.stdout

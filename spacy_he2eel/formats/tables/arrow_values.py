@@ -19,6 +19,7 @@ _OFFSET = re.compile(r"[-+]\d\d:?\d\d")
 
 
 def column_values(column: Any) -> list[Any]:
+    """An Arrow column as a list of Python values, with any times as text."""
     return list(map(_value, column)) if _holds_times(column.type) else column.to_pylist()
 
 

@@ -21,4 +21,5 @@ class BadRows:
         self._skipped.add(str(error).removeprefix(f"{self._path}, ").rstrip("."))
 
     def report(self) -> None:
+        """Warn once of the rows that were skipped, if there were any."""
         self._skipped.report()

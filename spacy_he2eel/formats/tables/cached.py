@@ -18,6 +18,10 @@ _WARNINGS = "warnings.json"
 
 
 def cached_store(table: Path, reading: Reading, build: Callable[[], Store]) -> Store:
+    """The store of `table` as read by `reading`: the cache's, or else what `build` gives.
+
+    A new one is cached with the warnings that it gave, and they are given again at each use.
+    """
     if not (cache.max_bytes() and (key := _key(table, reading))):
         return build()
     if found := cache.fetch(key, _read):

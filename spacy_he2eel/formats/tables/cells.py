@@ -11,6 +11,7 @@ from spacy_he2eel.limits import MAX_FIELD_CHARS, check_field
 
 
 def single(row: Row, field: str) -> str:
+    """The text of the row's first cell for `field`, as `cell_text` gives it, or "" if none."""
     cell = cells[0] if (cells := row[field]) else ""
     if isinstance(cell, str) and cell.isascii() and len(cell) <= MAX_FIELD_CHARS:  # Most are.
         return cell.rstrip("\0").strip()
@@ -18,6 +19,7 @@ def single(row: Row, field: str) -> str:
 
 
 def required(row: Row, field: str) -> str:
+    """As `single`, but an empty cell raises He2eelError."""
     if value := single(row, field):
         return value
     others = [cell for cells in row.values() for cell in cells if cell]
@@ -25,6 +27,11 @@ def required(row: Row, field: str) -> str:
 
 
 def cell_text(value: Any, field: str) -> str:
+    """A cell as stripped text, and "" for None. All but ids get NFC, and no no-break spaces.
+
+    Raises:
+        He2eelError: The value is not text, or is too long.
+    """
     if isinstance(value, str):
         text = check_field(value, field).rstrip("\0").strip()
         if text.isascii() or field in ("id", "alt_ids"):

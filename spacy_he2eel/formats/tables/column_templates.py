@@ -9,6 +9,7 @@ _COMMAS = re.compile(r"\s*,[\s,]*")
 
 
 def template_columns(template: str) -> list[str]:
+    """The columns that a template names in braces, in order."""
     return _COLUMN.findall(template)
 
 

@@ -34,14 +34,19 @@ class Recognised(Protocol):
 
     by_number: bool
 
-    def fits(self, header: Sequence[str]) -> bool: ...
+    def fits(self, header: Sequence[str]) -> bool:
+        """Whether a row with these cells has every column that is needed."""
+        ...
 
 
 class Wanted(Recognised, Protocol):
-    def missing(self, place: str, found: str) -> He2eelError: ...
+    def missing(self, place: str, found: str) -> He2eelError:
+        """The error to raise where the header expected at `place` is the text `found`."""
+        ...
 
 
 def column_name(cell: str) -> str:
+    """A header's cell as names are compared: in lower case, with "_" for spaces and hyphens."""
     return "_".join(cell.lower().replace("-", " ").replace("\ufeff", "").split())
 
 
@@ -106,6 +111,7 @@ class Columns:
         return _Choice(field, typed, column, list(map(column_name, template_columns(typed))))
 
     def fits(self, header: Sequence[str]) -> bool:
+        """Whether a row with these cells has every column that is required or chosen."""
         return (names := set(self._names(header))).issuperset(self._needed(names))
 
     def has_required(self, keys: Sequence[str]) -> bool:
@@ -119,11 +125,13 @@ class Columns:
         return self.has_required([*keys, *inner])
 
     def may_read(self, key: str) -> bool:
+        """Whether a record's `key` could hold a field, or lead into a chosen path."""
         name = column_name(key)
         own = (*self.fields, *_SINGULARS.values(), *(choice.column for choice in self._choices))
         return name in own or name in self.named or any(_leads_into(key, p) for p in self.paths)
 
     def absent_from(self, names: set[str]) -> list[str]:
+        """The required or chosen columns that are not among `names`."""
         return [column for column in self._needed(names) if column not in names]
 
     def layout(
@@ -159,6 +167,10 @@ class Columns:
         )
 
     def nested(self, place: str, field: str, key: str, paths: Sequence[str]) -> He2eelError:
+        """The error for a `key` that holds an object, where text was wanted for `field`.
+
+        It offers the `paths` inside the object to choose from.
+        """
         remedy = f"as {self._how_to_map({field: paths[0]})}" if field in self.fields else "there"
         return He2eelError(
             f"{place}: {key!r} holds fields, and not text: {', '.join(paths)[:1_000]}. Say which "
@@ -166,6 +178,7 @@ class Columns:
         )
 
     def missing(self, place: str, found: str) -> He2eelError:
+        """The error for the text `found` in place of a header, with how to choose columns."""
         if self.by_number:
             width = max(map(int, self.named))
             return He2eelError(

@@ -55,6 +55,11 @@ def find_header(path: Path, head: list[str], wanted: Recognised) -> Header | Non
 
 
 def require_header(path: Path, head: list[str], wanted: Wanted) -> Header:
+    """The header among `head`, the file's first lines, that has the `wanted` columns.
+
+    Raises:
+        He2eelError: There is none. The message quotes the likeliest line.
+    """
     if header := find_header(path, head, wanted):
         _refuse_bad_lines(head[header.number - 1 : header.number])
         return header

@@ -43,6 +43,7 @@ class EmptyMarks:
         self._texts_of, self._is_mark = texts_of, cache(self._judge)
 
     def clear(self, row: Row) -> None:
+        """Empty, in place, the row's cells that hold only what marks "empty" in their column."""
         for field, cells in row.items():
             for cell in cells:
                 if isinstance(cell, str) and cell.strip() in _ALL:

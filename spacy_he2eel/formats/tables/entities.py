@@ -119,6 +119,13 @@ def _entity_line(number: int, row: Row, lists: Lists) -> EntityLine:
 
 
 def read_alias_table(path: Path, columns: Sequence[str] = ()) -> Iterator[AliasLine]:
+    """Yield each row's number, alias, entity id and count. `columns` are FIELD=COLUMN choices.
+
+    A row whose alias is a mark for "empty" is left out, with a warning.
+
+    Raises:
+        He2eelError: A row lacks its alias or id, or cannot be read.
+    """
     layout = Columns(_ALIASES, columns)
     texts_of = _column_reader(lambda: read_rows(path, Columns(_ALIASES, columns)))
     empty_marks, mark = EmptyMarks(texts_of), _mark_finder(path, texts_of)
@@ -138,6 +145,7 @@ def read_alias_table(path: Path, columns: Sequence[str] = ()) -> Iterator[AliasL
 
 
 def check_one_name(row: EntityLine, earlier_name: str | None) -> None:
+    """Raise He2eelError if the row's id had another name above. `earlier_name` is None if new."""
     if earlier_name not in (None, row.name):
         raise He2eelError(
             f"the id {row.id!r} is named {row.name!r} here and {earlier_name!r} above. If the "

@@ -30,6 +30,7 @@ def frame_columns(table: Any) -> list[tuple[str, Any]] | None:
 
 
 def frame_rows(columns: list[Any]) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    """Yield each row of a frame's `columns`: its number from 1, and its Python values."""
     for start in range(0, len(columns[0]), _BATCH_ROWS):
         batch = (_as_list(column[start : start + _BATCH_ROWS]) for column in columns)
         for number, values in enumerate(zip(*batch, strict=True), start + 1):
@@ -37,6 +38,11 @@ def frame_rows(columns: list[Any]) -> Iterator[tuple[int, tuple[Any, ...]]]:
 
 
 def listed_records(table: Any) -> Numbered:
+    """Yield each dict of an iterable after its number from 1, with its keys as strings.
+
+    Raises:
+        He2eelError: `table` is no iterable of dicts.
+    """
     if isinstance(table, Mapping | bytes) or not isinstance(table, Iterable):
         raise _no_table(type(table).__name__)
     for number, record in enumerate(table, 1):

@@ -39,10 +39,12 @@ _CONTINENTS = {
 
 
 def is_dump(head: list[str]) -> bool:
+    """Whether any of `head`, a file's first lines, looks like a row of the dump of places."""
     return any(map(_ROW.fullmatch, head))
 
 
 def read_dump(path: Path, on_bad: OnBad) -> Numbered:
+    """Yield each place as a record, after its line number. Bad lines' errors go to `on_bad`."""
     regions = _region_names(path)
     for number, line in enumerate(_lines(path, on_bad), 1):
         cells = line.rstrip("\r\n").split("\t")

@@ -163,6 +163,10 @@ def _holds_priors(rows: Iterable[AliasLine]) -> bool:
 
 
 def count_corpus(store: Store, writer: Writer, path: Path) -> None:
+    """Count the links of the labelled text at `path` into `store`, through its `writer`.
+
+    Of a corpus with splits, only "train" is read. Links to ids that the KB lacks get a warning.
+    """
     from spacy_he2eel.formats.corpora.corpus import read_records  # Tables need no spaCy.
 
     findings = Findings()

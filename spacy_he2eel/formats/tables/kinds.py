@@ -46,6 +46,18 @@ def source_name(source: Any) -> Path:
 
 
 def open_entity_rows(source: Any, columns: Columns, options: Options, on_bad: OnBad) -> Opened:
+    """Choose the reader for an entity table, and open it.
+
+    Args:
+        source: A path, or a table in memory.
+        on_bad: Called with the error of each row that cannot be read.
+
+    Returns:
+        The rows by field, and whether the layout may give one id several rows.
+
+    Raises:
+        He2eelError: The table cannot be read, or one of `options` does not apply to its kind.
+    """
     path = source_name(source)
     suffix = format_suffix(path) if source is path else None
     if suffix in (".obo", *_RDF_SUFFIXES):

@@ -67,6 +67,7 @@ class Lists:
         return [item for item in items if item and item not in MARKS]
 
     def report(self, path: Path) -> None:
+        """Warn of each column of the table `path` that may hold lists and was not split."""
         for column, (text, mark) in self._examples.items():
             warn(
                 f"{path}: a column of {column[0]} may hold lists, such as {text[:80]!r}, and "

@@ -28,6 +28,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def recording() -> Iterator[list[str]]:
+    """Yield a list that gathers what this thread passes to `warn` inside the `with` block."""
     token = _RECORD.set(record := list[str]())
     try:
         yield record
@@ -53,11 +54,13 @@ class Tally:
         self._number, self._shown = 0, list[str]()
 
     def add(self, case: str) -> None:
+        """Count one case, and keep its text if it is among the first few."""
         self._number += 1
         if self._number <= _MAX_SHOWN:
             self._shown.append(case)
 
     def report(self) -> None:
+        """Give the one warning, with the count and the first cases, if there were any."""
         if self._number:
             cases = "; ".join(self._shown) + "; ..." * (self._number > _MAX_SHOWN)
             warn(f"{self._path}: {self._what}: {self._number:,} ({cases}). {self._advice}".strip())

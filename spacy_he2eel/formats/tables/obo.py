@@ -24,6 +24,11 @@ _BARE_MARKS = re.compile(r'(?<!\\)(\{(?![\w:-]+=")|(?<=\S)!)')
 
 
 def read_obo(path: Path, on_bad: OnBad) -> dict[str, Term]:
+    """The file's terms, by id. The error of each term that is not valid goes to `on_bad`.
+
+    Raises:
+        He2eelError: fastobo is not installed.
+    """
     try:
         import fastobo  # type: ignore[import-untyped]
     except ImportError as error:

@@ -19,6 +19,7 @@ _BETWEEN_PROPERTIES = ("subPropertyOf", "inverseOf")
 
 
 def is_obo_graphs(value: _Json) -> bool:
+    """Whether a JSON object has "graphs", of which one has a list of "nodes"."""
     graphs = value.get("graphs")
     return isinstance(graphs, list) and any(
         isinstance(graph, dict) and isinstance(graph.get("nodes"), list) for graph in graphs
@@ -26,6 +27,10 @@ def is_obo_graphs(value: _Json) -> bool:
 
 
 def read_obo_graphs(document: _Json, path: Path, on_bad: OnBad) -> dict[str, Term]:
+    """The terms of a parsed `document`, by id, with their parents. `path` is for messages.
+
+    A bad node's error goes to `on_bad`. Malformed graphs or edges raise He2eelError.
+    """
     try:
         graphs = _objects(document, "graphs")
         nodes = [node for graph in graphs for node in _objects(graph, "nodes")]

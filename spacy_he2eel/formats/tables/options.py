@@ -21,6 +21,11 @@ class Options(NamedTuple):
 
     @classmethod
     def parse(cls, pairs: Sequence[str]) -> Self:
+        """The options from NAME=VALUE strings. A switch needs no value, and `branch` may repeat.
+
+        Raises:
+            He2eelError: A name is unknown, or a value is missing, wrong or one of two.
+        """
         chosen: dict[str, Any] = {}
         for pair in pairs:
             name, equals, typed = pair.partition("=")
@@ -37,6 +42,7 @@ class Options(NamedTuple):
         return cls(**chosen)
 
     def allow(self, names: Sequence[str], what: str) -> None:
+        """Raise He2eelError if an option outside `names` is set. `what` starts the message."""
         for name in self._fields:
             if getattr(self, name) and name not in names:
                 raise He2eelError(
@@ -46,6 +52,7 @@ class Options(NamedTuple):
 
 
 def how_to_give(name: str, value: str | bool) -> str:
+    """For a message: how to set an option, on the command line and in Python."""
     flag = f"{name}=true" if value is True else f'"{name}={value}"'
     setting = "True" if value is True else json.dumps(value)
     return f'--kb-option {flag} (in Python, kb_options={{"{name}": {setting}}})'

@@ -47,6 +47,7 @@ _WORD_START = re.compile(r"_+|(?<=[a-z])(?=[A-Z])")
 
 
 def read_owl(path: Path, language: str) -> dict[str, Term]:
+    """The terms of an RDF file, by id, with their texts chosen by `language`."""
     ontology = _Ontology(language)
     read_triples(path, ontology.add)
     terms: dict[str, Term] = {}

@@ -17,6 +17,7 @@ _VERSIONED = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadat
 
 
 def is_parquet(path: Path) -> bool:
+    """Whether `path` has a Parquet suffix, or is a folder that holds Parquet parts."""
     if path.is_dir():
         return any(_parts_in(path))
     return format_suffix(path) in PARQUET_SUFFIXES

@@ -11,6 +11,7 @@ _SPELLINGS = ("ORTH", "TEXT", "LOWER")
 
 
 def is_pattern(record: dict[str, Any]) -> bool:
+    """Whether a JSON record has the "label" and "pattern" of an `entity_ruler`'s."""
     return {"label", "pattern"} <= set(record)
 
 

@@ -19,6 +19,7 @@ _NUMBER_IN_PROSE = re.compile(r"(?<=[^,;][ $€£])\d++(?:,\d++)++")
 
 
 def csv_reader(lines: Iterable[str], delimiter: str, **dialect: Any) -> Any:
+    """A `csv.reader` that takes very long fields, and by default skips spaces before a value."""
     # The module has one limit for the whole process, which is too low for a document.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
     return csv.reader(lines, delimiter=delimiter, **{"skipinitialspace": True, **dialect})

@@ -14,10 +14,16 @@ class Reading(NamedTuple):
 
     @classmethod
     def of_flags(cls, columns: list[str] | None, options: list[str] | None) -> Self:
+        """From the values of --column and --kb-option, which are None if not passed."""
         return cls(tuple(columns or ()), tuple(options or ()))
 
     @classmethod
     def of(cls, columns: Mapping[str, Any] | None, options: Mapping[str, Any] | None) -> Self:
+        """From dicts such as `kb_columns` and `kb_options`. A list gives a pair for each item.
+
+        Raises:
+            He2eelError: Either is neither a dict nor None.
+        """
         return cls(_pairs(columns, "columns"), _pairs(options, "options"))
 
 

@@ -43,6 +43,7 @@ def read_rows(path: Path, columns: Columns, on_bad: OnBad = refuse) -> Rows:
 
 
 def is_workbook(path: Path) -> bool:
+    """Whether `path` has the suffix of a workbook that we read. Another's raises He2eelError."""
     if (suffix := format_suffix(path)) in _OTHER_WORKBOOKS:
         raise He2eelError(f'{path}: {suffix} cannot be read. Save it as .xlsx or "CSV UTF-8".')
     return suffix in WORKBOOK_SUFFIXES

@@ -36,6 +36,14 @@ def short_id(iri: str) -> str:
 
 
 def term_records(terms: Mapping[str, Term], path: Path, options: Options) -> Numbered:
+    """Yield an entity's record, after its number, for each term in use under `options.branch`.
+
+    An obsolete term's id becomes an alternative id of the one term that replaces it. Terms with no
+    label are left out, with a warning.
+
+    Raises:
+        He2eelError: No term has a label.
+    """
     replaces, children = defaultdict(list), defaultdict(list)
     for term in terms.values():
         # A term that was split stands for none of its parts.

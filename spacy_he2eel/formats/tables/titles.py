@@ -25,10 +25,12 @@ class TopRow(NamedTuple):
 
     @property
     def values(self) -> list[str]:
+        """The cells that are not blank, stripped."""
         return [cell.strip() for cell in self.cells if cell.strip()]
 
     @property
     def width(self) -> int:
+        """The number of columns up to the last cell that is not blank."""
         return max((i for i, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
 
 
@@ -54,6 +56,7 @@ def start_of_table(rows: Sequence[TopRow], index: int) -> TopRow | None:
 
 
 def is_no_header(error: He2eelError, row_name: str) -> He2eelError:
+    """`error`, with why the row `row_name`, such as "line 3", was not taken for the header."""
     return He2eelError(
         f"{error} {row_name.capitalize()} would fit, but seems to be a row of that table. If it is "
         "the header, delete what stands above it."

@@ -35,6 +35,13 @@ def item_variable(record: dict[str, Any]) -> str | None:
 
 
 def item_records(records: Numbered, variable: str, path: Path, separator: str) -> Numbered:
+    """Yield the numbered `records`, with our fields added from the label service's columns.
+
+    Args:
+        variable: The query's variable for the entity, such as "item".
+        path: For the warning about rows whose label is only their id.
+        separator: What stands between aliases, or "" for the service's own comma.
+    """
     unnamed = Tally(path, "Rows whose label is only their id", "Ask for more languages.")
     for number, record in records:
         values = {column_name(key): value for key, value in record.items()}

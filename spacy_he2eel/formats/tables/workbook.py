@@ -37,6 +37,10 @@ class _Sheet(NamedTuple):
 
 
 def read_sheet(path: Path, columns: Columns, on_bad: OnBad = refuse) -> Iterator[tuple[int, Row]]:
+    """Yield each row's number and its cells by field, but for blank rows and repeated headers.
+
+    The error of a row with a cell that cannot be read goes to `on_bad`.
+    """
     with _open_sheet(path, columns) as sheet:
         layout = columns.layout(sheet.header, place(path, max(sheet.header_number, 1)))
         for number, cells, sources in sheet.rows:

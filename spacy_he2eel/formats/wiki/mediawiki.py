@@ -54,6 +54,7 @@ def read_site(start: bytes, path: Path) -> Site:
 
 
 def read_pages(batch: Batch) -> list[Page]:
+    """Parse a batch's XML into its pages, in order."""
     with _whole_xml(batch.path):
         return [_page(page, batch.site) for page in fromstring(batch.xml).iterfind("{*}page")]
 

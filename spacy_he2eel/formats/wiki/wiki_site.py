@@ -91,6 +91,10 @@ class Site(NamedTuple):
         return namespace, title
 
     def disambiguation_names(self, more: Iterable[str]) -> DisambiguationNames:
+        """The templates and title qualifiers that mark a disambiguation page on this wiki.
+
+        The user's names, `more`, count as both.
+        """
         given = {self.parse_title(name, TEMPLATE)[1].lower() for name in more} - {""}
         common = _DISAMBIGUATION_NAMES[""]
         both = zip(common, _DISAMBIGUATION_NAMES.get(self.language, common), strict=True)

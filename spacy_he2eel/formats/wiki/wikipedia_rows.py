@@ -60,6 +60,7 @@ def label(
 
 
 def compress(lines: list[str]) -> bytes:
+    """The lines joined, as one gzip member that has no timestamp and so is repeatable."""
     return gzip.compress("".join(lines).encode(), compresslevel=4, mtime=0)
 
 

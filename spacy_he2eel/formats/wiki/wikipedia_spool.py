@@ -96,16 +96,19 @@ class Spool:
                 yield path, part
 
     def forget(self, path: Path) -> None:
+        """Delete all that was spooled from the part of the dump at `path`."""
         with self.connection:
             for table in _BY_PART:
                 sql = f"DELETE FROM {table} WHERE id BETWEEN ? AND ?"
                 self._execute(sql, _ids_of(self._parts.index(path)))
 
     def has(self, batch: Batch) -> bool:
+        """Whether this batch is spooled already, so that a resumed run may skip it."""
         sql = "SELECT 1 FROM batches WHERE id = ?"
         return bool(self._execute(sql, (_first_id(batch),)).fetchone())
 
     def add(self, batch: Batch, pages: list[PageRows]) -> None:
+        """Store a batch's parsed `pages`. A part's last batch also marks the part as finished."""
         first = _first_id(batch)
         numbered = list(enumerate(pages, first))
         tables = {
@@ -125,6 +128,7 @@ class Spool:
                 self._execute("UPDATE parts SET site = ?, batches = ? WHERE id = ?", ending)
 
     def site(self) -> Site:
+        """The wiki's rules for titles, from the first part, which must be finished."""
         return Site(*json.loads(self._execute("SELECT site FROM parts WHERE id = 0").fetchone()[0]))
 
     def id_ranges(self) -> list[tuple[int, int]]:

@@ -144,6 +144,11 @@ class Titles:
         )
 
     def in_doubt(self) -> Iterator[str]:
+        """The titles that may be no entity as they stand, sorted. Call it only once.
+
+        Those are redirects, disambiguation pages, and some or all of the linked titles with no
+        page.
+        """
         self._execute(f"CREATE TABLE resolved.in_doubt AS {_IN_DOUBT}", (self._pages_only,))
         return (title for (title,) in self._execute("SELECT title FROM in_doubt"))
 
@@ -164,6 +169,7 @@ class Titles:
             self._execute("DELETE FROM targets WHERE title = ?", (title,))
 
     def keep_most_linked(self, n_entities: int) -> None:
+        """Keep only the `n_entities` entities with the most links to them."""
         self._execute(_KEEP_MOST_LINKED, (n_entities,))
 
     def draw(self, *, held_out: int, sampled: int | None) -> None:
@@ -176,6 +182,7 @@ class Titles:
         self._connection.commit()  # Workers read the paragraphs.
 
     def count_without_page(self) -> int:
+        """How many of the entities are linked to, but have no page in the dump."""
         return self._execute(
             "SELECT count(*) FROM targets AS t WHERE title = entity AND NOT EXISTS "
             f"(SELECT 1 FROM titled WHERE namespace = {ARTICLE} AND title = t.title)"

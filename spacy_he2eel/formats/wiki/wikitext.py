@@ -59,6 +59,10 @@ class Article(NamedTuple):
 
 
 def parse_article(wikitext: str, site: Site) -> Article:
+    """A page's first sentence, its paragraphs that have links, its other links and templates.
+
+    `site` has the wiki's rules for titles.
+    """
     code = Tokens(wikitext)
     renderer = _Renderer(code, site)
     marked = renderer.render(0, len(code.kinds))

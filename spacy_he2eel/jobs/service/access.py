@@ -37,6 +37,7 @@ class Access(NamedTuple):
     address: str
 
     def refusal(self, host: str, origin: str | None) -> str | None:
+        """Why a request with these Host and Origin headers is refused, or None if it is allowed."""
         if _ANY in self.origins:
             return None
         # A site that points its own name at 127.0.0.1 would pass for one of our pages.

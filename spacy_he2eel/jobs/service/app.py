@@ -27,6 +27,7 @@ _routes = APIRouter()
 
 
 def create_app(backend: Backend, access: Access) -> FastAPI:
+    """The service, which answers through `backend` the requests that `access` allows."""
     batcher = Batcher()
     app = FastAPI(
         title="he2eel",

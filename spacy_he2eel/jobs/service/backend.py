@@ -23,6 +23,7 @@ class Text(NamedTuple):
 
     @property
     def n_chars(self) -> int:
+        """The text's length, as a measure of its work."""
         return len(self.text)
 
 
@@ -41,6 +42,7 @@ class Name(NamedTuple):
 
     @property
     def n_chars(self) -> int:
+        """The length of the name and its context, as a measure of their work."""
         return len(self.name) + len(str(self.context or ""))
 
 
@@ -70,6 +72,7 @@ class Backend:
         return records
 
     def match(self, names: list[Name]) -> list[Record]:
+        """What `Linker.match` gives for each name with its own options, in order and rounded."""
         places, matches = defaultdict(list), dict[int, Record]()
         for place, name in enumerate(names):
             places[name.options].append(place)
@@ -95,10 +98,12 @@ class Backend:
         ]
 
     def look_up(self, ids: list[Text]) -> list[Entity | None]:
+        """The entity with each id, or None if it is unknown or the KB is no `DiskKB`."""
         known = self._entities([id.text for id in ids])
         return [known.get(id.text) for id in ids]
 
     def has_type(self, name: str) -> bool:
+        """Whether the KB has a type of this name, whatever its case."""
         return name.casefold() in self._folded_types
 
     @property

@@ -22,7 +22,9 @@ _MIN_RUN_SECONDS, _MAX_RUN_SECONDS = 0.02, 1
 
 class Item(Protocol):
     @property
-    def n_chars(self) -> int: ...
+    def n_chars(self) -> int:
+        """The item's length in characters, as a measure of its work."""
+        ...
 
 
 Work = Callable[[list[Any]], list[Any]]

@@ -16,14 +16,17 @@ class Connection(H11Protocol):
     _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        """Start the timer for the first request's head."""
         super().connection_made(transport)
         self._watch()
 
     def on_response_complete(self) -> None:
+        """Start the timer again, for the answer to be read and the next request to come."""
         super().on_response_complete()
         self._watch()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """Stop the timer."""
         self._stop_watching()
         super().connection_lost(exc)
 

@@ -36,6 +36,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def server_of(app: ASGIApp) -> uvicorn.Server:
+    """A server for `app`, not yet started, that times idle clients out and logs no requests."""
     config = uvicorn.Config(
         app,
         http=Connection,
