@@ -83,7 +83,10 @@ def latest(folder: Path, name: str) -> Path:
 
 
 def abandon_writes() -> None:
-    """For a process that is about to end. Half a folder might yet be committed, so folders stay."""
+    """Delete the unfinished files that this process is writing.
+
+    For a process that is about to end. Half a folder might yet be committed, so folders stay.
+    """
     for path in list(_being_written):
         with suppress(OSError):
             path.unlink()
@@ -91,7 +94,10 @@ def abandon_writes() -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """The error of a full disk names no file."""
+    """Turn an OSError inside the `with` block into a He2eelError that names `path`.
+
+    The error of a full disk names no file.
+    """
     try:
         yield
     except OSError as error:

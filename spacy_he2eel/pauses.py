@@ -8,7 +8,10 @@ _action = ContextVar[Callable[[], None]]("at_pauses", default=lambda: None)
 
 
 def pause() -> None:
-    """Other texts may be linked meanwhile, in this thread and by the same pipeline."""
+    """Call the action of the enclosing `at_pauses`, if there is one.
+
+    Other texts may be linked meanwhile, in this thread and by the same pipeline.
+    """
     _action.get()()
 
 

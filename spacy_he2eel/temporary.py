@@ -24,7 +24,7 @@ _made: dict[Path, tuple[int, BaseFileLock]] = {}
 
 
 def make_folder() -> Path:
-    """Only this user can read it. Give it to `remove_folder`."""
+    """Make a folder in TMPDIR that only this user can read. Give it to `remove_folder`."""
     clear_abandoned()
     folder = Path(tempfile.gettempdir(), _PREFIX + uuid4().hex)
     lock = FileLock(folder.with_suffix(_LOCK), mode=PRIVATE_FILE, thread_local=False)
@@ -56,7 +56,10 @@ def temporary_folder() -> Iterator[Path]:
 
 
 def remove_all() -> None:
-    """For a process that is about to end without its exit handlers, and has killed its workers."""
+    """Delete this process's temporary folders, and those that were abandoned.
+
+    For a process that is about to end without its exit handlers, and has killed its workers.
+    """
     for folder in list(_made):
         remove_folder(folder)
     _clear.cache_clear()
@@ -64,7 +67,7 @@ def remove_all() -> None:
 
 
 def clear_abandoned() -> None:
-    """What killed processes have left. Each process looks once."""
+    """Delete the temporary folders that killed processes have left. Each process looks once."""
     _clear(Path(tempfile.gettempdir()), os.getpid())
 
 

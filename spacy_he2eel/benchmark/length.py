@@ -9,7 +9,7 @@ from spacy_he2eel.benchmark.subject import Figures, Subject, f1, n_words, read_r
 
 
 def measure_length(subject: Subject) -> Figures:
-    """All of the data as one document, against its first tenth."""
+    """The time and memory to link all the data as one document, against its first tenth."""
     in_new_process(_link_start, subject, 0.1)  # Or the short one would pay for reading the KB.
     short, long = (in_new_process(_link_start, subject, share) for share in (0.1, 1.0))
     return {

@@ -13,7 +13,10 @@ _SAMPLE_SECONDS = 0.005
 
 
 def in_new_process(work: Callable[..., _Result], *arguments: Any) -> _Result:
-    """Memory that earlier work has freed would be used again, and go uncounted."""
+    """Return `work(*arguments)` from a spawned process.
+
+    In this one, memory that earlier work has freed would be used again, and go uncounted.
+    """
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 
@@ -25,7 +28,7 @@ def private_megabytes() -> float:
 
 
 def with_peak_megabytes(work: Callable[[], _Result]) -> tuple[_Result, float]:
-    """Its result, and the most private memory that it added."""
+    """Call `work`, and return its result and the most private memory that it added."""
     peak = before = private_megabytes()
     done = threading.Event()
 

@@ -53,7 +53,7 @@ class StockPipeline:
         nlp.disable_pipe("entity_linker")
 
     def fit(self, references: Sequence[Doc]) -> None:
-        """The heads alone, and briefly: enough to find as many mentions as a trained one would."""
+        """Train the heads alone, briefly: enough to find as many mentions as trained ones."""
         nlp, references = self._nlp, references[:_FIT_DOCS]
         spacy.util.fix_random_seed(0)
         encoded = nlp.pipe((doc.text for doc in references), disable=["ner"])
@@ -71,7 +71,10 @@ class StockPipeline:
                     component.update(batch, sgd=optimizer)
 
     def link_timed(self, references: Sequence[Doc]) -> tuple[list[Doc], float]:
-        """The clock stops while the KB is filled with what the mentions found may mean."""
+        """Link the references' texts, and return the Docs and the seconds taken.
+
+        The clock stops while the KB is filled with what the mentions found may mean.
+        """
         docs, finding = link_timed(self._nlp, references)
         self._offer_candidates(docs)
         docs, linking = timed(lambda: list(self._entity_linker.pipe(docs)))

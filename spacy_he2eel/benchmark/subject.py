@@ -40,7 +40,7 @@ class Subject:
     gpu_id: int
 
     def load(self, **settings: Any) -> tuple[Language, Linker]:
-        """Ready to link, and remembering nothing of an earlier contender's work."""
+        """The pipeline and its linker with these `settings`, warmed up, with no old caches."""
         nlp, linker = load_pipeline(self.model, kb=self.kb, inference=None, gpu_id=self.gpu_id)
         linker.configure(mentions="detect", spans_key=None, **settings)
         nlp(WARM_UP_TEXT)
@@ -63,7 +63,7 @@ def read_references(path: Path, nlp: Language, linker: Linker) -> list[Doc]:
 
 
 def n_words(docs: Sequence[Doc]) -> int:
-    """Tokens other than white space."""
+    """How many tokens the Docs have, other than white space."""
     return sum(not token.is_space for doc in docs for token in doc)
 
 
@@ -77,7 +77,7 @@ def timed(work: Callable[[], _Result]) -> tuple[_Result, float]:
 
 
 def link_timed(nlp: Language, references: Sequence[Doc]) -> tuple[list[Doc], float]:
-    """From strings, so tokenising counts."""
+    """Link the references' texts, and return the Docs and the seconds, tokenising included."""
     texts = [reference.text for reference in references]
     return timed(lambda: list(nlp.pipe(texts)))
 
@@ -135,7 +135,7 @@ def bare_pass(linker: Linker, transformer: Any, references: Sequence[Doc]) -> fl
 
 @contextmanager
 def recording_masks(linker: Linker) -> Iterator[list[torch.Tensor]]:
-    """Gathers the attention mask of each batch that is encoded."""
+    """Yield a list that gathers each encoded batch's attention mask, `[sequences, pieces]`."""
     masks: list[torch.Tensor] = []
     with linker.agent.encoder.transformer.register_forward_pre_hook(
         lambda _, __, inputs: masks.append(inputs["attention_mask"]), with_kwargs=True
@@ -144,7 +144,10 @@ def recording_masks(linker: Linker) -> Iterator[list[torch.Tensor]]:
 
 
 def encode_bare(linker: Linker, mask: torch.Tensor) -> torch.Tensor:
-    """The Hugging Face encoder alone, at the linker's precision, on a batch of this shape."""
+    """Run the Hugging Face encoder alone, at the linker's precision, on random pieces.
+
+    `mask` is `[sequences, pieces]`, and the result is `[sequences, pieces, width]`.
+    """
     encoder = linker.agent.encoder
     pieces = torch.randint(len(encoder.piece_table), mask.shape, device=mask.device)
     return encoder.transform(input_ids=pieces, attention_mask=mask)

@@ -26,7 +26,10 @@ _BATCH_PIECES = {"cpu": 768, "cuda": 4096}
 
 
 def measure_training(subject: Subject, train: Path | None) -> Figures:
-    """A first epoch, with nothing cached, a second, and some steps of RL. No weights are kept."""
+    """Figures, by stage, for a first epoch with nothing cached, a second, and some steps of RL.
+
+    The texts are those of `train`, or else the subject's. No weights are kept.
+    """
     nlp, linker = subject.load()
     references = read_references(train or subject.data, nlp, linker)[:_DOCS]
     texts = linker.labelled_texts(Example(nlp.make_doc(doc.text), doc) for doc in references)

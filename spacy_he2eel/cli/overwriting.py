@@ -11,7 +11,10 @@ from spacy_he2eel.errors import He2eelError
 
 
 def refuse_to_overwrite(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Before the work, and not after it."""
+    """Raise He2eelError if an output is a folder, a repeat, an input or labelled text.
+
+    Call it before the work, so that none is lost. A None is passed over.
+    """
     from spacy_he2eel.formats.outputs.earlier import refuse_to_replace_labels
 
     sources, named = list(filter(None, inputs)), set[Path]()

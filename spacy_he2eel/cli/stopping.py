@@ -24,7 +24,10 @@ _received: list[int] = []
 
 @contextmanager
 def stopping_cleanly() -> Iterator[None]:
-    """For the main thread of a process that ends with the block."""
+    """Let a signal or a closed pipe unwind the `with` block, and then end the process by it.
+
+    It is for the main thread of a process that ends with the block.
+    """
     _listen()
     try:
         try:

@@ -26,7 +26,10 @@ def overview(store: Store) -> dict[str, Any]:
 
 
 def retrieval(store: Store, text: str) -> dict[str, Any]:
-    """As in linking, a misspelling counts only where no alias matches."""
+    """The entities that `text` finds: "by_alias", "misspelt" and "partly_matching".
+
+    As in linking, a misspelling counts only where no alias matches.
+    """
     key = alias_key(text)
 
     def under(keys: Iterable[str]) -> _Matches:

@@ -43,7 +43,10 @@ class Mistake(NamedTuple):
 def find_mistakes(
     nlp: Language, linker: Linker, predictions: Sequence[Prediction]
 ) -> list[Mistake]:
-    """A missed mention is linked again with the gold bounds, to show what it would have got."""
+    """Every mistake in the `predictions`, document by document.
+
+    A missed mention is linked again with the gold bounds, to show what it would have got.
+    """
     references = [p.example.reference for p in predictions if _missed(p)]
     given = predict_with_links(nlp, linker, references, gold_mentions=True)
     relinked = {example.reference: links for example, links in given}

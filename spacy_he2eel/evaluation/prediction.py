@@ -38,7 +38,7 @@ def linking_to(linker: Linker, table: str | None) -> Iterator[None]:
 
 
 def predict(nlp: Language, linker: Linker, references: Sequence[Doc]) -> list[Example]:
-    """The pipeline's own reading of each reference's text."""
+    """Run the pipeline on each reference's text, and pair the two as an Example."""
     # A linker that finds no mentions itself, and has nothing before it, is given the gold ones.
     give_mentions = linker.settings.mentions == "given" and nlp.pipeline[0][1] is linker
     docs = (_fresh(nlp, reference, give_mentions) for reference in references)
@@ -49,7 +49,10 @@ def predict(nlp: Language, linker: Linker, references: Sequence[Doc]) -> list[Ex
 def predict_with_links(
     nlp: Language, linker: Linker, references: Sequence[Doc], *, gold_mentions: bool = False
 ) -> list[Prediction]:
-    """With `gold_mentions`, the linker runs alone, on the references' own bounds."""
+    """As `predict`, with each Doc's links as the agent scored them.
+
+    With `gold_mentions`, the linker runs alone, on the references' own bounds.
+    """
     with linker.recording() as links:
         if gold_mentions:
             docs = (_fresh(nlp, reference, give_mentions=True) for reference in references)

@@ -53,7 +53,7 @@ def all_scores(examples: Sequence[Example], seen: Seen) -> dict[str, Any]:
 
 
 def split_by_seen(examples: Iterable[Example], seen: Collection[str]) -> dict[str, PRFScore]:
-    """Each link, gold or predicted, goes with its own entity."""
+    """Link scores for the "seen" and "unseen" ids. A link, gold or predicted, goes by its own."""
     parts = {"seen": PRFScore(), "unseen": PRFScore()}
     for example in examples:
         sides = [in_kb(mentions_of(doc)) for doc in (example.predicted, example.reference)]
@@ -64,7 +64,10 @@ def split_by_seen(examples: Iterable[Example], seen: Collection[str]) -> dict[st
 
 
 def reliability(examples: Sequence[Example]) -> list[Bin]:
-    """Over links and NILs. Text that labels no NIL cannot judge one, so there they are left out."""
+    """The size, mean score and share that is right of each bin of scores that is not empty.
+
+    Links and NILs both count. Text that labels no NIL cannot judge one, so there they are left out.
+    """
     labels_nil = any(ent.kb_id_ == NIL for example in examples for ent in example.reference.ents)
     bins: list[list[tuple[float, bool]]] = [[] for _ in range(N_BINS)]
     for example in examples:
@@ -77,6 +80,6 @@ def reliability(examples: Sequence[Example]) -> list[Bin]:
 
 
 def calibration_error(bins: Sequence[Bin]) -> float:
-    """The expected one: the mean gap between a score and the share of its bin that is right."""
+    """Expected calibration error: the mean gap between a bin's score and its accuracy."""
     gaps = sum(size * abs(mean_score - share_right) for size, mean_score, share_right in bins)
     return gaps / max(sum(size for size, _, _ in bins), 1)

@@ -81,13 +81,16 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 
 def read_lines(path: Path, on_bad: OnBad = refuse) -> Generator[str, None, None]:
-    """Lines keep their ends, as the csv module needs."""
+    """Yield a file's lines with their ends, as the csv module needs. See `decode_lines`."""
     with open_bytes(path) as file:
         yield from decode_lines(file, path, on_bad)
 
 
 def decode_lines(file: BinaryIO, path: Path, on_bad: OnBad = refuse) -> Iterator[str]:
-    """`path` is for messages. A bad line that is let pass is blank, so the others keep count."""
+    """Yield the lines of `file` as text, and give each bad line's error to `on_bad`.
+
+    `path` is for messages. A bad line that is let pass is blank, so the others keep count.
+    """
     for line in _decode(file, path):
         if isinstance(line, BadLine):
             on_bad(line.error)
@@ -96,7 +99,10 @@ def decode_lines(file: BinaryIO, path: Path, on_bad: OnBad = refuse) -> Iterator
 
 
 def read_lines_good_or_bad(path: Path) -> Generator[str, None, None]:
-    """For a reader whose records may have several lines. It must look out for a `BadLine`."""
+    """Yield a file's lines, with a `BadLine` for each that cannot be read.
+
+    It is for a reader whose records may have several lines.
+    """
     with open_bytes(path) as file:
         yield from _decode(file, path)
 
@@ -149,7 +155,7 @@ def _problem(line: str) -> str | None:
 
 
 def read_text(path: Path, max_chars: int, remedy: str) -> str:
-    """The whole file. Reading stops at the limit."""
+    """A whole file's text. Past `max_chars`, it raises a He2eelError that ends in `remedy`."""
     text, n_chars = io.StringIO(newline=""), 0
     for number, line in enumerate(read_lines(path), 1):
         if (n_chars := n_chars + text.write(line)) > max_chars:
@@ -161,7 +167,11 @@ def read_text(path: Path, max_chars: int, remedy: str) -> str:
 
 
 def read_whole(path: Path, remedy: str) -> str:
-    """For a parser that needs all of a file, which may be one long line."""
+    """A whole file's text, for a parser that needs all of it. It may be one long line.
+
+    Raises:
+        He2eelError: It is not UTF-8, or is too large, and then the message ends in `remedy`.
+    """
     with open_bytes(path) as file:
         data = file.read(MAX_PARSED_BYTES + 1)
     if len(data) > MAX_PARSED_BYTES:

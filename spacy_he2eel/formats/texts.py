@@ -45,7 +45,10 @@ class InputForm(NamedTuple):
 
 
 def input_files(paths: Iterable[Path], form: InputForm) -> list[Path]:
-    """A folder stands for the texts in it, at any depth, or for its tables."""
+    """The files to link, for the paths that the user gave.
+
+    A folder stands for the texts in it, at any depth, or for its tables.
+    """
     files, wanted, kinds = [], _IN_FOLDERS, ".txt, .md or .jsonl"
     if form.text_column is not None:
         wanted, kinds = _TABLES_IN_FOLDERS, ".csv, .tsv, .xlsx, .parquet or .jsonl"
@@ -75,7 +78,10 @@ def input_files(paths: Iterable[Path], form: InputForm) -> list[Path]:
 
 
 def read_inputs(path: Path, form: InputForm, on_bad: OnBad, *, max_chars: int) -> Iterator[Record]:
-    """Records with a "text"."""
+    """Yield a file's records, each with a "text", in the way that `form` asks for.
+
+    Every error goes to `on_bad`, as does that of a text longer than `max_chars`.
+    """
     by_suffix = "jsonl" if format_suffix(path) in JSONL_SUFFIXES else "text"
     input_format = "table" if form.text_column is not None else form.input_format or by_suffix
     number = 0
@@ -98,7 +104,7 @@ def read_inputs(path: Path, form: InputForm, on_bad: OnBad, *, max_chars: int) -
 
 
 def own_id(record: Record, default: Any) -> Any:
-    """The value under `id`, in any case."""
+    """The record's value under "id", in any case, or `default` if that is missing or empty."""
     id = record.get(own_name(record, "id") or "id")
     return default if id in (None, "") else id
 

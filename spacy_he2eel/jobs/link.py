@@ -40,7 +40,10 @@ class LinkJob:
         *,
         resume: bool,
     ) -> None:
-        """`options` are what a resumed job must share with the first."""
+        """Link the texts of `files`, read as `form` says, and give the results to `write`.
+
+        `options` are what a resumed job must share with the first.
+        """
         records, target = self._records(files, form), self._target
         if target.path is None:
             with self._linking(records, n_done=0) as results:

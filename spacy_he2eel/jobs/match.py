@@ -72,7 +72,10 @@ class MatchJob:
         n_process: int,
         resume: bool,
     ) -> None:
-        """`options` are what a resumed job must share with the first."""
+        """Match the job's names, and write the results to `output`, or with None to stdout.
+
+        `options` are what a resumed job must share with the first.
+        """
         linker.entity_vectors()  # Once, before any worker starts.
         work = partial(_match, linker, allow_nil)
         if output is None:

@@ -48,7 +48,13 @@ class Job:
 def link_shards(
     shards: Sequence[Path], output: Path, job: Job, *, address: str | None, n_actors: int | None
 ) -> None:
-    """All JSONL or all Parquet, and the output is the same."""
+    """Link the shards on Ray, into the folder `output`.
+
+    The shards are all JSONL or all Parquet, and the output has the same format.
+
+    Raises:
+        He2eelError: Ray stopped.
+    """
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
         with _keeping_our_sigterm():

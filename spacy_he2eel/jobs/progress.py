@@ -21,7 +21,7 @@ SUFFIX = ".progress"
 
 
 def model_and_kb(model: str, nlp: Language, kb: Path | None, reading: Reading) -> dict[str, Any]:
-    """Options that change when either does."""
+    """Fingerprints of the model and the KB, among the options that a resumed job must share."""
     return {
         "model": [model if model == "starter" else fingerprint(Path(model)), nlp.meta["version"]],
         "kb": kb and "".join([fingerprint(kb), *reading.columns, *reading.options]),
@@ -29,7 +29,7 @@ def model_and_kb(model: str, nlp: Language, kb: Path | None, reading: Reading) -
 
 
 def fingerprint(path: Path) -> str:
-    """Changes when a file here does. A package's name stands for itself."""
+    """A digest that changes when a file at `path` does. A package's name stands for itself."""
     path = path.expanduser()
     files = sorted(filter(Path.is_file, path.rglob("[!.]*"))) if path.is_dir() else [path]
     states = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.exists()]
@@ -49,7 +49,13 @@ class Progress:
 
     @contextmanager
     def opened(self, *, resume: bool) -> Iterator[None]:
-        """The file goes when the block ends well, or with nothing done."""
+        """Hold the file for one job: start it or, with `resume`, go on with it.
+
+        It is deleted when the block ends well, or with nothing done.
+
+        Raises:
+            He2eelError: It holds earlier work, and that is not to be resumed or cannot be.
+        """
         with self._sole_job():
             if self.is_empty():
                 with writing(self.path):

@@ -40,7 +40,10 @@ class BulkSubwords(Subwords):
         self._digests = np.zeros((len(self._is_hashed), MENTION_WIDTH // 8), np.uint8)
 
     def part_of(self, words: Sequence[str], part: slice) -> Vectors:
-        """Few words come again in another page, so none is remembered."""
+        """The columns `part` of the words' vectors, `[words, width of the part]`.
+
+        Few words come again in another page, so none is remembered.
+        """
         return self._parts(words, part)[0]
 
     def _bert_pieces(self, words: Sequence[str]) -> list[Pieces]:

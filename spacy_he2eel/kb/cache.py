@@ -34,7 +34,10 @@ _LIBRARIES = (
 
 
 def folder() -> Path | None:
-    """None for a user with no home."""
+    """The cache's folder, as the environment or the platform has it.
+
+    None for a user with no home.
+    """
     with suppress(RuntimeError):
         if chosen := os.environ.get(_FOLDER_VARIABLE):
             return Path(chosen).expanduser()
@@ -59,7 +62,10 @@ def max_bytes() -> int:
 
 
 def fetch(key: str, read: Callable[[ZipFile], _Found]) -> _Found | None:
-    """None unless the entry is there and sound. `read` must read a part to its end."""
+    """What `read` makes of the entry for `key`, or None unless that is there and sound.
+
+    `read` must read a part to its end, so that its checksum is verified.
+    """
     if path := _path(key):
         # Damage can raise nearly anything, and the answer to all of it is to build again.
         with suppress(Exception), ZipFile(path) as entry:
@@ -73,7 +79,11 @@ def fetch(key: str, read: Callable[[ZipFile], _Found]) -> _Found | None:
 def keep(
     key: str, parts: Mapping[str, Path | bytes | memoryview], *, beside: Iterable[str] = ()
 ) -> None:
-    """If the folder takes it, and it would not push out the entries that it is used `beside`."""
+    """Store `parts`, which are files or bytes by name, as the entry for `key`.
+
+    Nothing is stored if the folder does not take it, or if it would push out the entries that it is
+    used `beside`.
+    """
     if (path := _path(key)) is None:
         return
     with suppress(OSError):
@@ -101,7 +111,7 @@ def keep(
 
 
 def files() -> dict[Path, int]:
-    """With their sizes, the last used first."""
+    """The cache's files with their sizes in bytes, the last used first."""
     found, where = {}, folder()
     for path in where.glob("*.he2eel-v*") if where else ():
         if _NAME.fullmatch(path.name):

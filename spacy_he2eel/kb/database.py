@@ -83,7 +83,7 @@ class Database:
 
     @classmethod
     def copy_of(cls, folder: Path) -> Self:
-        """It holds no file of the folder open."""
+        """Open a private copy of a KB folder's database, which holds no file of the folder open."""
         database = cls.open(folder)
         with database.transaction():
             return database
@@ -123,7 +123,10 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """All of the changes or none. The first change moves the KB to a private file."""
+        """Yield the connection, for changes of which all or none are made.
+
+        The first change moves the KB to a private file.
+        """
         with self.lock, self._writing(f"{tempfile.gettempdir()} (TMPDIR), where it is edited"):
             if not self._is_private:
                 path = self._new_private_file()

@@ -9,7 +9,10 @@ from spacy_he2eel.kb.knowledge_base import DiskKB
 
 
 def copy_in_memory_kb(kb: InMemoryLookupKB) -> DiskKB:
-    """An entity is named by its best alias, the longest among equals."""
+    """A `DiskKB` with the entities, aliases and priors of one of spaCy's.
+
+    An entity is named by its best alias, the longest among equals.
+    """
     aliases: dict[str, list[tuple[float, int, str]]] = {id: [] for id in kb.get_entity_strings()}
     for alias in kb.get_alias_strings():
         for candidate in kb.get_alias_candidates(alias):

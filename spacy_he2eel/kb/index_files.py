@@ -44,12 +44,12 @@ class IndexFiles:
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        """Maps the files into memory, and reads nothing."""
+        """Map a KB folder's index files into memory. Nothing is read yet."""
         paths = sorted(folder.glob(f"*{_SUFFIX}"))
         return cls._mapping(path.resolve() for path in paths if _NAME.fullmatch(path.name))
 
     def usable(self, is_own_revision: Callable[[int], bool]) -> Self:
-        """Less those of another KB or an earlier format, which are built again when needed."""
+        """A copy without the indexes of another KB or an earlier format, which get built again."""
         kept = copy(self)
         kept.files = {
             name: data
@@ -99,7 +99,10 @@ class IndexFiles:
         self._paths.pop(name, None)
 
     def drop_unless_new(self, digest: str, revision: int) -> None:
-        """One that was built here, for this revision, would only come out the same."""
+        """Drop the index for `digest`, unless it was built here for this `revision`.
+
+        That one would only come out the same.
+        """
         if _name(digest, revision) not in self._built:
             self._drop(digest)
 

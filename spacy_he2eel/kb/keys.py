@@ -49,7 +49,7 @@ def alias_key(text: str) -> str:
 
 
 def split_words(text: str) -> tuple[str, ...]:
-    """Folded as a key is. An index is made of them, so they are part of its format."""
+    """A text's words, folded as a key is. An index is made of them, so they are in its format."""
     if text.isascii() or (text := _folded(text)).isascii():
         return tuple(text.encode().translate(_ASCII_WORDS).decode().split())
     return tuple(_WORD.findall(text))
@@ -73,7 +73,7 @@ def can_name(mention: str, alias: str) -> bool:
 
 
 def differ_in_sign(mention: str, alias: str) -> bool:
-    """Whether they are the same but for that, as "C", "C#" and "C++" are."""
+    """Whether two names are the same but for a sign, as "C", "C#" and "C++" are."""
     return _SIGN.findall(mention) != _SIGN.findall(alias) and alias_key(
         _SIGN.sub("", mention)
     ) == alias_key(_SIGN.sub("", alias))
@@ -85,7 +85,10 @@ def sorted_words(name: str) -> str:
 
 
 def split_plainly(text: str) -> tuple[str, ...]:
-    """In lower-case ASCII, with digits apart from letters, and the signs of "C++" and "C#" kept."""
+    """A text's words in lower-case ASCII, with digits apart from letters.
+
+    The signs of "C++" and "C#" are kept.
+    """
     text = text.lower()
     if not text.isascii():
         if _GREEK.search(text):
@@ -107,7 +110,7 @@ def _transliterated(letters: str) -> str:
 
 
 def initials_of(name: str) -> str:
-    """As a key: "ril" for "Reliance Industries Limited"."""
+    """The initials of the capitalised words, as a key: "ril" for "Reliance Industries Limited"."""
     return alias_key("".join([word[0] for word in name.split() if word[0].isupper()]))
 
 

@@ -20,7 +20,7 @@ _STEPS = {
 
 
 def migrate(connection: sqlite3.Connection, version: int) -> None:
-    """On a private copy."""
+    """Bring a database of format `version` up to date, in place. Give it a private copy."""
     connection.create_function("alias_key", 1, alias_key, deterministic=True)
     while version in _STEPS:
         connection.executescript(f"{_STEPS[version]} PRAGMA user_version = {version + 1};")

@@ -28,7 +28,10 @@ def usable_cores() -> int:
 
 @contextmanager
 def collection_paused() -> Iterator[None]:
-    """For work that makes many objects: the collector would walk all of torch's again and again."""
+    """Turn the garbage collector off inside the `with` block.
+
+    For work that makes many objects: the collector would walk all of torch's again and again.
+    """
     with ExitStack() as stack:
         if gc.isenabled():
             gc.disable()

@@ -73,7 +73,7 @@ class NewRows(NamedTuple):
         alt_ids: Sequence[str],
         count: float | None,
     ) -> None:
-        """No string but the description may be empty."""
+        """Gather one entity's rows for `Writer.put_new`. Only the description may be empty."""
         self.ids.append(id)
         self.entities.extend((id, name, description, _json(*types), count or 0, len(self.ids)))
         for alias in (name, *aliases):
@@ -157,7 +157,7 @@ class Writer:
         self._merge_alias(alias, entity_id, count, 0, listed=True)
 
     def add_prior(self, alias: str, entity_id: str, prior: float) -> None:
-        """Record `prior`, the probability that `alias` means this entity."""
+        """Add `prior` to the stored probability that `alias` means this entity."""
         self._merge_alias(alias, entity_id, 0, 0, listed=not prior, prior=prior)
         self.wrote_priors = True
 

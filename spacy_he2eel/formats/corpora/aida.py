@@ -49,7 +49,14 @@ class _Document:
 
 
 def read_aida(path: Path, split: str | None) -> Iterator[LabelledText]:
-    """The text is the tokens with spaces between. `split` chooses where the file has several."""
+    """Yield the labelled text of each document in an AIDA file.
+
+    The text is the tokens with spaces between. `split` chooses where the file has several.
+
+    Raises:
+        He2eelError: The file has several splits and `split` is none of them, or it holds another
+            one.
+    """
     held = {document.split for document in _read_documents(path)}
     if len(held) > 1 and split not in held:
         raise He2eelError(

@@ -54,7 +54,10 @@ class _Located(NamedTuple):
 def read_document(
     document: _Json, number: int, place: str, findings: Findings, store: Store | None
 ) -> LabelledText:
-    """The text is the passages with a space between, whatever gaps their offsets leave."""
+    """The labelled text of one BioC document, whose id is `number` if it has none.
+
+    The text is the passages with a space between, whatever gaps their offsets leave.
+    """
     parts: list[_Part] = []
     located: list[_Located] = []
 

@@ -30,7 +30,7 @@ _UNITS: dict[str, Unit] = {"CRLF as one": crlf_as_one, "UTF-16 units": utf16_uni
 
 
 def brat_files(path: Path) -> list[Path]:
-    """Those that are read, for a folder or for one .ann."""
+    """The .ann and .txt files that `read_brat` reads, for a folder or for one .ann file."""
     pairs = ((ann, ann.with_suffix(".txt")) for ann in _find(path, ".ann"))
     return [file for pair in pairs for file in pair if file.is_file()]
 

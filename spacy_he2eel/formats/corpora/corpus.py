@@ -98,7 +98,11 @@ def corpus_parts(path: Path) -> list[Path]:
 
 
 def hold_out(docs: Iterable[Doc], source: Path) -> tuple[list[Doc], list[Doc]]:
-    """Train and dev. Copies of one text stay on one side."""
+    """Split the Docs into train and dev. Copies of one text stay on one side.
+
+    Raises:
+        He2eelError: They are too few. The message names `source`.
+    """
     train, dev, numbers = list[Doc](), list[Doc](), dict[str, int]()
     for doc in docs:
         number = numbers.setdefault(doc.text, len(numbers) + 1)
@@ -114,7 +118,10 @@ def hold_out(docs: Iterable[Doc], source: Path) -> tuple[list[Doc], list[Doc]]:
 def read_records(
     path: Path, findings: Findings, *, store: Store | None = None, split: str | None = None
 ) -> Iterator[LabelledText]:
-    """`store` says which ids NIF, brat, PubTator and BioC mean. `split` chooses among AIDA's."""
+    """The labelled texts of a corpus, in the format that its suffix or content shows.
+
+    `store` says which ids NIF, brat, PubTator and BioC mean. `split` chooses among AIDA's.
+    """
     if not path.is_dir():
         require_file(path)
     suffix = format_suffix(path)

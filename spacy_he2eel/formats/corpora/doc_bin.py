@@ -56,7 +56,10 @@ def _place(path: Path, number: int) -> str:
 
 
 def write_doc_bin(docs: Iterable[Doc], path: Path) -> Written:
-    """Nothing is written until every Doc has been read."""
+    """Write the Docs to a .spacy file, and return how many Docs and mentions it has.
+
+    Nothing is written until every Doc has been read.
+    """
     if path.suffix != ".spacy":
         raise He2eelError(f"{path} must end in .spacy, or spaCy will not read it")
     doc_bin = DocBin(store_user_data=True)

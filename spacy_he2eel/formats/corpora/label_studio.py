@@ -29,7 +29,10 @@ _Json = dict[str, Any]
 
 
 def read_task(task: _Json, number: int, place: str, findings: Findings) -> Iterator[LabelledText]:
-    """Nothing, unless someone submitted it. Predictions are not labels."""
+    """Yield a task's labelled text, if anyone submitted an annotation.
+
+    Predictions are not labels. Of several annotations, the ground truth or else the latest is kept.
+    """
     data, annotations = (
         object_from_json(task, "data", place),
         objects_from_json(task, "annotations", place),

@@ -29,7 +29,10 @@ _PREFIXES = {"nif": NIF, "itsrdf": ITS, "dct": DCTERMS, "owl": OWL, "rdfs": RDFS
 
 
 def read_nif(path: Path, findings: Findings, store: Store | None) -> Iterator[LabelledText]:
-    """A graph has no order, so documents come by IRI, with numbers counted as numbers."""
+    """Yield the labelled text of each nif:Context in a file.
+
+    A graph has no order, so documents come by IRI, with numbers counted as numbers.
+    """
     graph = _parse(path)
     texts = {context: str(text) for context, text in graph.subject_objects(NIF.isString)}
     if not texts:

@@ -27,7 +27,10 @@ class Quoted(NamedTuple):
 def in_code_points(
     text: str, spans: Sequence[Quoted], units: Mapping[str, Unit], findings: Findings
 ) -> list[Mention]:
-    """`units` are what else the offsets may count, by the name that a finding gives them."""
+    """The mentions of `spans`, with offsets in characters, whatever the file counted.
+
+    `units` are what else the offsets may count, by the name that a finding gives them.
+    """
 
     def reading(name: str) -> list[Quoted]:
         to_chars = units[name](text)
@@ -44,7 +47,10 @@ def best_reading(
     others: Iterable[tuple[str, Sequence[Quoted]]],
     findings: Findings,
 ) -> list[Mention]:
-    """`others` are read only if some of `spans` do not hold their words."""
+    """The mentions of the reading of the offsets in which most spans hold their quoted words.
+
+    `spans` is the reading as stated. The named `others` are tried only if it has a fault.
+    """
 
     def n_true(reading: Sequence[Quoted]) -> int:
         return sum(holds_its_words(span, text) for span in reading)

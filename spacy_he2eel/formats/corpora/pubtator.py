@@ -54,7 +54,10 @@ class _Article:
 
 
 def read_pubtator(path: Path, findings: Findings, store: Store | None) -> Iterator[LabelledText]:
-    """The text is the title, a space and the abstract. A repeated article is read once."""
+    """Yield the labelled text of each article in a file.
+
+    The text is the title, a space and the abstract. A repeated article is read once.
+    """
     seen = set()
     for article in _read_articles(path, findings):
         record = article.record(findings)
@@ -123,7 +126,10 @@ def link_of(ids: str, where: str, findings: Findings) -> str:
 
 
 def with_mesh_prefixes(record: LabelledText, store: Store | None) -> LabelledText:
-    """Some corpora write the prefix and some do not, so the KB settles it."""
+    """The record with MeSH's prefix on each id that `store` knows only with it.
+
+    Some corpora write the prefix and some do not, so the KB settles it.
+    """
 
     def spelt(kb_id: str) -> str:
         if store is None or kb_id in (NIL, "") or store.resolve_id(kb_id):

@@ -97,7 +97,10 @@ def string_from_json(value: Any, field: str, place: str) -> str:
 
 
 def check_mention(mention: Mention, text: str, quoted: Any, place: str, findings: Findings) -> None:
-    """`quoted` is the mention's text as the file gives it, if it does."""
+    """Raise He2eelError if the mention is empty or outside `text`.
+
+    `quoted` is its text as the file gives it, if it does. A mismatch is noted in `findings`.
+    """
     start, end = mention.start_char, mention.end_char
     if not 0 <= start < end <= len(text):
         raise He2eelError(
@@ -109,13 +112,13 @@ def check_mention(mention: Mention, text: str, quoted: Any, place: str, findings
 
 
 def check_growth(n_chars: int, place: str) -> None:
-    """For a text that is gathered from many lines."""
+    """Raise He2eelError if a text that is gathered from many lines has grown past the limit."""
     if n_chars > MAX_LINE_CHARS:
         raise He2eelError(f"{place}: the text passes the limit of {MAX_LINE_CHARS:,} characters")
 
 
 def tidied(record: LabelledText, findings: Findings) -> LabelledText:
-    """With its mentions in order, apart, and free of white space at their ends."""
+    """The record with its mentions in order and trimmed. Of two that overlap, the longer stays."""
     kept = []
     taken = bytearray(len(record.text))
     trimmed = _trimmed(record, findings)

@@ -23,7 +23,7 @@ _SPACES = re.compile(r"\s*")
 
 
 def is_whole_json(path: Path) -> bool:
-    """By its content, since JSON Lines may be named .json too."""
+    """Whether the file is one JSON value, and not JSON Lines, which may be named .json too."""
     if not path.is_file():  # A pipe can be read only once.
         return False
     with open_bytes(path) as file:

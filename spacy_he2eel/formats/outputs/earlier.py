@@ -13,7 +13,10 @@ _START_BYTES = 1 << 16
 
 
 def refuse_to_replace_labels(path: Path) -> None:
-    """Each span that we write has a score, and no task that we write has annotations."""
+    """Raise He2eelError if `path` holds labelled text, as against results of ours.
+
+    Each span that we write has a score, and no task that we write has annotations.
+    """
     if format_suffix(path) in JSONL_SUFFIXES:
         has_labels = any(map(_is_labelled, _records(path)))
     else:

@@ -13,7 +13,10 @@ def register_extensions() -> None:
 
 
 def has_own_extensions(span: Span) -> bool:
-    """spaCy keeps them by offsets, which two spans of a group may share."""
+    """Whether the span's extensions are about its own link, and not another span's.
+
+    spaCy keeps them by offsets, which two spans of a group may share.
+    """
     return (span._.he2eel_decision or {}).get("kb_id", span.kb_id_) == span.kb_id_
 
 

@@ -39,9 +39,10 @@ _Names = dict[str, str | None]
 
 
 def write_tasks(records: Iterable[Record], path: Path, url_template: str | None) -> None:
-    """Records are as `link --explain` writes them. The config goes to `config_path(path)`.
+    """Write linked records as Label Studio's tasks, the least certain first.
 
-    One that is there stays, unless it is as we wrote it.
+    The records are as `link --explain` writes them. The labelling config goes to
+    `config_path(path)`, where one that the user has written or changed stays.
     """
     labels: set[str] = set()
     order: list[tuple[float, int]] = []

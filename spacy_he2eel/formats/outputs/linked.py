@@ -92,7 +92,7 @@ def linked(record: Record, doc: Doc, decisions: list[Record], target: Target) ->
 
 
 def passed_through(record: Record) -> Record:
-    """Decisions in the input were about the spans that are replaced."""
+    """The fields of an input record that the output keeps: all but its spans and decisions."""
     return {key: value for key, value in record.items() if key not in ("spans", "decisions")}
 
 

@@ -24,7 +24,10 @@ _NUMBER = re.compile(r"[+-][0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 def check_sheet(path: Path) -> None:
-    """Before the work, and not after it."""
+    """Raise He2eelError for a Parquet path that is compressed, or if it needs pyarrow installed.
+
+    Call it before the work, so that none is lost.
+    """
     if format_suffix(path) in PARQUET_SUFFIXES:
         if path.suffix.lower() not in PARQUET_SUFFIXES:
             raise He2eelError(f"{path} must end in .parquet, which is compressed already.")
@@ -44,7 +47,10 @@ def write_jsonl(rows: Iterable[Row], path: Path | None) -> None:
 def write_sheet(
     rows: Iterable[Row], columns: Mapping[str, str | None], path: Path, sources: Sequence[Path] = ()
 ) -> None:
-    """`columns` have Arrow's names of types. One with None keeps its type in `sources`."""
+    """Write the rows to `path`, as Parquet or CSV by its suffix.
+
+    `columns` have Arrow's names of types. One with None keeps its type in `sources`.
+    """
     if format_suffix(path) in PARQUET_SUFFIXES:
         _write_parquet(rows, columns, path, sources)
         return

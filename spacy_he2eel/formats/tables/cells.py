@@ -43,7 +43,10 @@ def cell_text(value: Any, field: str) -> str:
 
 
 def join_cells(row: Row, joins: list[Join]) -> None:
-    """Only a name or a description may lack a part: "{nickname} {last}" gives no alias "Lund"."""
+    """Add to `row`, in place, the value that each template makes of its columns.
+
+    Only a name or a description may lack a part: "{nickname} {last}" gives no alias "Lund".
+    """
     for field, template, keys in joins:
         texts = [single(row, key) if key in row else "" for key in keys]
         if (all(texts) or field in ("name", "description")) and (text := fill(template, texts)):

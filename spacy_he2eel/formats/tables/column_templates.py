@@ -14,7 +14,10 @@ def template_columns(template: str) -> list[str]:
 
 
 def fill(template: str, texts: Sequence[str]) -> str:
-    """An empty cell takes with it the brackets or the comma that would be left over."""
+    """The template with `texts` in place of its columns, in order.
+
+    An empty cell takes with it the brackets or the comma that would be left over.
+    """
     if not all(texts):
         if not any(texts):
             return ""

@@ -115,12 +115,12 @@ class Columns:
         return (names := set(self._names(header))).issuperset(self._needed(names))
 
     def has_required(self, keys: Sequence[str]) -> bool:
-        """As each JSON object must. It may lack some of the columns that are joined."""
+        """Whether a JSON object's `keys` give every required field. A join may lack some parts."""
         names = set(map(column_name, keys))
         return all(not names.isdisjoint(need.columns(names)) for need in self._required())
 
     def may_have_required(self, keys: Sequence[str]) -> bool:
-        """If its keys hold what the paths name."""
+        """As `has_required`, supposing that the keys hold what the chosen paths name."""
         inner = [path for path in self.paths if any(_leads_into(key, path) for key in keys)]
         return self.has_required([*keys, *inner])
 
@@ -157,7 +157,7 @@ class Columns:
         return {key: list(map(names.index, columns)) for key, columns in wanted.items()}
 
     def lacking(self, place: str, header: Sequence[str]) -> He2eelError:
-        """For a table whose columns always have names."""
+        """The error for a `header` that lacks a needed column, where columns always have names."""
         absent = self.absent_from(names := set(map(column_name, header)))
         fields = [need.field for need in self._needs if not names.issuperset(need.columns(names))]
         return He2eelError(

@@ -17,7 +17,7 @@ _FORMS = {
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """As the first cell that can be read in just one way shows it."""
+    """The decimal mark of the first cell that can be read in just one way, or None."""
     for typed in cells:
         marks = [mark for mark, form in _FORMS.items() if form.fullmatch(typed)]
         if len(marks) == 1:
@@ -26,7 +26,13 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def parse_count(typed: str, mark_of_table: Callable[[], str | None]) -> float:
-    """An empty cell counts once."""
+    """The number in a cell of counts, and 1 for an empty one.
+
+    `mark_of_table` is asked for the decimal mark if the cell could be read either way.
+
+    Raises:
+        He2eelError: It is no number of zero or more, or nothing shows which way to read it.
+    """
     if typed.isascii() and typed.isdigit() and len(typed) < 20:  # Nearly all are.
         return float(typed)
     mark = mark_of_table() if _EITHER_WAY.fullmatch(typed) else decimal_mark([typed]) or "."

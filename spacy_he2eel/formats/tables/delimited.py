@@ -84,7 +84,10 @@ def read_cells(
     quoted: bool = True,
     on_bad: OnBad = refuse,
 ) -> Iterator[tuple[int, list[str]]]:
-    """Less blank rows and repeats of the header. `lines` are those after `head`."""
+    """Yield each row's line number and cells, less blank rows and repeats of the header.
+
+    `lines` are those after `head`.
+    """
     names = [] if by_number else _names(header.cells)
     for number, cells in _rows(path, head, lines, header, on_bad, quoted=quoted, keep_spaces=False):
         # Exports that were joined end to end repeat the header.
@@ -97,7 +100,7 @@ def read_cells(
 def read_every_row(
     path: Path, head: list[str], lines: Iterator[str], header: Header, on_bad: OnBad
 ) -> Iterator[tuple[int, list[str]]]:
-    """As it is typed. An empty line has no cells."""
+    """Yield each row's line number and its cells as they are typed. An empty line has none."""
     if len(header.cells) == 1:  # Nothing tells its delimiter, so none cuts a value short.
         header = header._replace(delimiter=_UNIT_SEPARATOR)
     return _rows(path, head, lines, header, on_bad, quoted=True, keep_spaces=not header.is_spaced)
@@ -106,7 +109,7 @@ def read_every_row(
 def read_records(
     path: Path, header: Header, on_bad: OnBad, *, quoted: bool = True
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """For a layout whose columns have distinct names."""
+    """Yield each row's line number and its cells by column. The columns' names must differ."""
     head = list(islice(lines := read_lines_good_or_bad(path), header.number))
     for number, cells in read_cells(path, head, lines, header, quoted=quoted, on_bad=on_bad):
         yield number, dict(zip_longest(header.cells, cells[: len(header.cells)], fillvalue=""))

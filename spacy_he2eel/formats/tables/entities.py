@@ -64,7 +64,16 @@ class AliasLine(NamedTuple):
 def read_entity_table(
     source: Any, columns: Sequence[str] = (), options: Sequence[str] = ()
 ) -> Iterator[EntityLine]:
-    """`source` is a Path, or a table in memory."""
+    """Yield an entity for each row of a table.
+
+    Args:
+        source: A Path, or a table in memory.
+        columns: Choices of the form FIELD=COLUMN.
+        options: Options of the form NAME=VALUE.
+
+    Raises:
+        He2eelError: The table cannot be read, or a row cannot and `skip_bad_rows` is not set.
+    """
     path, layout, chosen = source_name(source), Columns(_ENTITIES, columns), Options.parse(options)
     if isinstance(source, Iterator):  # It may have to be read again.
         source = list(source)

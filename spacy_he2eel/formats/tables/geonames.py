@@ -56,7 +56,7 @@ def read_dump(path: Path, on_bad: OnBad) -> Numbered:
 
 
 def read_countries(path: Path, head: list[str], on_bad: OnBad) -> Numbered | None:
-    """None unless it has the header of countryInfo.txt."""
+    """The numbered records of countryInfo.txt, or None unless `head` has its header."""
     if not (header := find_header(path, head, _CountryColumns())):
         return None
     return ((number, _country(row)) for number, row in read_records(path, header, on_bad))

@@ -31,7 +31,11 @@ NUMBERS_AS_TEXT: dict[str, Any] = {"parse_int": str, "parse_float": str, "parse_
 def read_json_records(
     path: Path, fits: Callable[[Sequence[str]], bool], on_bad: OnBad = refuse, *, as_text: bool
 ) -> Numbered:
-    """`fits` tells by its keys whether a file's only object is itself a record."""
+    """Yield the numbered objects of a JSON or JSON Lines table.
+
+    `fits` tells by its keys whether a file's only object is itself a record. With `as_text`,
+    numbers are kept as they are typed.
+    """
     if format_suffix(path) in JSONL_SUFFIXES or _has_object_lines(path):
         options = NUMBERS_AS_TEXT if as_text else {"object_pairs_hook": _each_key_once}
         yield from parse_objects(read_lines(path, on_bad), path, on_bad, **options)

@@ -12,7 +12,10 @@ from spacy_he2eel.kb.store import Store
 
 
 def add_entities(folder: Path, table: Path, reading: Reading = AS_IT_IS) -> tuple[int, int]:
-    """Returns how many of the table's entities were new, and how many the KB had."""
+    """Add a table's entities to the KB in `folder`, merging those that it has.
+
+    Returns how many of the table's entities were new, and how many the KB had.
+    """
     names: dict[str, str] = {}
     with Store.changing(folder) as store, store.edit() as writer:
         for row in read_entity_table(table, *reading):
@@ -28,7 +31,11 @@ def add_entities(folder: Path, table: Path, reading: Reading = AS_IT_IS) -> tupl
 
 
 def remove_entities(folder: Path, ids: Iterable[str]) -> int:
-    """Returns how many were removed."""
+    """Remove entities from the KB in `folder`, and return how many.
+
+    Raises:
+        He2eelError: One of `ids` is no primary id. Nothing is then removed.
+    """
     distinct = dict.fromkeys(ids)
     with Store.changing(folder) as store:
         for id in distinct:

@@ -76,14 +76,17 @@ def open_store(source: Any, reading: Reading = AS_IT_IS) -> Store:
 
 
 def is_table(path: Path) -> bool:
-    """As against a KB folder."""
+    """Whether `path` is a file or a folder of Parquet parts, as against a KB folder."""
     if path.is_dir():
         return not (path / FILE_NAME).exists() and is_parquet(path)
     return path.is_file()
 
 
 def put_entity(writer: Writer, row: EntityLine, *, keep_types: bool = True) -> str | None:
-    """Returns the name that the entity had. An empty cell leaves its field as it was."""
+    """Add a table's row to the KB, or merge it into the entity with its id.
+
+    Returns the name that the entity had. An empty cell leaves its field as it was.
+    """
     return writer.put_entity(
         row.id,
         name=row.name,

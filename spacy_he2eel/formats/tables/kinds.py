@@ -41,7 +41,7 @@ class Opened(NamedTuple):
 
 
 def source_name(source: Any) -> Path:
-    """What messages call it."""
+    """What messages call a table: its path, or for one in memory "The DataFrame" or the like."""
     return source if isinstance(source, Path) else Path(f"The {type(source).__name__}")
 
 

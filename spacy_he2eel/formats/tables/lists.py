@@ -42,7 +42,10 @@ class Lists:
         self._examples: dict[_Column, tuple[str, str]] = {}
 
     def items(self, row: Row, field: str, name: str) -> list[str]:
-        """`name` is the entity's."""
+        """The items in the row's cells for a list `field`, less empty ones.
+
+        `name` is the entity's.
+        """
         if not (cells := row[field]):  # Most tables lack some of these columns.
             return []
         items: list[str] = []

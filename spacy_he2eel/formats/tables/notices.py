@@ -18,7 +18,7 @@ _RECORD = ContextVar[list[str] | None]("notices", default=None)
 
 
 def warn(message: str) -> None:
-    """The message starts with the table's path."""
+    """Give a warning about a table, and record it if `recording`. It starts with the path."""
     if _IS_SILENT.get():
         return
     if (record := _RECORD.get()) is not None:

@@ -24,7 +24,11 @@ def is_parquet(path: Path) -> bool:
 
 
 def parquet_parts(path: Path) -> list[Path]:
-    """A file is its own only part."""
+    """The Parquet files of a folder, or a file by itself.
+
+    Raises:
+        He2eelError: The folder is a versioned table, whose parts may hold deleted rows.
+    """
     if not path.is_dir():
         return [path]
     for pattern, kind in _VERSIONED.items():

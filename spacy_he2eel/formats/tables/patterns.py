@@ -16,7 +16,10 @@ def is_pattern(record: dict[str, Any]) -> bool:
 
 
 def pattern_records(records: Numbered, path: Path) -> Numbered:
-    """A pattern with no id is its own id."""
+    """Yield an entity's record, after its number, for each pattern that spells out a name.
+
+    A pattern with no id is its own id.
+    """
     advice = "Only those that spell out their words are names."
     passed_over, of_tokens = Tally(path, "Token patterns that were passed over", advice), []
     for number, record in records:

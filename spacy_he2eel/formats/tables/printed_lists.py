@@ -26,7 +26,10 @@ _SQL_ARRAY = re.compile(rf"\{{(?:(?:{_SQL_ITEM.pattern})(?:,|(?=\}})))++\}}")
 
 
 def printed_list(text: str) -> list[Any] | None:
-    """None for any other text: "[18F]FDG" is an alias, not a broken list."""
+    """The items of a list that a program has printed into a cell, or None for any other text.
+
+    "[18F]FDG" is an alias, not a broken list.
+    """
     if not text.startswith(_STARTS):
         return None
     items = _parse(text)

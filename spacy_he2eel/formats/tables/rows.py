@@ -29,7 +29,7 @@ _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
 def read_rows(path: Path, columns: Columns, on_bad: OnBad = refuse) -> Rows:
-    """With their line numbers, and without the blank ones."""
+    """Yield each row's number and its cells by field, in any plain format, less blank rows."""
     if is_parquet(path):
         return rows_of_columns(lambda choose: read_parquet(path, choose), path, columns, on_bad)
     if is_workbook(path):
@@ -50,12 +50,12 @@ def is_workbook(path: Path) -> bool:
 
 
 def holds_objects(path: Path) -> bool:
-    """Whether its numbers were written by a program, and so with a decimal point."""
+    """Whether the table is JSON or Parquet, whose numbers always have a point for decimals."""
     return format_suffix(path) in JSON_SUFFIXES or is_parquet(path)
 
 
 def rows_of_records(records: Numbered, path: Path, columns: Columns, on_bad: OnBad) -> Rows:
-    """Each record is its own header."""
+    """Yield each record's number and its values by field. Its own keys are its header."""
     layouts: dict[tuple[str, ...], dict[str, list[int]]] = {}
     has_fitted, found = False, dict[str, None]()
     for number, whole in records:
@@ -113,7 +113,7 @@ def rows_of_columns(read: _ReadColumns, path: Path, columns: Columns, on_bad: On
 
 
 def as_text(rows: Rows, path: Path, on_bad: OnBad) -> Rows:
-    """For rows of Python's values."""
+    """Yield rows of Python's values with those made text, less the rows that are then blank."""
     for number, row in rows:
         try:
             for field, values in row.items():

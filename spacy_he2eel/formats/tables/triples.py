@@ -32,7 +32,11 @@ _CONVERT = "Save it as RDF/XML or Turtle, as Protégé and `robot convert` can."
 
 
 def read_triples(path: Path, on_triple: OnTriple) -> None:
-    """Either syntax may be in a file named .owl."""
+    """Call `on_triple` for each triple of an RDF/XML or Turtle file, whatever its suffix.
+
+    Raises:
+        He2eelError: It is in another syntax.
+    """
     with open_bytes(path) as file:
         start = file.read(1_000).removeprefix(b"\xef\xbb\xbf")
     if _OTHER_SYNTAX.match(start):

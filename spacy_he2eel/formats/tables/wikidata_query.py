@@ -17,7 +17,7 @@ _LITERAL = re.compile(r'"(.*)"(@[\w-]+|\^\^\S+)?', re.DOTALL)
 
 
 def read_results(path: Path, head: list[str], on_bad: OnBad) -> Numbered | None:
-    """None unless it has a column and that column's label."""
+    """A query's numbered records, or None unless `head` has a column and that column's label."""
     if not (header := find_header(path, head, _Labelled())):
         return None
     if header.cells[0].startswith("?"):

@@ -34,7 +34,10 @@ def list_parts(paths: Iterable[Path]) -> list[Path]:
 
 
 def read_batches(path: Path, part: int) -> Iterator[Batch]:
-    """Cutting is far quicker than parsing, so one thread can feed many workers."""
+    """Yield a dump's file, whose number is `part`, as batches of whole pages of XML.
+
+    Cutting is far quicker than parsing, so one thread can feed many workers.
+    """
     blocks = _read_blocks(path)
     data = next(blocks, b"")
     site = read_site(data, path)

@@ -9,7 +9,10 @@ from spacy_he2eel.errors import He2eelError
 
 
 def require_folder_path(out: Path) -> None:
-    """Saving would find this too, but only after hours of reading."""
+    """Raise He2eelError if `out`, or a folder above it, is a file.
+
+    Saving would find this too, but only after hours of reading.
+    """
     existing = next(path for path in (out, *out.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise He2eelError(f"{existing} is a file, and a KB is a folder. Choose another path.")
@@ -27,7 +30,10 @@ class DamagedDump(He2eelError):
 
 @contextmanager
 def open_spool(schema: str) -> Iterator[sqlite3.Connection]:
-    """A database with no name is a temporary file, gone even if the process is killed."""
+    """Yield a connection to a temporary database with this `schema`.
+
+    It has no name, and so is gone even if the process is killed.
+    """
     try:
         with closing(sqlite3.connect("")) as spool:
             spool.executescript(f"PRAGMA journal_mode = OFF; {schema}")

@@ -12,7 +12,10 @@ _ABBREVIATION = regex.compile(r"(?<![\p{L}\p{M}\p{N}])(?:\p{LC}|\d\d?|\p{Lu}\p{L
 
 
 def first_sentence(text: str, links: Sequence[tuple[int, int]]) -> str:
-    """No sentence ends inside brackets or inside one of the `links`."""
+    """The text's first sentence, cut at a word if it is long.
+
+    No sentence ends inside brackets, or inside one of the `links`, which are character offsets.
+    """
     for end in _END.finditer(text):
         if end.end() > _MAX_CHARS:
             break

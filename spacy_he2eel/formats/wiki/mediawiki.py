@@ -37,7 +37,7 @@ class Batch(NamedTuple):
 
 
 def read_site(start: bytes, path: Path) -> Site:
-    """From the start of a file. `path` is for messages."""
+    """The wiki's rules, from the <siteinfo> in the `start` of a dump. `path` is for messages."""
     with _whole_xml(path):
         events = iterparse(BytesIO(start), events=("start", "end"))
         _, root = next(events)

@@ -102,7 +102,10 @@ class Site(NamedTuple):
 
 
 def title_id(title: str) -> str:
-    """No title ends in an underscore, so one makes room for the page that is called NIL."""
+    """A title's id in the KB, with underscores for spaces.
+
+    No title ends in an underscore, so one makes room for the page that is called NIL.
+    """
     return f"{NIL}_" if title == NIL else title.replace(" ", "_")
 
 

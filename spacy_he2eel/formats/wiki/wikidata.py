@@ -30,7 +30,10 @@ _URL_TEMPLATE = "https://www.wikidata.org/wiki/{id}"
 def build_wikidata_kb(
     dump: Path, out: Path, *, lang: str, site: str | None, wikipedia_kb: Path | None
 ) -> tuple[int, int]:
-    """Returns the number of entities, and of those with a QID. A failure leaves `out` as it was."""
+    """Build a KB in `out` from a Wikidata dump, or give QIDs to that in `wikipedia_kb`.
+
+    Returns the number of entities, and of those with a QID. A failure leaves `out` as it was.
+    """
     require_file(dump)
     require_folder_path(out)
     if wikipedia_kb is None or wikipedia_kb.resolve() != out.resolve():

@@ -29,7 +29,10 @@ class Item(NamedTuple):
 
 
 def read_items(path: Path, *, lang: str, site: str) -> Iterator[Item]:
-    """Properties and lexemes are passed over."""
+    """Yield a dump's items, with their names in `lang` and their pages on `site`.
+
+    Properties and lexemes are passed over.
+    """
     languages = list(dict.fromkeys((lang, lang.partition("-")[0], _EVERY_LANGUAGE)))
     for number, entity in _read_entities(path):
         try:

@@ -30,7 +30,11 @@ def parse_parts(
     is_done: Callable[[Batch], bool],
     parsing: Parsing,
 ) -> Iterator[tuple[Batch, list[PageRows]]]:
-    """In no fixed order. Several files are read at once, as one cannot keep many workers busy."""
+    """Yield each batch of the `parts` with its parsed pages, but for those that `is_done`.
+
+    They come in no fixed order. Several files are read at once, as one cannot keep many workers
+    busy.
+    """
     waiting = deque(parts)
     reading: dict[Future[Any], Iterator[Batch]] = {}
     being_parsed: dict[Future[Any], Batch] = {}

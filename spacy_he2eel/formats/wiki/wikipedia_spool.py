@@ -55,7 +55,7 @@ class PageRows(NamedTuple):
 def page_rows(
     namespace: int, title: str, redirect: str | None, problem: str | None, article: Article
 ) -> PageRows:
-    """`redirect` is "" when it leads to another namespace."""
+    """What the spool keeps of one page. `redirect` is "" when it leads to another namespace."""
     anchors = {anchor for anchor, _ in article.other_links}
     paragraphs = []
     for number, (text, links) in enumerate(article.paragraphs, 1):
@@ -78,7 +78,10 @@ class Spool:
         self._parts = parts
 
     def unfinished_parts(self) -> Iterator[tuple[Path, int]]:
-        """With each one's number. What was read of a file that has changed since is dropped."""
+        """Yield the path and number of each part of the dump that is still to be read.
+
+        What was read of a file that has changed since is dropped.
+        """
         for part, path in enumerate(self._parts):
             status = path.stat()
             fingerprint = f"{status.st_size} {status.st_mtime_ns}"
@@ -140,7 +143,11 @@ class Spool:
 def open_spool(
     out: Path, parts: Sequence[Path], settings: Mapping[str, object], *, resume: bool
 ) -> Iterator[Spool]:
-    """It goes when the block ends well, or with no page parsed. A resumed run shares `settings`."""
+    """Yield the spool in the folder `out`: a new one or, with `resume`, the one that is there.
+
+    It is deleted when the block ends well, or with no page parsed. A resumed run must have the same
+    `parts` and `settings`.
+    """
     folder = out / FOLDER
     made = [path for path in (out, *out.absolute().parents) if not path.exists()]
     lock = FileLock(folder / "lock", timeout=0, mode=PRIVATE_FILE)

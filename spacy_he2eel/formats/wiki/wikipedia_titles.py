@@ -214,7 +214,7 @@ def read_other_links(folder: Path, ids: tuple[int, int]) -> Iterator[tuple[str, 
 
 
 def read_paragraphs(folder: Path, ids: tuple[int, int], with_anchors: bool) -> Iterator[Paragraph]:
-    """Those with a link to an entity, in the dump's order."""
+    """Yield, in the dump's order, the paragraphs in the range `ids` that link to an entity."""
     with _reading(folder) as spool:
         rows = spool.execute(_PARAGRAPHS, (*ids, with_anchors))
         for page, number, text, bounds, titles, *rest in rows:

@@ -58,16 +58,16 @@ class Tokens:
                 self.dividers[unclosed[-1]] = index
 
     def nodes(self, start: int, stop: int) -> Iterator[int]:
-        """Those between two indexes, without the nodes inside them."""
+        """Yield the index at which each node between two indexes starts, but for nested ones."""
         while start < stop:
             yield start
             start = self.ends.get(start, start) + 1
 
     def text(self, index: int) -> str:
-        """Empty for any other token, and past the last."""
+        """The characters of a text token. Any other token, or an index past the last, gives ""."""
         is_text = index < len(self.kinds) and self.kinds[index] is kind.Text
         return self.tokens[index]["text"] if is_text else ""
 
     def tree(self, start: int, stop: int) -> Wikicode:
-        """For what is too rare to need speed."""
+        """The parser's own tree of these tokens. It is slow, and so only for what is rare."""
         return Builder().build(self.tokens[start:stop])

@@ -18,7 +18,11 @@ _DEFAULT_PORT = re.compile(r"(?:(http://.*):80|(https://.*):443)")
 
 
 def parse_origin(value: str) -> str:
-    """As a browser writes it."""
+    """A value of --allow-origin as a browser writes it: in lower case, with no default port.
+
+    Raises:
+        He2eelError: It is neither * nor a site with no path.
+    """
     origin = value.lower().removesuffix("/")
     if origin != _ANY and not _ORIGIN.fullmatch(origin):
         raise He2eelError(

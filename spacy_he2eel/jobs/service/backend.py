@@ -60,7 +60,7 @@ class Backend:
         self.link([Text("Acme Corporation is ready.")])
 
     def link(self, texts: list[Text]) -> list[Record]:
-        """As the lines of `he2eel link`."""
+        """A record for each text, as a line of `he2eel link` has it."""
         records = []
         self._n_chars_linked += sum(text.n_chars for text in texts)
         with self._bounded_vocab():
@@ -108,7 +108,7 @@ class Backend:
 
     @property
     def can_look_up(self) -> bool:
-        """A user's own class of KB cannot be asked for an id."""
+        """Whether the KB can be asked for an id, which a user's own class of KB cannot."""
         return self._store is not None
 
     def _entities(self, ids: list[str]) -> dict[str, Entity]:

@@ -66,7 +66,10 @@ class Batcher:
         return len(self._jobs)
 
     def submit(self, work: Work, items: Sequence[Item]) -> asyncio.Future[list[Any]]:
-        """`work` gives a result for each item. Cancelling the future drops the rest of them."""
+        """Queue the items, and return the future of what `work` gives for each.
+
+        Cancelling the future drops the rest of them. A full queue raises QueueFullError.
+        """
         n_chars = sum(item.n_chars for item in items)
         n_queued = sum(job.n_chars for job in self._jobs)
         if len(self._jobs) >= MAX_QUEUED_REQUESTS or n_queued + n_chars > MAX_QUEUED_CHARS:

@@ -43,7 +43,10 @@ async def read_body(request: Request) -> bytes:
 
 
 def parse(model: type[_Model], data: bytes, what: str = "The body") -> _Model:
-    """Unlike FastAPI's parser, this refuses NaN, half a surrogate pair and deep nesting."""
+    """The JSON in `data` as a `model`, or an HTTPException of 400 or 422 about `what`.
+
+    Unlike FastAPI's parser, this refuses NaN, half a surrogate pair and deep nesting.
+    """
     try:
         value = from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
     except ValueError as error:

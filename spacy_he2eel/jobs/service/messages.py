@@ -9,7 +9,10 @@ STRICT = ConfigDict(strict=True, allow_inf_nan=False)
 
 
 def one_of(kinds: str) -> WrapValidator:
-    """For a union, of which pydantic would report each member's complaint."""
+    """A validator for a union, whose one error says that the input should be `kinds`.
+
+    pydantic would report each member's complaint.
+    """
 
     def validate(value: Any, handler: Any) -> Any:
         try:

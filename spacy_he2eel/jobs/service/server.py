@@ -17,7 +17,11 @@ GRACE_SECONDS = 5
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """It refuses connections until `run`."""
+    """A socket bound to the address, which refuses connections until `run`.
+
+    Raises:
+        He2eelError: The address cannot be used.
+    """
     listener = None
     try:
         # With the protocol named, asyncio turns off Nagle's delay on each connection.
@@ -49,7 +53,10 @@ def server_of(app: ASGIApp) -> uvicorn.Server:
 
 
 def run(app: ASGIApp, listener: socket.socket) -> None:
-    """Returns after SIGTERM or Ctrl-C, once the requests under way are answered or refused."""
+    """Serve `app` on the socket that `bind` gave.
+
+    Returns after SIGTERM or Ctrl-C, once the requests under way are answered or refused.
+    """
     host, port = listener.getsockname()[:2]
     try:
         listener.listen()
