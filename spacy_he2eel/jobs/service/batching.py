@@ -82,6 +82,7 @@ class Batcher:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        """Work through the queue during the `async with` block, and then cancel what is left."""
         worker = ThreadPoolExecutor(1, "he2eel")
         task = asyncio.create_task(self._take_turns(worker))
         try:

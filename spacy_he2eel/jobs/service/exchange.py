@@ -22,6 +22,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 async def read_body(request: Request) -> bytes:
+    """The request's whole body. One that is too large or too slow raises an HTTPException."""
     too_large = HTTPException(413, f"The body is past the limit of {MAX_BODY_BYTES:,} bytes.")
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
@@ -67,6 +68,11 @@ def describe(errors: Sequence[Any]) -> str:
 
 
 async def results_of(request: Request, work: Work, items: Sequence[Item]) -> list[Any]:
+    """Queue the items, and wait for what `work` gives for each.
+
+    A full queue, a He2eelError, a client that has gone or a stopping service raises an
+    HTTPException.
+    """
     try:
         answer = request.app.state.batcher.submit(work, items)
     except QueueFullError:

@@ -23,18 +23,23 @@ routes = APIRouter(include_in_schema=False)
 
 @routes.get("/")
 async def front(request: Request) -> HTMLResponse:
+    """The service's front page."""
     backend = request.app.state.backend
     return _page("front.html", url_template=backend.url_template, has_pages=backend.can_look_up)
 
 
 @routes.get("/docs")
 async def docs(request: Request) -> HTMLResponse:
+    """The API's reference, rendered from its OpenAPI schema."""
     return _page("docs.html", api=request.app.openapi())
 
 
 @routes.get("/entity")
 async def entity(request: Request, id: str) -> HTMLResponse:
-    """The id is no part of the path, where a browser would resolve its slashes and dots."""
+    """The page of one entity, or a 404.
+
+    The id is no part of the path, where a browser would resolve its slashes and dots.
+    """
     backend = request.app.state.backend
     (found,) = await results_of(request, backend.look_up, [Text(id)])
     if found is None:
