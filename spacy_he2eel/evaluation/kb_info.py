@@ -15,6 +15,7 @@ _Matches = Iterable[tuple[AliasRow, Entity]]
 
 
 def overview(store: Store) -> dict[str, Any]:
+    """The KB's totals, whether it has priors, and its URL template. The KB is verified first."""
     store.verify()
     return {
         "entities": len(store),
@@ -25,7 +26,10 @@ def overview(store: Store) -> dict[str, Any]:
 
 
 def retrieval(store: Store, text: str) -> dict[str, Any]:
-    """As in linking, a misspelling counts only where no alias matches."""
+    """The entities that `text` finds: "by_alias", "misspelt" and "partly_matching".
+
+    As in linking, a misspelling counts only where no alias matches.
+    """
     key = alias_key(text)
 
     def under(keys: Iterable[str]) -> _Matches:

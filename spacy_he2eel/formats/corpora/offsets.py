@@ -27,7 +27,10 @@ class Quoted(NamedTuple):
 def in_code_points(
     text: str, spans: Sequence[Quoted], units: Mapping[str, Unit], findings: Findings
 ) -> list[Mention]:
-    """`units` are what else the offsets may count, by the name that a finding gives them."""
+    """The mentions of `spans`, with offsets in characters, whatever the file counted.
+
+    `units` are what else the offsets may count, by the name that a finding gives them.
+    """
 
     def reading(name: str) -> list[Quoted]:
         to_chars = units[name](text)
@@ -44,7 +47,10 @@ def best_reading(
     others: Iterable[tuple[str, Sequence[Quoted]]],
     findings: Findings,
 ) -> list[Mention]:
-    """`others` are read only if some of `spans` do not hold their words."""
+    """The mentions of the reading of the offsets in which most spans hold their quoted words.
+
+    `spans` is the reading as stated. The named `others` are tried only if it has a fault.
+    """
 
     def n_true(reading: Sequence[Quoted]) -> int:
         return sum(holds_its_words(span, text) for span in reading)
@@ -62,23 +68,28 @@ def best_reading(
 
 
 def moved(span: Quoted, start_char: int, end_char: int) -> Quoted:
+    """A copy of `span` with these offsets, and the same quoted words."""
     return span._replace(mention=span.mention._replace(start_char=start_char, end_char=end_char))
 
 
 def utf8_bytes(text: str) -> ToChars:
+    """A function from offsets in the text's UTF-8 bytes to offsets in its characters."""
     return _by_widths(len(char.encode()) for char in text)
 
 
 def utf16_units(text: str) -> ToChars:
+    """A function from offsets in the text's UTF-16 units to offsets in its characters."""
     return _by_widths(1 + (char > "\uffff") for char in text)
 
 
 def crlf_as_one(text: str) -> ToChars:
+    """A function to the text's character offsets from those that count each CRLF as one."""
     feeds = {pair.end() - 1 for pair in re.finditer("\r\n", text)}
     return _by_widths(index not in feeds for index in range(len(text)))
 
 
 def holds_its_words(span: Quoted, text: str) -> bool:
+    """Whether the span lies within `text`, and covers the words that it quotes, if any."""
     start, end = span.mention.start_char, span.mention.end_char
     if not 0 <= start < end <= len(text):
         return False

@@ -54,7 +54,10 @@ class _Article:
 
 
 def read_pubtator(path: Path, findings: Findings, store: Store | None) -> Iterator[LabelledText]:
-    """The text is the title, a space and the abstract. A repeated article is read once."""
+    """Yield the labelled text of each article in a file.
+
+    The text is the title, a space and the abstract. A repeated article is read once.
+    """
     seen = set()
     for article in _read_articles(path, findings):
         record = article.record(findings)
@@ -111,6 +114,10 @@ def _annotation(cells: list[str], where: str, findings: Findings) -> _Annotation
 
 
 def link_of(ids: str, where: str, findings: Findings) -> str:
+    """The id, or NIL, in a mention's column of `ids`, without MeSH's prefix.
+
+    Of several ids the first is kept, which is noted in `findings` at the place `where`.
+    """
     first, *others = _members(ids)
     if others:
         findings.note("Kept with its first link: a span with several", where, ids)
@@ -119,7 +126,10 @@ def link_of(ids: str, where: str, findings: Findings) -> str:
 
 
 def with_mesh_prefixes(record: LabelledText, store: Store | None) -> LabelledText:
-    """Some corpora write the prefix and some do not, so the KB settles it."""
+    """The record with MeSH's prefix on each id that `store` knows only with it.
+
+    Some corpora write the prefix and some do not, so the KB settles it.
+    """
 
     def spelt(kb_id: str) -> str:
         if store is None or kb_id in (NIL, "") or store.resolve_id(kb_id):

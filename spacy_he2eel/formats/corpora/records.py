@@ -40,6 +40,11 @@ class LabelledText(NamedTuple):
 
 
 def mention_from_json(span: Any, text: str, place: str, findings: Findings) -> Mention:
+    """The mention in a JSON object with "start" and "end", checked against `text`.
+
+    Raises:
+        He2eelError: It is malformed. The message starts with `place`.
+    """
     if not isinstance(span, dict):
         raise He2eelError(f"{place}: a span must be an object, not {reprlib.repr(span)}")
     start, end = whole_numbers(span, ("start", "end"), "span", place)
@@ -52,6 +57,12 @@ def mention_from_json(span: Any, text: str, place: str, findings: Findings) -> M
 def whole_numbers(
     item: dict[str, Any], fields: tuple[str, ...], kind: str, place: str
 ) -> list[int]:
+    """The values of `fields` in `item`, as integers.
+
+    Raises:
+        He2eelError: One is missing or is not whole. The message names `place`, and calls the item a
+            `kind`.
+    """
     numbers = [int(found[1]) for key in fields if (found := _WHOLE.fullmatch(str(item.get(key))))]
     if len(numbers) < len(fields):
         wanted = " and ".join(f'"{field}"' for field in fields)
@@ -60,6 +71,7 @@ def whole_numbers(
 
 
 def objects_from_json(item: dict[str, Any], field: str, place: str) -> list[dict[str, Any]]:
+    """The list of objects under `field`, or an empty one. Another value raises He2eelError."""
     objects = item.get(field) or []
     if not (isinstance(objects, list) and all(isinstance(each, dict) for each in objects)):
         raise He2eelError(f'{place}: "{field}" must list objects, not {reprlib.repr(objects)}')
@@ -67,19 +79,28 @@ def objects_from_json(item: dict[str, Any], field: str, place: str) -> list[dict
 
 
 def object_from_json(item: dict[str, Any], field: str, place: str) -> dict[str, Any]:
+    """The object under `field`, or an empty one. Another value raises He2eelError."""
     if not isinstance(value := item.get(field) or {}, dict):
         raise He2eelError(f'{place}: "{field}" must be an object, not {reprlib.repr(value)}')
     return value
 
 
 def string_from_json(value: Any, field: str, place: str) -> str:
+    """A string or an integer as a stripped string, and "" for None.
+
+    Raises:
+        He2eelError: It has another type. The message names `place` and `field`.
+    """
     if value is not None and type(value) not in (str, int):
         raise He2eelError(f'{place}: "{field}" must be a string, not {reprlib.repr(value)}')
     return "" if value is None else str(value).strip()
 
 
 def check_mention(mention: Mention, text: str, quoted: Any, place: str, findings: Findings) -> None:
-    """`quoted` is the mention's text as the file gives it, if it does."""
+    """Raise He2eelError if the mention is empty or outside `text`.
+
+    `quoted` is its text as the file gives it, if it does. A mismatch is noted in `findings`.
+    """
     start, end = mention.start_char, mention.end_char
     if not 0 <= start < end <= len(text):
         raise He2eelError(
@@ -91,13 +112,13 @@ def check_mention(mention: Mention, text: str, quoted: Any, place: str, findings
 
 
 def check_growth(n_chars: int, place: str) -> None:
-    """For a text that is gathered from many lines."""
+    """Raise He2eelError if a text that is gathered from many lines has grown past the limit."""
     if n_chars > MAX_LINE_CHARS:
         raise He2eelError(f"{place}: the text passes the limit of {MAX_LINE_CHARS:,} characters")
 
 
 def tidied(record: LabelledText, findings: Findings) -> LabelledText:
-    """With its mentions in order, apart, and free of white space at their ends."""
+    """The record with its mentions in order and trimmed. Of two that overlap, the longer stays."""
     kept = []
     taken = bytearray(len(record.text))
     trimmed = _trimmed(record, findings)

@@ -24,7 +24,10 @@ _NUMBER = re.compile(r"[+-][0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 def check_sheet(path: Path) -> None:
-    """Before the work, and not after it."""
+    """Raise He2eelError for a Parquet path that is compressed, or if it needs pyarrow installed.
+
+    Call it before the work, so that none is lost.
+    """
     if format_suffix(path) in PARQUET_SUFFIXES:
         if path.suffix.lower() not in PARQUET_SUFFIXES:
             raise He2eelError(f"{path} must end in .parquet, which is compressed already.")
@@ -35,6 +38,7 @@ def check_sheet(path: Path) -> None:
 
 
 def write_jsonl(rows: Iterable[Row], path: Path | None) -> None:
+    """Write each row as a line of JSON, to `path` or, if that is None, to standard output."""
     with open_text(path, "utf-8") as file:
         for row in rows:
             print(json.dumps(row, ensure_ascii=False), file=file, flush=path is None)
@@ -43,7 +47,10 @@ def write_jsonl(rows: Iterable[Row], path: Path | None) -> None:
 def write_sheet(
     rows: Iterable[Row], columns: Mapping[str, str | None], path: Path, sources: Sequence[Path] = ()
 ) -> None:
-    """`columns` have Arrow's names of types. One with None keeps its type in `sources`."""
+    """Write the rows to `path`, as Parquet or CSV by its suffix.
+
+    `columns` have Arrow's names of types. One with None keeps its type in `sources`.
+    """
     if format_suffix(path) in PARQUET_SUFFIXES:
         _write_parquet(rows, columns, path, sources)
         return
@@ -55,11 +62,16 @@ def write_sheet(
 
 
 def listed(candidates: Iterable[Row]) -> str:
+    """Candidates for one cell, each as its id and score: "Q1 0.9|Q2 0.1"."""
     return "|".join(f"{candidate['id']} {candidate['score']}" for candidate in candidates)
 
 
 @contextmanager
 def open_text(path: Path | None, encoding: str) -> Iterator[TextIO]:
+    """Open `path` for writing, or standard output if it is None.
+
+    A file is compressed as its suffix says, and replaced only if the `with` block ends well.
+    """
     if path is None:
         sys.stdout.reconfigure(encoding=encoding)  # type: ignore[union-attr]
         yield sys.stdout

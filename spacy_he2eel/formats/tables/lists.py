@@ -42,7 +42,10 @@ class Lists:
         self._examples: dict[_Column, tuple[str, str]] = {}
 
     def items(self, row: Row, field: str, name: str) -> list[str]:
-        """`name` is the entity's."""
+        """The items in the row's cells for a list `field`, less empty ones.
+
+        `name` is the entity's.
+        """
         if not (cells := row[field]):  # Most tables lack some of these columns.
             return []
         items: list[str] = []
@@ -67,6 +70,7 @@ class Lists:
         return [item for item in items if item and item not in MARKS]
 
     def report(self, path: Path) -> None:
+        """Warn of each column of the table `path` that may hold lists and was not split."""
         for column, (text, mark) in self._examples.items():
             warn(
                 f"{path}: a column of {column[0]} may hold lists, such as {text[:80]!r}, and "

@@ -17,13 +17,18 @@ _VERSIONED = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadat
 
 
 def is_parquet(path: Path) -> bool:
+    """Whether `path` has a Parquet suffix, or is a folder that holds Parquet parts."""
     if path.is_dir():
         return any(_parts_in(path))
     return format_suffix(path) in PARQUET_SUFFIXES
 
 
 def parquet_parts(path: Path) -> list[Path]:
-    """A file is its own only part."""
+    """The Parquet files of a folder, or a file by itself.
+
+    Raises:
+        He2eelError: The folder is a versioned table, whose parts may hold deleted rows.
+    """
     if not path.is_dir():
         return [path]
     for pattern, kind in _VERSIONED.items():

@@ -18,7 +18,11 @@ _DEFAULT_PORT = re.compile(r"(?:(http://.*):80|(https://.*):443)")
 
 
 def parse_origin(value: str) -> str:
-    """As a browser writes it."""
+    """A value of --allow-origin as a browser writes it: in lower case, with no default port.
+
+    Raises:
+        He2eelError: It is neither * nor a site with no path.
+    """
     origin = value.lower().removesuffix("/")
     if origin != _ANY and not _ORIGIN.fullmatch(origin):
         raise He2eelError(
@@ -37,6 +41,7 @@ class Access(NamedTuple):
     address: str
 
     def refusal(self, host: str, origin: str | None) -> str | None:
+        """Why a request with these Host and Origin headers is refused, or None if it is allowed."""
         if _ANY in self.origins:
             return None
         # A site that points its own name at 127.0.0.1 would pass for one of our pages.

@@ -22,7 +22,9 @@ _MIN_RUN_SECONDS, _MAX_RUN_SECONDS = 0.02, 1
 
 class Item(Protocol):
     @property
-    def n_chars(self) -> int: ...
+    def n_chars(self) -> int:
+        """The item's length in characters, as a measure of its work."""
+        ...
 
 
 Work = Callable[[list[Any]], list[Any]]
@@ -64,7 +66,10 @@ class Batcher:
         return len(self._jobs)
 
     def submit(self, work: Work, items: Sequence[Item]) -> asyncio.Future[list[Any]]:
-        """`work` gives a result for each item. Cancelling the future drops the rest of them."""
+        """Queue the items, and return the future of what `work` gives for each.
+
+        Cancelling the future drops the rest of them. A full queue raises QueueFullError.
+        """
         n_chars = sum(item.n_chars for item in items)
         n_queued = sum(job.n_chars for job in self._jobs)
         if len(self._jobs) >= MAX_QUEUED_REQUESTS or n_queued + n_chars > MAX_QUEUED_CHARS:
@@ -77,6 +82,7 @@ class Batcher:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        """Work through the queue during the `async with` block, and then cancel what is left."""
         worker = ThreadPoolExecutor(1, "he2eel")
         task = asyncio.create_task(self._take_turns(worker))
         try:

@@ -22,6 +22,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 async def read_body(request: Request) -> bytes:
+    """The request's whole body. One that is too large or too slow raises an HTTPException."""
     too_large = HTTPException(413, f"The body is past the limit of {MAX_BODY_BYTES:,} bytes.")
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
@@ -43,7 +44,10 @@ async def read_body(request: Request) -> bytes:
 
 
 def parse(model: type[_Model], data: bytes, what: str = "The body") -> _Model:
-    """Unlike FastAPI's parser, this refuses NaN, half a surrogate pair and deep nesting."""
+    """The JSON in `data` as a `model`, or an HTTPException of 400 or 422 about `what`.
+
+    Unlike FastAPI's parser, this refuses NaN, half a surrogate pair and deep nesting.
+    """
     try:
         value = from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
     except ValueError as error:
@@ -64,6 +68,11 @@ def describe(errors: Sequence[Any]) -> str:
 
 
 async def results_of(request: Request, work: Work, items: Sequence[Item]) -> list[Any]:
+    """Queue the items, and wait for what `work` gives for each.
+
+    A full queue, a He2eelError, a client that has gone or a stopping service raises an
+    HTTPException.
+    """
     try:
         answer = request.app.state.batcher.submit(work, items)
     except QueueFullError:
