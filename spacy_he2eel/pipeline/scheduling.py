@@ -1,8 +1,7 @@
 """How a stream of Docs is cut into batches, and the passes that a batch goes through."""
 
-import gc
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from itertools import chain
 
 from spacy.kb import KnowledgeBase
@@ -10,6 +9,7 @@ from spacy.tokens import Doc
 from spacy.util import minibatch
 
 from spacy_he2eel.inference.loop import Procedure, infer
+from spacy_he2eel.kb.processes import collection_paused
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.pipeline.alignment import Aligner
 from spacy_he2eel.pipeline.annotation import Annotation, Predicted, layers_of
@@ -51,7 +51,7 @@ def link_batch(
         # Before collection is paused, since the first may have to index the KB.
         aligned = [aligner.align(doc, kb) for doc in docs[:1]]
         aligner.check_types(settings, kb)
-        with _collection_paused():
+        with collection_paused():
             aligned += [aligner.align(doc, kb) for doc in docs[1:]]
             by_doc = [
                 [
@@ -75,15 +75,3 @@ def procedure_of(settings: Settings, tuning: Tuning) -> Procedure:
     glance = settings.top_k <= _SHORTLIST if settings.glance == "auto" else settings.glance
     rounds = 1 if settings.inference == "pipeline" else rounds
     return Procedure(rounds, bool(glance))
-
-
-@contextmanager
-def _collection_paused() -> Iterator[None]:
-    """Linking makes a great many small objects, and each collection would walk the KB's caches."""
-    if was_enabled := gc.isenabled():
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
