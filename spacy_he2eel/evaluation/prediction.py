@@ -1,7 +1,7 @@
 """Running a pipeline over labelled text, for scoring."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from spacy.language import Language
@@ -23,18 +23,11 @@ class Prediction(NamedTuple):
     links: Links
 
 
-@contextmanager
-def linking_to(linker: Linker, table: str | None) -> Iterator[None]:
+def linking_to(linker: Linker, table: str | None) -> AbstractContextManager[None]:
     """Meanwhile the linker uses the table at this path, or with None its own KB."""
     if table is None:
-        yield
-        return
-    own = linker._kb  # It may have none, which `set_kb` cannot bring back.
-    linker.set_kb(DiskKB(linker.vocab, store=open_table(table)))
-    try:
-        yield
-    finally:
-        linker._kb = own
+        return nullcontext()
+    return linker.linking_to(DiskKB(linker.vocab, store=open_table(table)))
 
 
 def predict(nlp: Language, linker: Linker, references: Sequence[Doc]) -> list[Example]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from spacy.kb import KnowledgeBase
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
@@ -29,16 +28,6 @@ def read_examples(path: str | None, split: str | None, nlp: Language) -> Iterato
             yield Example(make_doc(nlp, reference.text), reference)
 
 
-def kb_if_any(linker: Linker) -> KnowledgeBase | None:
-    """The linker's KB. It needs none while every text names its own table."""
-    try:
-        return linker.kb
-    except He2eelError:
-        if linker.settings.kb is not None:
-            raise
-        return None
-
-
 def _references(path: Path, split: str | None, nlp: Language) -> Iterator[Doc]:
     if folders := table_folders(path, split):
         for table, texts in folders:
@@ -48,7 +37,7 @@ def _references(path: Path, split: str | None, nlp: Language) -> Iterator[Doc]:
                 doc.user_data = own | doc.user_data
                 yield doc
         return
-    kbs = (kb_if_any(component) for _, component in nlp.components if isinstance(component, Linker))
+    kbs = (component.kb_if_any for _, component in nlp.components if isinstance(component, Linker))
     kb = next((kb for kb in kbs if isinstance(kb, DiskKB)), None)
     for file in corpus_parts(path):
         yield from read_docs(file, nlp, kb=kb, open_table=open_table, split=split)

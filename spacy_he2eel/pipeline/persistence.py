@@ -51,10 +51,10 @@ class SavableLinker(LinkerResources):
     def _resolve_paths(self, *, with_kb: bool) -> KnowledgeBase | None:
         """Read whatever the settings point to, so that a copy stands alone. Returns the KB."""
         self._load_pretrained()
-        has_kb = with_kb and (self._kb is not None or self.settings.kb or self.settings.pretrained)
-        if has_kb and self._shim.agent is not None:
+        kb = self.kb_if_any if with_kb else None
+        if kb is not None and self._shim.agent is not None:
             self.entity_vectors()  # Or every copy would index the KB for itself.
-        return self.kb if has_kb else None
+        return kb
 
     def _saved(self, *, with_kb: bool) -> storage.Saved:
         kb, shim, settings = self._resolve_paths(with_kb=with_kb), self._shim, self.settings

@@ -49,25 +49,37 @@ class LinkerResources(TrainablePipe):
         self._device_choice, self._pid = placement.DeviceChoice(), os.getpid()
 
     @property
-    def kb(self) -> KnowledgeBase:
+    def kb_if_any(self) -> KnowledgeBase | None:
         """The knowledge base: the one that was set, else the `kb` setting's, else `pretrained`'s.
 
         It is opened on first use: `spacy.load` runs the factory again, when its paths may be gone.
-
-        Raises:
-            He2eelError: There is none.
         """
         with placement.loading if self._kb is None else nullcontext():
             if self._kb is None and self.settings.kb is not None:
                 self.set_kb(self.settings.kb)
             if self._kb is None and self.settings.pretrained is not None:
                 self._kb = storage.read_pretrained_kb(self.settings.pretrained, self.vocab)
-        if self._kb is None:
+        return self._kb
+
+    @property
+    def kb(self) -> KnowledgeBase:
+        """The knowledge base that it links to. Raises `He2eelError` if it has none."""
+        if (kb := self.kb_if_any) is None:
             raise He2eelError(
                 "he2eel has no knowledge base. Set `kb` to a KB folder or an entity table, "
                 "or call `set_kb`."
             )
-        return self._kb
+        return kb
+
+    @contextmanager
+    def linking_to(self, kb: KnowledgeBase) -> Iterator[None]:
+        """Use this KB for a while, and then our own again, or none."""
+        own = self._kb
+        self.set_kb(kb)
+        try:
+            yield
+        finally:
+            self._kb = own
 
     def set_kb(
         self,

@@ -16,7 +16,6 @@ from spacy_he2eel.formats.corpora.corpus import corpus_parts, named_tables
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.learning.samples import LabelledText
 from spacy_he2eel.pipeline.component import Linker
-from spacy_he2eel.pipeline.examples import kb_if_any
 from spacy_he2eel.pipeline.loading import find_linker
 from spacy_he2eel.pipeline.open_tables import open_table
 
@@ -71,7 +70,7 @@ class Corpora:
         (corpus,) = resolve_dot_names(nlp.config.interpolate(), [section])
         if not (examples := list(corpus(nlp))):
             raise He2eelError(f"[{section}] holds no documents.")
-        if None in by_table(examples) and kb_if_any(find_linker(nlp)) is None:
+        if None in by_table(examples) and find_linker(nlp).kb_if_any is None:
             raise He2eelError(
                 f"he2eel has no knowledge base, and [{section}] has texts that name no table. "
                 'Pass --paths.kb, or give each text a "kb".'

@@ -18,7 +18,6 @@ from thinc.api import Config
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.learning.samples import LabelledText
 from spacy_he2eel.pipeline.component import Linker
-from spacy_he2eel.pipeline.examples import kb_if_any
 from spacy_he2eel.pipeline.loading import find_linker
 from spacy_he2eel.training.checkpoints import Log, RunFolder, recipe_digest
 from spacy_he2eel.training.corpora import Corpora, labelled_texts
@@ -61,7 +60,7 @@ class Run:
         self.linker = find_linker(self.nlp, gpu_id=gpu_id)
         if self._is_due("distil"):
             require_layers(self.linker.agent, plan.distil)
-        if kb_if_any(self.linker) is not None:
+        if self.linker.kb_if_any is not None:
             self.linker.make_kb_shareable()  # So that it learns with the KB that it is saved with.
         # All of them now, so that a fault in a later stage's text costs no training.
         read = cache(lambda section: corpora.read(section, self.nlp))
