@@ -3,6 +3,9 @@ import os
 import subprocess
 import sys
 import uuid
+import warnings
+from functools import partial
+from pathlib import Path
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # Read when transformers is imported.
 
@@ -133,6 +136,14 @@ def untrained(bert, table, device):
     nlp.add_pipe("he2eel", config={**tiny.linker_config(bert, table), "device": device})
     nlp.initialize()
     return nlp
+
+
+@pytest.fixture
+def released(device):
+    """Opens the first release's pipeline, which tries a shortlist first and has no word index."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*W095")  # spaCy's own, of another spaCy version.
+        yield partial(tiny.load, Path(__file__).parent / "releases/0.1/pipeline", device=device)
 
 
 @pytest.fixture

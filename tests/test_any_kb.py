@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pytest
 import spacy
 import srsly
@@ -9,7 +10,10 @@ import tiny
 from spacy.kb import Candidate, InMemoryLookupKB, KnowledgeBase
 from tiny import links
 
+from spacy_he2eel.candidates.batch import Document, Outcomes, Spans
+from spacy_he2eel.episode.state import State
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.evidence.links import link_evidence
 
 OTHER = "id,name\nZ1,Zorblat\nZ2,Norvik Bank\n"
 TEXT = "Zorblat rose. Then Norvik Bank rose."
@@ -67,7 +71,9 @@ def test_the_next_doc_sees_an_added_and_a_removed_entity(nlp, linker):
     linker.kb.remove("E1")
     ents = nlp(TEXT).ents
     assert ents[0].kb_id_ == "NIL"
-    assert {c["id"] for ent in ents for c in ent._.kb_candidates} == {"E2", "E3", "E4", "E5"}
+    assert {c["id"] for ent in ents for c in ent._.kb_candidates} == {"E2"}
+    linker.configure(candidates="vectors", mentions="given")  # Then every entity is near enough.
+    assert set(tiny.offered(nlp, "[Norvik Bank|] rose.")) == {"E2", "E3", "E4", "E5"}
 
 
 def test_a_kb_emptied_of_entities_links_everything_to_nil(nlp, linker):
@@ -170,3 +176,38 @@ def test_kb_may_be_the_folder_of_a_saved_in_memory_kb(load, tmp_path):
     nlp = load(kb=str(tmp_path / "kb"))
     assert "no alias" in nlp.get_pipe("he2eel").kb
     assert links(nlp(TEXT))[-1] == ("Norvik Bank", "E1")
+
+
+def test_a_batch_of_several_kbs_gives_each_text_what_it_has_alone(untrained, table, write):
+    linker, documents = untrained.get_pipe("he2eel"), []
+    other = write("other.csv", "id,name,description\nX1,Ada Lund,poet\nE1,Norvik,a town\n")
+    offering = InMemoryLookupKB(untrained.vocab, 1)
+    offering.add_entity("M1", 1, [0])
+    offering.add_alias("Norvik", ["M1"], [1])
+
+    class Offering(KnowledgeBase):
+        def get_candidates(self, mention):
+            return offering.get_candidates(mention)
+
+    bounds = np.array([[0, 2], [3, 4]])
+    for kb in (table, table, other, Offering(untrained.vocab, 1), table):
+        linker.set_kb(kb)
+        (labelled,) = linker.labelled_texts(tiny.examples(untrained, ["Ada Lund met Norvik."]))
+        state = State(labelled.text)
+        documents.append(Document(labelled.lookup, state, bounds, bounds[:0], np.zeros(0)))
+
+    def read(spans):
+        found = Outcomes.find(spans, spans.query_inputs()[:, 0])
+        evidence = link_evidence(found, linker.agent.architecture.link_features)
+        is_gold = found.are(["E1"] * len(spans))
+        columns = [evidence, found.vectors(), is_gold, found.is_from("alias")]
+        return found.entities(np.arange(len(found))), np.column_stack(columns)
+
+    alone = [Spans.of([document], np.zeros(2, int), bounds) for document in documents]
+    together = Spans.of(documents, np.arange(5).repeat(2), np.tile(bounds, (5, 1)))
+    rows = np.array([1, 4, 5, 7, 8])
+    entities, columns = read(together.take(rows))
+    expected = [read(alone[row // 2].take(np.array([row % 2]))) for row in rows]
+    assert entities == [entity for own, _ in expected for entity in own]
+    assert {"E2", "X1", "M1"} <= {entity.id for entity in entities}
+    assert columns == pytest.approx(np.vstack([own for _, own in expected]), abs=1e-4)

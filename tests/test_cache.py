@@ -167,7 +167,7 @@ def test_processes_share_it(start, table, cache, built, monkeypatch):
     children = [mishaps.start(work) for _ in range(3)]
     assert [mishaps.outcome(child) for child in children] == [mishaps.DONE] * 3
     built.clear()
-    assert results(start(table)) == expected and not built and len(list(cache.iterdir())) == 3
+    assert results(start(table)) == expected and not built and len(list(cache.iterdir())) == 4
 
 
 def test_the_least_recently_used_goes_first(write, cache, built, monkeypatch):

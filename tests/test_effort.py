@@ -2,6 +2,7 @@
 
 import pickle
 import unicodedata
+from functools import partial
 from itertools import cycle
 from random import Random
 from types import SimpleNamespace
@@ -12,25 +13,37 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from rapidfuzz.distance import OSA
 from spacy.kb import KnowledgeBase
 from tiny import links, offered, scored_links
 
 from spacy_he2eel.agent.encoder import ByteDropout
-from spacy_he2eel.candidates.spelling import misspelt_rows, one_letter_off
+from spacy_he2eel.candidates.spelling import misspelt_rows
+from spacy_he2eel.kb import hashes
 from spacy_he2eel.kb.keys import alias_key, split_words
 from spacy_he2eel.kb.store import Store
-from spacy_he2eel.learning.gradients import learn_from
+from spacy_he2eel.learning.gradients import add_gradients
 from spacy_he2eel.learning.reinforcement import Algorithm, PolicyOptimisation
 from spacy_he2eel.learning.samples import Noise, draw_sample
+from spacy_he2eel.learning.supervised import supervised_losses
 
 TEXTS = [tiny.record(marked)["text"] for marked in tiny.sentences(12, seed=4)]
 
 
-def test_a_sure_link_needs_no_search_unless_a_long_list_is_wanted(load):
-    assert offered(load(), "We met [Café Lumo|].") == ["E3"]
-    assert offered(load(top_k=6, glance=True), "We met [Café Lumo|].") == ["E3"]
+def test_a_sure_link_needs_no_search_unless_a_long_list_is_wanted(released):
+    assert offered(released(), "We met [Café Lumo|].") == ["E3"]
+    assert offered(released(top_k=6, glance=True), "We met [Café Lumo|].") == ["E3"]
     for settings in ({"top_k": 6}, {"glance": False}):
-        assert len(offered(load(**settings), "We met [Café Lumo|].")) == 5
+        assert len(offered(released(**settings), "We met [Café Lumo|].")) == 5
+
+
+def test_linking_asks_the_database_nothing(nlp, linker, monkeypatch):
+    linker.kb.add("E8", name="Wibbet Tower")
+    nlp("It rose.")  # The indexes are opened, and take in the edit.
+    for method in ("_query", "_pages"):
+        monkeypatch.setattr(Store, method, lambda _, sql, *__: pytest.fail(sql))
+    docs = list(nlp.pipe([*TEXTS, "Norvik Shiping met Wibbet Tower and Zorblat."]))
+    assert {"E1", "E3", "E4"} <= {ent.kb_id_ for doc in docs for ent in doc.ents}
 
 
 def test_a_kb_that_answers_by_context_is_asked_about_each_mention(nlp, linker):
@@ -45,16 +58,11 @@ def test_a_kb_that_answers_by_context_is_asked_about_each_mention(nlp, linker):
 
 
 def test_a_huge_word_or_space_is_not_looked_up_whole(nlp, monkeypatch):
-    asked, cached = [], Store.cached
-
-    def watched(store, kind, keys, *rest):
-        asked.extend(keys)
-        return cached(store, kind, keys, *rest)
-
-    monkeypatch.setattr(Store, "cached", watched)
+    asked, characters = [], hashes._characters
+    monkeypatch.setattr(hashes, "_characters", lambda keys: asked.extend(keys) or characters(keys))
     doc = nlp(tiny.gold_doc(nlp, f"[{'x' * 9000}|] rose. We met [Café{' ' * 9000}Lumo|]."))
     assert doc.ents[-1].kb_id_ == "E3"
-    assert max(len(str(key)) for key in asked) < 4000
+    assert max(map(len, asked)) < 4000
 
 
 def test_the_tail_of_a_huge_word_is_no_context(nlp):
@@ -81,16 +89,17 @@ def test_a_spawned_worker_shares_the_kbs_files_as_they_were(nlp, linker, monkeyp
     shared = pickle.loads(sent)
     linker.kb.add("E9", name="Zorblat")
     assert set(shared.entities(["E8", "E9"])) == {"E8"}
-    assert len(shared.index_files.files) == 1
+    assert shared.index_files.files.keys() == linker.kb.store.index_files.files.keys() != set()
 
 
-def test_a_name_that_its_shortlist_does_not_settle_gets_all_of_its_candidates(nlp, linker):
+def test_a_name_that_its_shortlist_does_not_settle_gets_all_of_its_candidates(released):
+    linker = (nlp := released()).get_pipe("he2eel")
     with linker.kb.store.edit() as writer:
         for number in range(7):
             writer.put_entity(f"W{number}", name=f"Wibbet {number}")
             writer.add_alias("Wibbet", f"W{number}", 10 - number)
     sizes = []
-    discriminator = linker.agent.discriminator
+    discriminator = linker.agent.low_level.discriminator
     discriminator.register_forward_hook(lambda _, __, logits: sizes.append(len(logits)))
     discriminator.register_forward_hook(lambda _, __, logits: logits * 0)
     linker.configure(mentions="given", inference="pipeline")
@@ -111,19 +120,14 @@ _KEYS = st.text("abé", min_size=4, max_size=6)
 
 
 @given(st.lists(_KEYS, max_size=30), _KEYS.map(alias_key))
-def test_pruned_look_ups_find_what_whole_ones_do(names, key):
+def test_a_look_up_of_misspellings_finds_every_key_that_is_one_edit_away(names, key):
     store = Store()
     with store.edit() as writer:
         for name in names:
             writer.put_entity(name)
-    keys = set(map(alias_key, names))
-    every_variant = one_letter_off(key, "abe", last_place=len(key))
-    near = {alias_key(row.alias) for row, _ in misspelt_rows(store, key, "abe")}
-    assert near == keys.intersection(every_variant)
-    for start in (key[:2], key):
-        found = store.starting_with([start])[start]
-        assert (found is not None) == any(known.startswith(start) for known in keys)
-        assert bool(found) == (start in keys)
+    near = store.table.spellings(misspelt_rows(store.table, key, "abe")).tolist()
+    expected = {name for name in names if OSA.distance(alias_key(name), key) <= 1}
+    assert set(near) == (expected if len(key) >= 5 else set())
 
 
 @given(st.text(st.characters(max_codepoint=127)))
@@ -152,10 +156,10 @@ def run_out_of_memory(module, above):
     return refused
 
 
-@pytest.mark.parametrize("part", ["encoder", "discriminator"])
+@pytest.mark.parametrize("part", ["encoder", "low_level.vector_generator"])
 def test_a_batch_that_does_not_fit_is_split_and_gives_the_same_links(nlp, linker, part):
     expected = [[approx(link, abs=1e-3) for link in scored_links(d)] for d in nlp.pipe(TEXTS)]
-    refused = run_out_of_memory(getattr(linker.agent, part), above=2)
+    refused = run_out_of_memory(linker.agent.get_submodule(part), above=2)
     assert [scored_links(doc) for doc in nlp.pipe(TEXTS)] == expected
     assert refused
 
@@ -174,7 +178,7 @@ def test_a_reinforcement_step_that_does_not_fit_is_split_and_gives_the_same_grad
     def gradient():
         agent.zero_grad()
         PolicyOptimisation(agent, Algorithm(follow_gold=1), no_noise).step(starts, Random(0))
-        return agent.discriminator.output[-1].weight.grad.cpu().numpy().copy()
+        return agent.low_level.discriminator.output[-1].weight.grad.cpu().numpy().copy()
 
     whole = gradient()
     refused = run_out_of_memory(agent.encoder, above=1)
@@ -199,8 +203,9 @@ def test_a_backward_pass_that_ran_out_of_memory_leaves_no_gradient_behind(untrai
 
     def gradient():
         agent.zero_grad()
-        learn_from(agent, samples, no_noise, Random(0), label_smoothing=0)
-        return agent.mention_policy.output.weight.grad.cpu().numpy().copy()
+        losses = partial(supervised_losses, agent, noise=no_noise, rng=Random(0))
+        add_gradients([agent], losses, samples)
+        return agent.high_level.output.weight.grad.cpu().numpy().copy()
 
     def fail(_):
         hook.remove()

@@ -1,11 +1,22 @@
-"""`he2eel kb add` and `he2eel kb remove`."""
+"""`he2eel kb add` and `he2eel kb remove`, and edits of a KB that is in use."""
 
+from dataclasses import replace
+from random import Random
+
+import numpy as np
 import pytest
 import spacy
+import tiny
 from dumps import contents, counts, entity, ids, write
 from tiny import he2eel
 
+from spacy_he2eel.candidates.batch import Outcomes, Spans
+from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.evidence import catalogue
+from spacy_he2eel.evidence.links import link_evidence
+from spacy_he2eel.evidence.spans import span_evidence
+from spacy_he2eel.kb import DiskKB
 
 TABLE = "id,name,description,alt_ids\nE1,Norvik Bank,Retail bank,B1\nE2,Café Lumo,,\n"
 
@@ -73,3 +84,66 @@ def test_saving_undoes_no_change_made_since_the_kb_was_opened(untrained, tmp_pat
     with pytest.raises(He2eelError, match="changed since"):
         nlp.get_pipe("he2eel").kb.to_disk(folder)
     assert ids(folder) >= {"X1", "X2", "X9"}
+
+
+NAMES = ["Berby", "BERBY", "Berby (river)", "Berby, Torsund", "Berby Tower", "Torsund", "Kalmo"]
+TEXT = "Berby , Torsund has the Berby Tower ( BERBY ) by a river near Torsnud and Kalmo"
+
+
+def edit_at_random(store, rng):
+    id, name = f"E{rng.randrange(14)}", rng.choice(NAMES)
+    kind = rng.randrange(7) if store.resolve_id(id) == id else 0
+    with store.edit() as writer:
+        if kind < 2:
+            about = {
+                "description": rng.choice(["", "A river", "In Kalmo"]),
+                "types": [rng.choice("ab")],
+            }
+            writer.put_entity(id, name=name, count=rng.randrange(2), **about)
+        elif kind == 2:
+            writer.add_alias(name, id, rng.randrange(3))
+        elif kind == 3:
+            writer.add_prior(name, id, 0.5)
+        elif kind == 4:
+            writer.count_text(f"{name} {rng.random()}", [(0, len(name), id)])
+        elif kind == 5:
+            writer.rename(id, f"R{rng.random()}")
+        else:
+            writer.remove(id)
+
+
+def candidates_and_evidence(nlp, kb, types):
+    """Less the word index and the vector search, which weigh words as they were when indexed."""
+    (linker := nlp.get_pipe("he2eel")).set_kb(kb)
+    (labelled,) = linker.labelled_texts(tiny.examples(nlp, [TEXT]))
+    lookup = replace(labelled.lookup, words=None, n_nearest=0, max_candidates=3, types=types)
+    lookup, text = replace(lookup, withheld=None), lookup.text
+    spans = Spans.given(lookup, [Bounds(i, i + n) for i in range(len(text) - 1) for n in (1, 2)])
+    found = Outcomes.find(spans, spans.query_inputs()[:, 0])
+    features = catalogue.features_of_a_new_model(word_matches=False)
+    windows = [(lookup, window) for window in text.windows]
+    return (
+        found.entities(np.arange(len(found))),
+        found.column("source").tolist(),
+        link_evidence(found, features["link_features"]).round(5).tolist(),
+        span_evidence(windows, 3, features["span_features"]).round(5).tolist(),
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_edited_kb_gives_the_candidates_of_one_that_is_indexed_afresh(untrained, seed, tmp_path):
+    rng, edited, sources = Random(seed), DiskKB(untrained.vocab), set()
+    edited.add("first", name=" ".join(NAMES))  # So that a misspelling may have any of the letters.
+    for step in range(12):
+        for _ in range(rng.randrange(1, 9)):
+            edit_at_random(edited.store, rng)
+        if step % 4 == 3:  # An index that is saved may be older than its KB.
+            edited.to_disk(tmp_path / str(step))
+            edited = DiskKB(untrained.vocab).from_disk(tmp_path / str(step))
+        afresh = DiskKB(untrained.vocab).from_bytes(edited.to_bytes())
+        afresh.store.index_files.files, afresh.store.cache_key = {}, None
+        types = {None: frozenset("a")} if step % 3 == 2 else {}
+        expected = candidates_and_evidence(untrained, afresh, types)
+        assert candidates_and_evidence(untrained, edited, types) == expected
+        sources.update(expected[1])
+    assert len(sources) == 4  # By alias, by spelling, from the document, and NIL.

@@ -16,7 +16,7 @@ from tokenizers import Tokenizer, normalizers
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.tables import kb_files
-from spacy_he2eel.kb import DiskKB, indexing
+from spacy_he2eel.kb import DiskKB, clusters, indexing
 from spacy_he2eel.kb.bulk import BulkSubwords
 from spacy_he2eel.kb.embedding import Subwords
 from spacy_he2eel.kb.processes import in_processes
@@ -26,6 +26,11 @@ SYLLABLES = [start + end for start in "bdklmnrst" for end in "aeioü1"]
 
 def invented(rng):
     return "".join(rng.choices(SYLLABLES, k=rng.randint(1, 4))).title()
+
+
+@pytest.fixture(autouse=True)
+def _with_lists(monkeypatch):
+    monkeypatch.setattr(clusters, "COMPARED_WHOLE", 2_500)
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +69,7 @@ def test_indexes_are_the_same_on_any_number_of_cores(nlp, large, table, started,
         expected = indexes(nlp, large)
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     indexes(nlp, table)
-    assert len(expected) == 2 and not started
+    assert len(expected) == 3 and not started
     # A process that failed would leave its pages to this one.
     monkeypatch.setattr(indexing._PageReader, "__call__", lambda *_: pytest.fail("not shared"))
     with ThreadPoolExecutor(1) as thread:
@@ -106,12 +111,12 @@ def test_an_error_in_a_worker_is_raised_here_and_ends_them_all(started):
 
 def test_a_search_of_the_lists_finds_most_of_the_nearest(linker, large):
     linker.set_kb(large)
-    vectors, ids = linker.entity_vectors(), [f"L{n}" for n in range(len(linker.kb))]
-    every, n_found = vectors.vectors_of(ids), 0
-    for row in range(0, len(ids), 45):
-        found = vectors.nearest(every[row], (), 4, without=(), trust_words=False)
-        assert found[0].entity.id == ids[row]
-        n_found += sum(e.vector @ every[row] > np.sort(every @ every[row])[-5] for e in found)
+    vectors, numbers = linker.entity_vectors(), np.array(list(linker.kb.store.numbers()))
+    queries, n_found = (every := vectors.vectors_of(numbers))[::45], 0
+    owners, found = vectors.nearest(queries, [()] * 100, np.full(100, 4), trust_words=False)
+    for row, query in enumerate(queries):
+        assert numbers[45 * row] in found[owners == row]
+        n_found += np.isin(numbers[(every @ query).argsort()[-4:]], found[owners == row]).sum()
     assert n_found > 0.9 * 400
 
 

@@ -48,7 +48,7 @@ def test_a_kb_depends_on_no_unlinked_word_of_its_corpus(untrained, table, tmp_pa
         assert not files_with(UNLINKED, folder) | files_with(UNLINKED, tmp_path / name)
         with sqlite3.connect(folder / "he2eel/kb/kb.sqlite") as connection:
             contexts = connection.execute("SELECT entity_id, words FROM contexts").fetchall()
-        return contexts, [path.read_bytes() for path in folder.rglob("*.index")]
+        return contexts, [path.read_bytes() for path in sorted(folder.rglob("*.index"))]
 
     contexts, indexes = saved("one", NOTE)
     assert contexts == [("E1", "Lumo"), ("E3", "Norvik Bank")] and indexes
@@ -106,7 +106,7 @@ def test_a_removal_leaves_no_running_text_in_a_released_kb(tmp_path):
 
 @pytest.fixture
 def saved(untrained, write, tmp_path):
-    """With both indexes, and an entity that stands in another's context."""
+    """With every index, and an entity that stands in another's context."""
     rows = "".join(f"F{n},Firm {n},,,Sells thing {n}\n" for n in range(300))
     secret = "P1,Zebulon Quaxworth,Zebby,,Has xanthomatosis\n"
     table = write("a.csv", tiny.ENTITIES + rows + secret)
@@ -114,7 +114,7 @@ def saved(untrained, write, tmp_path):
     tiny.he2eel("kb", "build", tmp_path / "kb", "--entities", table, "--corpus", corpus)
     tiny.with_selector(untrained).get_pipe("he2eel").set_kb(tmp_path / "kb")
     untrained.to_disk(folder := tmp_path / "pipeline")
-    assert len(files_with(UNLINKED, folder)) == 3
+    assert len(files_with(UNLINKED, folder)) == 4
     return folder
 
 
@@ -126,7 +126,7 @@ def test_a_removed_entity_is_in_no_file_and_no_bytes(saved, tmp_path):
     nlp.to_disk(saved)
     assert not files_with(words, saved) | files_with(words, tmp_path / "alone")
     assert not [word for word in words if word.encode() in serialised]
-    assert len(list(saved.rglob("*.index"))) == 2
+    assert len(list(saved.rglob("*.index"))) == 3
 
 
 def test_the_command_and_a_new_description_leave_nothing_behind_either(saved):

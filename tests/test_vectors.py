@@ -3,6 +3,7 @@
 import math
 import pickle
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,17 +14,16 @@ from hypothesis import strategies as st
 from rapidfuzz.distance import OSA
 from tiny import links, offered
 
-from spacy_he2eel.candidates import vector as by_vector
-from spacy_he2eel.candidates.document import in_context, matches_of
-from spacy_he2eel.candidates.spelling import one_letter_off
+from spacy_he2eel.candidates import alias
+from spacy_he2eel.candidates.batch import Outcomes, Spans
+from spacy_he2eel.candidates.found import Source
 from spacy_he2eel.episode.entities import Entity
-from spacy_he2eel.episode.state import State
 from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.episode.vectors import MENTION_WIDTH, VECTOR_WIDTH
-from spacy_he2eel.evidence.spans import nearest_match
-from spacy_he2eel.inference.steps import View, score_spans
-from spacy_he2eel.kb import DiskKB, indexing
+from spacy_he2eel.evidence.nearest import nearest_matches
+from spacy_he2eel.kb import DiskKB, clusters, indexing, products
 from spacy_he2eel.kb.embedding import Embedder, Sample
+from spacy_he2eel.kb.hashes import hash_strings, one_letter_off
 from spacy_he2eel.kb.reader import AliasRow, EntityRecord
 from spacy_he2eel.learning.samples import forgetting
 from spacy_he2eel.learning.typos import with_typos
@@ -37,6 +37,16 @@ def crowded(tmp_path):
     rows = "".join(f"C{number},{name}\n" for number, name in enumerate(CROWD))
     (tmp_path / "crowd.csv").write_text(tiny.ENTITIES + rows, encoding="utf-8")
     return tmp_path / "crowd.csv"
+
+
+@pytest.fixture
+def spelt(bert, table):
+    """A pipeline without the word index, which finds a misspelt name by its other words."""
+    nlp, config = spacy.blank("xx"), tiny.linker_config(bert, table)
+    config["model"]["parts"] = []
+    nlp.add_pipe("he2eel", config={**config, "device": "cpu"})
+    nlp.initialize()
+    return nlp
 
 
 @pytest.fixture
@@ -57,7 +67,15 @@ class OneHot:
 
 
 def vector_of(lookup, id):
-    return by_vector.entries(lookup, [id])[id].vector
+    return Spans.given(lookup, [Bounds(0, 1)]).entity_vectors([id])[0]
+
+
+def ids_and_sources(lookup, bounds):
+    found = Outcomes.matching(Spans.given(lookup, [bounds]))
+    sources = [Source(source).name.lower() for source in found.column("source")[:-1]]
+    return [
+        (e.id, s) for e, s in zip(found.entities(np.arange(len(sources))), sources, strict=True)
+    ]
 
 
 def direction(*values):
@@ -82,7 +100,7 @@ def test_an_entity_vector_is_two_damped_tf_idf_averages():
 @pytest.mark.parametrize("mode", tiny.INFERENCES)
 def test_vectors_alone_link_where_aliases_match_nothing(load, crowded, monkeypatch, mode):
     nlp = load(kb=str(crowded), candidates="vectors", threshold=0, **tiny.INFERENCES[mode])
-    monkeypatch.setattr(nlp.get_pipe("he2eel").kb.store, "commonest", lambda *_: [])
+    monkeypatch.setattr(alias, "match", lambda _, found: found)
     doc = nlp(tiny.gold_doc(nlp, "We met [Café Lumo|]. The singer [Ada Lund|] sang."))
     assert links(doc) == [("Café Lumo", "E3"), ("Ada Lund", "E4")]
 
@@ -93,25 +111,24 @@ def test_part_of_a_name_finds_an_entity_that_no_alias_does(load, crowded):
 
 
 @pytest.mark.parametrize("typed", ["Norvik Shiping", "Norvik Shippinng", "Nrovik Shipping"])
-def test_a_misspelt_alias_is_a_candidate(nlp, linker, typed):
-    (labelled,) = linker.labelled_texts(tiny.examples(nlp, [typed]))
-    matches = matches_of(labelled.lookup, Bounds(0, 2))
-    assert [(match.entity.id, match.source) for match in matches] == [("E2", "spelling")]
+def test_a_misspelt_alias_is_a_candidate(spelt, typed):
+    (labelled,) = spelt.get_pipe("he2eel").labelled_texts(tiny.examples(spelt, [typed]))
+    assert ids_and_sources(labelled.lookup, Bounds(0, 2)) == [("E2", "spelling")]
 
 
-def test_so_is_a_misspelt_alias_added_later_in_another_script(nlp, linker):
-    nlp("Norvik rose.")
-    linker.kb.add("E9", name="Норвик Банк")
-    (labelled,) = linker.labelled_texts(tiny.examples(nlp, ["Норик Банк"]))
-    assert [match.entity.id for match in matches_of(labelled.lookup, Bounds(0, 2))] == ["E9"]
+def test_so_is_a_misspelt_alias_added_later_in_another_script(spelt):
+    spelt("Norvik rose.")
+    (linker := spelt.get_pipe("he2eel")).kb.add("E9", name="Норвик Банк")
+    (labelled,) = linker.labelled_texts(tiny.examples(spelt, ["Норик Банк"]))
+    assert ids_and_sources(labelled.lookup, Bounds(0, 2)) == [("E9", "spelling")]
 
 
-def test_training_shows_misspelt_names_that_fuzzy_matching_finds(nlp, linker):
+def test_training_shows_misspelt_names_that_fuzzy_matching_finds(spelt):
     texts = [f"On day {day} we met [Norvik Shipping|E2]." for day in range(20)]
     found = []
-    for labelled in linker.labelled_texts(tiny.examples(nlp, texts)):
+    for labelled in spelt.get_pipe("he2eel").labelled_texts(tiny.examples(spelt, texts)):
         (bounds,), lookup = labelled.gold.mentions, labelled.misspelt()
-        found += [(match.entity.id, match.source) for match in matches_of(lookup, bounds)]
+        found += ids_and_sources(lookup, bounds)
         assert lookup.text.surface(0, bounds.start_word) == labelled.text.surface(
             0, bounds.start_word
         )
@@ -127,11 +144,19 @@ def test_a_typo_is_one_edit_in_a_plain_word_and_recurs_with_its_name(name, rng):
     assert all(word == new for word, new in zip(name, typed, strict=False) if word.isupper())
 
 
-@given(st.text("abc1", min_size=5, max_size=12))
-def test_one_letter_off_never_touches_a_digit(key):
-    variants = set(one_letter_off(key, "abc", last_place=len(key)))
-    assert all(variant.count("1") == key.count("1") for variant in variants)
-    assert {key[:i] + key[i + 1 :] for i, char in enumerate(key) if char != "1"} <= variants
+@given(st.lists(st.text("abя1", min_size=1, max_size=8), min_size=1, max_size=3))
+def test_one_letter_off_gives_every_edit_of_a_letter_and_never_touches_a_digit(keys):
+    found = [set() for _ in keys]
+    for owners, variants in one_letter_off(keys, "abя"):
+        for owner, own in zip(owners, variants.tolist(), strict=True):
+            found[owner].update(own)
+    for key, hashes in zip(keys, found, strict=True):
+        cuts = [(key[:place], key[place:]) for place in range(len(key) + 1)]
+        edits = [head + letter + tail for head, tail in cuts for letter in "abя"]
+        for head, tail in (cut for cut in cuts if cut[1][:1].isalpha()):
+            edits += [head + letter + tail[1:] for letter in ("a", "b", "я", "")]
+            edits.append(head + tail[1:2] + tail[0] + tail[2:])
+        assert hashes == set(hash_strings(edits).tolist())
 
 
 @pytest.mark.parametrize("candidates", ["all", "vectors"])
@@ -149,15 +174,17 @@ def test_one_letter_off_never_touches_a_digit(key):
         ("B-cell lymphoma", "T-cell lymphoma", "Lymphoma, B-Cell"),
     ],
 )
-def test_another_of_a_series_is_never_offered(load, candidates, mention, other, same):
-    nlp = load(candidates=candidates, top_k=50)
-    nlp.get_pipe("he2eel").kb.add("other", name=other, aliases=[other.rstrip("2BI")])
-    nlp.get_pipe("he2eel").kb.add("same", name=same)
-    assert {"same", "other"} & set(offered(nlp, f"[{mention}|] rose.")) == {"same"}
+def test_another_of_a_series_is_never_offered(load, released, candidates, mention, other, same):
+    # The word index would offer an entity by the bare name of its series.
+    for opened, aliases in ((released, [other.rstrip("2BI")]), (load, [])):
+        nlp = opened(candidates=candidates, top_k=50)
+        nlp.get_pipe("he2eel").kb.add("other", name=other, aliases=aliases)
+        nlp.get_pipe("he2eel").kb.add("same", name=same)
+        assert {"same", "other"} & set(offered(nlp, f"[{mention}|] rose.")) == {"same"}
 
 
-def test_an_unknown_name_has_neighbours_and_is_still_nil(load, crowded):
-    (ent,) = load(kb=str(crowded), threshold=0)("Zorblat rose.").ents
+def test_an_unknown_name_has_neighbours_and_is_still_nil(released, crowded):
+    (ent,) = released(kb=str(crowded), threshold=0)("Zorblat rose.").ents
     assert ent.kb_id_ == "NIL" and ent._.kb_candidates
 
 
@@ -165,25 +192,36 @@ def test_a_name_in_lower_case_is_found(nlp):
     assert links(nlp("we met norvik bank.")) == [("norvik bank", "E1")]
 
 
-def test_the_mention_policy_sees_how_well_a_span_matches_the_kb(load):
-    # With vectors alone, nothing but the span memory tells the policy what the KB holds.
-    nlp = load(candidates="vectors")
-    linker = nlp.get_pipe("he2eel")
+def test_the_span_memory_sees_how_well_a_span_matches_the_kb(nlp, linker):
+    def cosine_and_closeness():
+        (labelled,) = linker.labelled_texts(tiny.examples(nlp, ["Zorblat rose."]))
+        return nearest_matches([labelled.lookup], np.array([[0, 1]]))[0]
 
-    def first_word():
-        (text, _, lookup, *_), *_ = linker.labelled_texts(tiny.examples(nlp, ["Zorblat rose."]))
-        span_scores = score_spans(linker.agent.eval(), [View(State(text), text.windows[0], lookup)])
-        return nearest_match(lookup, "Zorblat"), span_scores.logits[0, 0, 0].item()
-
-    def in_doubt(_, __, logits):
-        return logits.clamp(max=0)
-
-    linker.agent.mention_policy.register_forward_hook(in_doubt)
-    unknown, logit_before = first_word()
+    unknown = cosine_and_closeness()
     linker.kb.add("Z", name="Zorblats")
-    known, logit_after = first_word()
-    assert all(np.greater(known, np.add(unknown, 0.3)))
-    assert logit_after != pytest.approx(logit_before, abs=1e-3)
+    assert all(cosine_and_closeness() > unknown + 0.3)
+
+
+@pytest.mark.parametrize("compared_whole", [10, 1_000], ids=["lists", "whole"])
+@pytest.mark.parametrize("products_at_once", [70, 1 << 18])
+def test_a_search_finds_the_nearest_of_the_entities_that_are_left(
+    linker, crowded, monkeypatch, products_at_once, compared_whole
+):
+    monkeypatch.setattr(clusters, "COMPARED_WHOLE", compared_whole)
+    monkeypatch.setattr(products, "_PRODUCTS_AT_ONCE", products_at_once)
+    monkeypatch.setattr(products, "_QUERIES_AT_ONCE", 7)
+    linker.set_kb(crowded)
+    linker.entity_vectors()
+    for number in range(10):
+        linker.kb.remove(f"C{number}")
+        linker.kb.add(f"C{number + 10}", aliases=["Wibbet"])
+    vectors, numbers = linker.entity_vectors(), np.array(list(linker.kb.store.numbers()))
+    queries = np.random.default_rng(0).normal(size=(20, VECTOR_WIDTH)).astype("f4")
+    owners, found = vectors.nearest(queries, [()] * 20, np.full(20, 3), trust_words=False)
+    assert set(found) <= set(numbers) and np.bincount(owners).max() < len(numbers) / 2
+    for row, query in enumerate(queries):
+        best = numbers[(vectors.vectors_of(numbers) @ query).argsort()[-3:]]
+        assert set(best) <= set(found[owners == row])
 
 
 def test_edits_reach_the_search_without_a_new_index(load, crowded, no_indexing):
@@ -205,9 +243,8 @@ def test_edits_reach_the_search_without_a_new_index(load, crowded, no_indexing):
 def test_the_index_is_saved_copied_and_kept_through_commands(trained, tmp_path, no_indexing):
     no_indexing()
     model = shutil.copytree(trained, tmp_path / "model")
-    (index,) = (model / "he2eel" / "kb").glob("*.index")
     (tmp_path / "new.csv").write_text("id,name\nE9,Quexal Air\n")
-    tiny.he2eel("kb", "add", index.parent, tmp_path / "new.csv")
+    tiny.he2eel("kb", "add", model / "he2eel" / "kb", tmp_path / "new.csv")
     nlp = tiny.load(model, candidates="vectors")
     copies = [pickle.loads(pickle.dumps(nlp)), tiny.load(trained, candidates="vectors")]
     copies[1].from_bytes(nlp.to_bytes())
@@ -222,14 +259,15 @@ def test_kb_index_writes_an_index_that_a_rebuilt_kb_drops(trained, crowded, tmp_
     assert not list(folder.glob("*.index"))  # Linking never writes to the user's folder.
     for _ in range(2):
         tiny.he2eel("kb", "index", folder, "--model", trained)
-    (index,) = folder.glob("*.index")
+    contents = {path: path.read_bytes() for path in folder.glob("*.index")}
+    assert len({path.name.partition("-")[0] for path in contents}) == len(contents) > 1
     no_indexing()
     assert offered(tiny.load(trained, kb=str(folder)), "[Berby|] rose.") == fresh
-    content = index.read_bytes()
     (folder / "my-own.index").touch()
     tiny.he2eel("kb", "build", folder, "--entities", crowded)
     assert [path.name for path in folder.glob("*.index")] == ["my-own.index"]
-    index.write_bytes(content)  # As a kill between the two steps would leave it.
+    for path, content in contents.items():  # As a kill between the two steps would leave them.
+        path.write_bytes(content)
     assert not DiskKB(spacy.blank("xx").vocab).from_disk(folder).store.index_files.files
 
 
@@ -240,8 +278,8 @@ def test_a_folder_without_an_index_is_indexed_once(load, crowded, tmp_path, no_i
     assert offered(load(kb=str(folder)), "[Berby|] rose.") == first
 
 
-def test_aliases_alone_need_no_index(load, crowded, no_indexing):
-    no_indexing()
+def test_aliases_alone_need_no_vector_index(load, crowded, monkeypatch):
+    monkeypatch.setattr(indexing, "_vector_index", lambda *_: pytest.fail("indexed"))
     assert offered(load(kb=str(crowded), candidates="aliases"), "[Café Lumo|] rose.") == ["E3"]
 
 
@@ -268,20 +306,20 @@ def test_a_training_text_does_not_see_its_share_of_a_vector(nlp, linker, table, 
     assert vector([own, other], "it rained") @ without < 0.95
 
 
-def test_gold_is_no_candidate_where_only_its_own_anchor_leads_to_it(nlp, linker, crowded, tmp_path):
+def test_gold_is_no_candidate_where_only_its_own_anchor_leads_to_it(spelt, crowded, tmp_path):
     own = "[Berby Tower|E3] rose."
     corpus = tiny.write_corpus(tmp_path / "train.jsonl", [own])
     tiny.he2eel("kb", "build", tmp_path / "kb", "--entities", crowded, "--corpus", corpus)
-    linker.set_kb(tmp_path / "kb")
+    (linker := spelt.get_pipe("he2eel")).set_kb(tmp_path / "kb")
 
     def nearest(marked):
-        (labelled,) = linker.labelled_texts(tiny.examples(nlp, [marked]))
-        subtasks = in_context(labelled.lookup, State(labelled.text), (), [Bounds(0, 2)])
-        found = by_vector.find(subtasks[0], [], by_vector.query_inputs(subtasks)[0, 0])
-        return [candidate.entity.id for candidate in found]
+        (labelled,) = linker.labelled_texts(tiny.examples(spelt, [marked]))
+        spans = Spans.given(replace(labelled.lookup, uses_aliases=False), [Bounds(0, 2)])
+        found = Outcomes.find(spans, spans.query_inputs()[:, 0])
+        return [entity.id for entity in found.entities(np.flatnonzero(~found.is_nil))]
 
     assert "E3" in nearest("Berby Tower opened.")
-    assert "E3" not in nearest(own) and len(nearest(own)) == 10
+    assert "E3" not in nearest(own) and len(nearest(own)) == linker.agent.architecture.n_nearest
 
 
 def test_a_forgotten_entity_is_one_that_no_text_or_description_told_of(nlp, linker, tmp_path):
@@ -293,7 +331,9 @@ def test_a_forgotten_entity_is_one_that_no_text_or_description_told_of(nlp, link
         linker.set_kb(tmp_path / "kb")
         (labelled,) = linker.labelled_texts(tiny.examples(nlp, ["Lumo and Berby"]))
         lookup = forgetting(labelled.lookup, forgotten)
-        matches = [matches_of(lookup, Bounds(word, word + 1)) for word in (0, 2)]
+        found = Outcomes.matching(Spans.given(lookup, [Bounds(0, 1), Bounds(2, 3)]))
+        columns = ("source", "corpus_count", "weight", "closeness")
+        matches = found.entities(np.arange(len(found))), [found.column(c).tolist() for c in columns]
         return matches, vector_of(lookup, "E3")
 
     corpus = ["[Lumo|E3] sells coffee.", "[Berby|E3] opened."]

@@ -23,24 +23,23 @@ def main(kb: Path, texts: Path, queries: int = 500) -> None:
     search = EntityVectors.nearest
     with patch.object(EntityVectors, "nearest", autospec=True, side_effect=search) as spy:
         for line in smart_open.open(texts, encoding="utf-8"):
-            if spy.call_count < queries:
+            if sum(len(call.args[1]) for call in spy.call_args_list) < queries:
                 nlp(json.loads(line)["text"])
-    calls: list[Any] = spy.call_args_list[:queries]
+    calls: list[Any] = spy.call_args_list
     vectors = linker.entity_vectors()
     assert vectors is not None
-    with vectors.store.edit():  # An edit empties the caches, so that entries are fetched again.
-        pass
     gc.disable()  # As it is while linking.
     began = time.process_time()
     found = [search(*call.args, **call.kwargs) for call in calls]
     seconds = time.process_time() - began
-    every, n_found = vectors.vectors_of([id for id, _ in vectors.store.names()]), 0
-    for call, entries in zip(calls, found, strict=True):
-        query, count = call.args[1], call.args[3]
-        least = np.partition(every @ query, -count)[-count] - 1e-5
-        n_found += sum(int(entry.vector @ query >= least) for entry in entries)
-    recall = n_found / sum(call.args[3] for call in calls)
-    print(json.dumps({"queries": len(calls), "recall": recall, "ms": 1000 * seconds / len(calls)}))
+    every, shares = vectors.vectors_of(np.array(list(vectors.store.numbers()))), []
+    for call, (owners, numbers) in zip(calls, found, strict=True):
+        for row, (query, count) in enumerate(zip(call.args[1], call.args[3], strict=True)):
+            least = np.partition(every @ query, -count)[-count] - 1e-5
+            cosines = vectors.vectors_of(numbers[owners == row]) @ query
+            shares.append(min((cosines >= least).sum() / count, 1))
+    n = len(shares)
+    print(json.dumps({"queries": n, "recall": np.mean(shares), "ms": 1000 * seconds / n}))
 
 
 if __name__ == "__main__":

@@ -3,19 +3,16 @@
 import zlib
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spacy_he2eel.episode.vectors import Vectors
+from spacy_he2eel.kb.arrays import Array, Bags, encode, greatest, look_up, spread
 from spacy_he2eel.kb.embedding import has_synonyms, term_weights
-from spacy_he2eel.kb.index import look_up
 from spacy_he2eel.kb.keys import term_of
 from spacy_he2eel.kb.word_index import WordIndex
 from spacy_he2eel.pauses import pause
-
-Array = NDArray[Any]
 
 _SYNONYMS, _LEAST_SIMILARITY, _SHORTENED = 2, 0.68, 0.75
 _MAX_WORDS, _WORDS_AT_ONCE = 64, 128
@@ -23,95 +20,26 @@ _Synonyms = tuple[float, ...]  # Their hashes, and then their similarities.
 _NO_SYNONYMS: _Synonyms = (0,) * 2 * _SYNONYMS
 
 
-def spread(starts: Array, sizes: Array) -> tuple[Array, Array]:
-    """The members of ranges, end to end: which range each is in, and the member."""
-    owners = np.arange(len(sizes)).repeat(sizes)
-    return owners, np.arange(len(owners)) + (starts - sizes.cumsum() + sizes)[owners]
-
-
-class Bags(NamedTuple):
-    """Lists of different lengths, end to end. `values` are always one for each item."""
-
-    items: Array
-    owners: Array
-    starts: Array
-    sizes: Array
-
-    @classmethod
-    def of(cls, items: Any, sizes: Any) -> Self:
-        items, sizes = np.asarray(items, np.int64), np.asarray(sizes, np.int64)
-        return cls(items, np.arange(len(sizes)).repeat(sizes), sizes.cumsum() - sizes, sizes)
-
-    def take(self, rows: Array) -> "Bags":
-        owners, places = spread(self.starts[rows], sizes := self.sizes[rows])
-        return Bags(self.items[places], owners, sizes.cumsum() - sizes, sizes)
-
-    def where(self, kept: Array) -> "Bags":
-        return Bags.of(self.items[kept], np.bincount(self.owners[kept], minlength=len(self.sizes)))
-
-    def total(self, values: Array) -> Array:
-        return np.bincount(self.owners, values, len(self.sizes))
-
-    def best(self, values: Array) -> Array:
-        """Or 0, if that is more."""
-        return greatest(self.owners, values, len(self.sizes))
-
-    def first(self, values: Array) -> Array:
-        return np.append(values, 0)[self.starts] * (self.sizes > 0)
-
-    def last(self, values: Array) -> Array:
-        return np.append(values, 0)[self.starts + self.sizes - 1] * (self.sizes > 0)
-
-    def direction(self, table: Vectors) -> Vectors:
-        """Of the sum of each bag's rows. A place at a time is several times `reduceat`'s speed."""
-        order = np.argsort(-self.sizes, kind="stable")
-        starts, sums = self.starts[order], np.zeros((len(order), table.shape[1]), np.float32)
-        for place, shorter in enumerate(np.bincount(self.sizes).cumsum()[:-1].tolist()):
-            longer = len(order) - shorter
-            sums[:longer] += table[self.items[starts[:longer] + place]]
-        sums /= np.sqrt(np.einsum("ij,ij->i", sums, sums) + 1e-12)[:, None]
-        return sums[np.argsort(order)]
-
-
-def greatest(owners: Array, values: Array, count: int) -> Array:
-    found = np.zeros(count)
-    np.maximum.at(found, owners, values.astype(float))
-    return found
-
-
-def paired(high: Array, low: Array) -> Array:
-    """One sortable key for two numbers of 32 bits."""
-    return high.astype(np.uint64) << np.uint64(32) | low.astype(np.uint64)
-
-
-class Tally:
-    """The sum of the values of each pair of numbers, such as a span and a term. 0 for the rest."""
-
-    def __init__(self, owners: Array, terms: Array, values: Array | None = None) -> None:
-        keys, rows = np.unique(paired(owners, terms), return_inverse=True)
-        self.keys = np.append(keys, np.iinfo(np.uint64).max)
-        self._sums = np.bincount(rows, values, len(self.keys))
-
-    def __call__(self, owners: Array, terms: Array) -> Array:
-        places = self.keys.searchsorted(wanted := paired(owners, terms))
-        return self._sums[places] * (self.keys[places] == wanted)
-
-    def distinct(self, count: int) -> Array:
-        """How many terms each owner has."""
-        return np.bincount((self.keys[:-1] >> np.uint64(32)).astype(np.int64), minlength=count)
-
-
 class Comparison(NamedTuple):
     """Mentions beside names. Each word has how well the other side has it."""
 
-    of_mention: Array
-    of_name: Array
-    mention_covered: Array
-    name_covered: Array
+    of_mention: Array  # [mentions' words]
+    of_name: Array  # [names' words]
+    mention_covered: Array  # [pairs]
+    name_covered: Array  # [pairs]
 
 
 class Lexicon:
-    """`phrases` are bags of rows in the other arrays. Row 0 is no word."""
+    """The distinct words of some phrases. Row 0 is no word.
+
+    Attributes:
+        phrases: `[phrases]`: bags of rows.
+        terms: `[rows]`, as hashes.
+        meanings: `[rows, mention width]`
+        lengths: `[rows]`, of the meanings.
+        frequencies: `[rows]`: how many entities have the term.
+        weights: `[rows]`
+    """
 
     def __init__(self, index: WordIndex, phrases: Sequence[Sequence[str]]) -> None:
         self._index, rows = index, {"": 0}
@@ -131,11 +59,12 @@ class Lexicon:
 
     @cached_property
     def directions(self) -> Vectors:
+        """`[rows, mention width]`: the meanings at length 1."""
         return self.meanings / (self.lengths[:, None] + 1e-6)
 
     def with_synonyms(self, rows: Array) -> tuple[Array, Array]:
-        """Hashes and similarities, `[rows, 1 + synonyms]`: its own term, then the table's."""
-        distinct, places = np.unique(rows, return_inverse=True)
+        """`[rows, 1 + synonyms]` hashes and similarities: each one's term, then the table's."""
+        distinct, places = encode(rows)
         asked = {self.words[row]: row for row in distinct.tolist()}
         found = [_NO_SYNONYMS] * len(asked)
         if (store := self._index.store) is not None:
@@ -170,6 +99,7 @@ class Lexicon:
         return found
 
     def compare(self, mentions: Bags, names: Bags) -> Comparison:
+        """Compares each mention with its name. Both are `[pairs]` bags of rows."""
         ours, theirs = spread(names.starts[mentions.owners], names.sizes[mentions.owners])
         hashes, similarities = self.with_synonyms(mentions.items)
         said, written = mentions.items[ours], names.items[theirs]
@@ -181,11 +111,12 @@ class Lexicon:
         return Comparison(of_mention, of_name, *covered)
 
     def coverage(self, phrases: Bags, matched: Array) -> Array:
+        """`[phrases]`: the weighted mean of how well each one's `[items]` words are matched."""
         squares = self.weights[phrases.items] ** 2
         return phrases.total(squares * matched) / (phrases.total(squares) + 1e-9)
 
     def _start_alike(self, rows: Array, others: Array) -> Array:
-        """As "Univ." and "University" do, and "mandible" and "mandibular"."""
+        """`[pairs]`: as "Univ." and "University" do, and "mandible" and "mandibular"."""
         letters, lengths = self._starts
         length = np.minimum(lengths[rows], lengths[others])
         differences = (letters[rows] ^ letters[others]) >> (8 * (8 - length.clip(min=1)))
@@ -193,7 +124,7 @@ class Lexicon:
 
     @cached_property
     def _starts(self) -> tuple[Array, Array]:
-        """Each term's first letters as a number, and how many of them count."""
+        """`[rows]` each: a term's first letters as a number, and how many of them count."""
         terms = list(map(term_of, self.words))
         lengths = np.array([len(term) * term.isalpha() for term in terms]).clip(max=6)
         return np.array(terms, "S8").view(">i8").astype(np.int64), lengths

@@ -1,164 +1,132 @@
-"""The entities whose vectors are nearest to the one generated for the mention (Tabasi)."""
-
-from collections.abc import Sequence
-from itertools import chain, groupby
-from math import inf
+"""The entities whose vectors are nearest to the one generated for the span (Tabasi)."""
 
 import numpy as np
 
-from spacy_he2eel.candidates.alias import has_type, types_at
-from spacy_he2eel.candidates.lookup import DEPTH_FOR_TYPES, Candidate, Context, Lookup, Subtask
-from spacy_he2eel.candidates.spelling import closeness, closest_alias, rules_out
-from spacy_he2eel.episode.text import Bounds, Text
-from spacy_he2eel.episode.vectors import (
-    MENTION_WIDTH,
-    NO_VECTOR,
-    QUERY_INPUTS,
-    VECTOR_WIDTH,
-    Vectors,
-)
-from spacy_he2eel.kb.embedding import unit
-from spacy_he2eel.kb.index import EntityVectors, Entry
-from spacy_he2eel.kb.keys import split_words, words_of
+from spacy_he2eel.candidates.context import InContext
+from spacy_he2eel.candidates.entity_aliases import aliases_of
+from spacy_he2eel.candidates.found import AliasKind, Source, count_by_span, joined, where
+from spacy_he2eel.candidates.lookalikes import Aliases, closest, rules_out
+from spacy_he2eel.candidates.lookup import DEPTH_FOR_TYPES
+from spacy_he2eel.candidates.scope import Surfaces
+from spacy_he2eel.episode.vectors import Vectors
+from spacy_he2eel.kb.arrays import NO_ROWS, Array, Tally, places_of, ranks
+from spacy_he2eel.kb.keys import words_of
 
-ORDER = 90  # Late, since it also gives the others' candidates their vectors.
-_SENTENCE_WORDS, _LEAST_LOGIT, _MATCHED, _LEAST_COSINE = 15, 0, 0.5, 0.35
+_LEAST_LOGIT, _MATCHED, _LEAST_COSINE = 0, 0.5, 0.35
+_PAIRS_AT_ONCE = 16_384
 
 
-def find(subtask: Subtask, found: list[Candidate], query: Vectors | None) -> list[Candidate]:
-    lookup, surface = subtask.context.lookup, subtask.surface
-    if lookup.vectors is None:
+def find(spans: InContext, found: Array, queries: Vectors | None) -> Array:
+    """The `[candidates]` so far, and those nearest to the `[spans, vector width]` queries.
+
+    It is asked last, since it also drops misspelt candidates that name another, and, where the
+    word index is not used, measures the closeness of all.
+    """
+    scope, surfaces = spans.scope, spans.surfaces
+    if scope.vectors is None:
         return found
-    if lookup.words is not None:
-        return _beside_word_matches(subtask, found, query)
-    known = entries(lookup, [candidate.entity.id for candidate in found])
-    pairs = [(candidate, known[candidate.entity.id]) for candidate in found]
-    pairs = [(c, e) for c, e in pairs if not (c.source == "spelling" and rules_out(surface, e))]
-    if query is not None and subtask.context.proposals.get(subtask.bounds, inf) > _LEAST_LOGIT:
-        near = _nearest_allowed(subtask, query)
-        pairs += [(Candidate(e.entity, "vector"), e) for e in near if e.entity.id not in known]
-    return [c._replace(vector=e.vector, closeness=closeness(surface, e)) for c, e in pairs]
-
-
-def _beside_word_matches(
-    subtask: Subtask, found: list[Candidate], query: Vectors | None
-) -> list[Candidate]:
-    """Those find most of the near names, so only a likely span that they leave is searched for."""
-    lookup, surface = subtask.context.lookup, subtask.surface
-    if misspelt := [c.entity.id for c in found if c.source == "spelling"]:
-        others = {
-            id for id, entry in entries(lookup, misspelt).items() if rules_out(surface, entry)
-        }
-        found = [candidate for candidate in found if candidate.entity.id not in others]
-    is_likely = subtask.context.proposals.get(subtask.bounds, inf) > _LEAST_LOGIT
-    is_matched = any(c.source in ("alias", "spelling") or c.closeness > _MATCHED for c in found)
-    if query is None or (lookup.uses_aliases and (is_matched or not is_likely)):
-        return found
-    known = {candidate.entity.id for candidate in found}
-    least = _LEAST_COSINE if lookup.uses_aliases else -1
-    return found + [
-        Candidate(
-            e.entity, "vector", closeness=closeness(surface, e), alias=closest_alias(surface, e)
+    has_vectors = scope.has_vectors[spans.documents]
+    is_other = (found["source"] == Source.SPELLING) & has_vectors[found["span"]]
+    is_other[is_other] = are_ruled_out(surfaces, found["span"][is_other], found["number"][is_other])
+    found = where(found, ~is_other)
+    is_searched, least_cosine = spans.logits > _LEAST_LOGIT, -1.0
+    if scope.words is not None and scope.settings.uses_aliases:
+        # The word index finds most near names, so only a span that it leaves is searched for.
+        is_match = np.isin(found["source"], (Source.ALIAS, Source.SPELLING))
+        is_searched &= (
+            count_by_span(found, is_match | (found["closeness"] > _MATCHED), len(spans)) == 0
         )
-        for e in _nearest_allowed(subtask, query, least)
-        if e.entity.id not in known
-    ]
-
-
-def _nearest_allowed(subtask: Subtask, query: Vectors, least_cosine: float = -1) -> list[Entry]:
-    lookup, types = subtask.context.lookup, types_at(subtask.context.lookup, subtask.bounds)
-    count = lookup.n_nearest * (1 if types is None else DEPTH_FOR_TYPES)
-    near = nearest(lookup, subtask.surface, query, count, least_cosine=least_cosine)
-    return [entry for entry in near if has_type(entry.entity, types)][: lookup.n_nearest]
-
-
-def vectors_of(subtasks: Sequence[Subtask], candidates: Sequence[list[Candidate]]) -> Vectors:
-    """`[outcomes, vector width]`: each subtask's candidates, and then zeros for its NIL."""
-    vectors = np.zeros((sum(map(len, candidates)) + len(subtasks), VECTOR_WIDTH), np.float32)
-    wanted, altered, first = dict[EntityVectors, dict[int, str]](), dict[int, Vectors](), 0
-    for subtask, found in zip(subtasks, candidates, strict=True):
-        if (lookup := subtask.context.lookup).vectors is not None:
-            ids = dict(enumerate([candidate.entity.id for candidate in found], first))
-            wanted.setdefault(lookup.vectors, {}).update(ids)
-            if own := lookup.altered:
-                altered |= {row: own[id].vector for row, id in ids.items() if id in own}
-        first += len(found) + 1
-    for index, ids in wanted.items():
-        vectors[list(ids)] = index.vectors_of(list(ids.values()))
-    for row, vector in altered.items():
-        vectors[row] = vector
-    return vectors
-
-
-def entries(lookup: Lookup, ids: Sequence[str]) -> dict[str, Entry]:
-    assert lookup.vectors is not None
-    return {id: lookup.altered.get(id, entry) for id, entry in lookup.vectors.entries(ids).items()}
+        least_cosine = _LEAST_COSINE
+    elif scope.words is not None:
+        is_searched[:] = True
+    if queries is not None and len(rows := np.flatnonzero(is_searched & has_vectors)):
+        owners, numbers = _nearest_allowed(surfaces.take(rows), queries[rows], least_cosine)
+        is_new = Tally(found["span"], found["number"])(rows[owners], numbers) == 0
+        found = joined(
+            found, surfaces.candidates(rows[owners[is_new]], numbers[is_new], Source.VECTOR)
+        )
+    is_near = found["source"] == Source.VECTOR
+    rows = np.flatnonzero(has_vectors[found["span"]] if scope.words is None else is_near)
+    closeness, alias_rows = closest_aliases(surfaces, found["span"][rows], found["number"][rows])
+    found["closeness"][rows], is_named = closeness, is_near[rows] & (alias_rows >= 0)
+    found["alias_kind"][rows[is_named]] = AliasKind.TABLE
+    found["alias_row"][rows[is_named]] = alias_rows[is_named]
+    return found
 
 
 def nearest(
-    lookup: Lookup,
-    surface: str,
-    query: Vectors,
-    count: int,
-    *,
-    trust_words: bool = False,
-    least_cosine: float = -1,
-) -> list[Entry]:
-    """Less those that name another of a series."""
-    words, altered = words_of(surface), lookup.altered.values()
-    if not (words and count) or lookup.vectors is None:
-        return []
-    without = {entry.number for entry in altered}
-    found = lookup.vectors.nearest(
-        query, words, count, without=without, trust_words=trust_words, least_cosine=least_cosine
+    surfaces: Surfaces, queries: Vectors, counts: Array, *, trust_words: bool = False
+) -> tuple[Array, Array, Array]:
+    """Searches the entity vectors, as each span's document sees them.
+
+    Args:
+        surfaces: Spans whose documents use vectors. One with no words finds nothing.
+        queries: `[spans, vector width]`
+        counts: `[spans]`: how many entities each is to have.
+        trust_words: Whether those that share a rare word with a span may stand in for a search.
+
+    Returns:
+        `[pairs]` each: a span, an entity's number, and their cosine. The nearest come first.
+    """
+    scope, documents = surfaces.scope, surfaces.documents
+    asked = np.flatnonzero(
+        surfaces.strings.map(lambda surface: bool(words_of(surface))) & (counts > 0)
     )
-    if altered:
-        found += altered
-        cosines = np.array([entry.vector for entry in found]) @ query
-        found = [found[row] for row in np.argsort(-cosines, kind="stable")[:count]]
-        found = [entry for entry in found if entry.vector @ query >= least_cosine]
-    return [entry for entry in found if not rules_out(surface, entry)]
+    if scope.vectors is None or not len(asked):
+        return NO_ROWS, NO_ROWS, np.zeros(0, np.float32)
+    altered_in, entries, place_of = scope.altered
+    altered, places = places_of(altered_in, documents[asked])
+    # The index has an altered entity as it was, so it is passed over there.
+    depths = counts[asked] + np.bincount(altered, minlength=len(asked))
+    words = list(map(words_of, surfaces.strings.take(asked).tolist()))
+    owners, numbers = scope.vectors.nearest(queries[asked], words, depths, trust_words=trust_words)
+    kept = place_of(documents[asked[owners]], numbers) == 0
+    spans = asked[np.append(owners[kept], altered)]
+    numbers = np.append(numbers[kept], np.array([e.number for e in entries], np.int64)[places])
+    cosines = np.empty(len(spans), np.float32)
+    for first in range(0, len(spans), _PAIRS_AT_ONCE):
+        part = slice(first, first + _PAIRS_AT_ONCE)
+        vectors = scope.vectors_of(documents[spans[part]], numbers[part])
+        cosines[part] = np.einsum("ij,ij->i", vectors, queries[spans[part]])
+    order = np.lexsort((numbers, -cosines, spans))
+    order = order[ranks(spans[order]) < counts[spans[order]]]
+    return spans[order], numbers[order], cosines[order]
 
 
-def query_inputs(subtasks: Sequence[Subtask]) -> Vectors:
-    """`[subtasks, query inputs, vector width]`: unit vectors, each in its own part, or zeros."""
-    inputs = np.zeros((len(subtasks), len(QUERY_INPUTS), VECTOR_WIDTH), np.float32)
-    stop = 0
-    for vectors, group in groupby(subtasks, key=lambda subtask: subtask.context.lookup.vectors):
-        tasks = list(group)
-        rows = inputs[stop : (stop := stop + len(tasks))]
-        if vectors is None:
-            continue
-        embedder, contexts = vectors.embedder, dict.fromkeys(task.context for task in tasks)
-        new = [context.lookup for context in contexts if "vector" not in context.lookup.text_cache]
-        whole = embedder.contexts(split_words(lookup.text.chars) for lookup in new)
-        for lookup, vector in zip(new, whole, strict=True):
-            lookup.text_cache["vector"] = vector
-        said = [(task.words, task.fuller_forms[0] if task.fuller_forms else ()) for task in tasks]
-        forms = {form: row for row, form in enumerate(dict.fromkeys(chain.from_iterable(said)))}
-        names = embedder.mentions(forms)
-        rows[:, :2, :MENTION_WIDTH] = names[[(forms[own], forms[fullest]) for own, fullest in said]]
-        surroundings = rows[:, 2:, MENTION_WIDTH:]
-        around = (split_words(_around(task.context.lookup.text, task.bounds)) for task in tasks)
-        surroundings[:, 0] = embedder.contexts(around)
-        surroundings[:, 1] = [task.context.lookup.text_cache["vector"] for task in tasks]
-        linked = {context: _of_links(context) for context in contexts}
-        surroundings[:, 2] = unit(np.array([linked[task.context] for task in tasks]))
-    return inputs
+def are_ruled_out(surfaces: Surfaces, spans: Array, numbers: Array) -> Array:
+    """`[pairs]`: whether the entity is another of a series than the span. Both are `[pairs]`."""
+    if not len(spans):
+        return np.zeros(0, bool)
+    aliases = aliases_of(surfaces.scope, surfaces.documents[spans], numbers)
+    return surfaces.strings.take(spans).map_with(aliases, rules_out)
 
 
-def _of_links(context: Context) -> Vectors:
-    """The sum of the linked entities' context vectors."""
-    lookup, total = context.lookup, NO_VECTOR
-    if context.linked and lookup.vectors is not None:
-        altered = [lookup.altered[id].vector for id in context.linked if id in lookup.altered]
-        vectors = lookup.vectors.vectors_of([i for i in context.linked if i not in lookup.altered])
-        total = sum(altered, vectors.sum(0))
-    return total[MENTION_WIDTH:]
+def closest_aliases(surfaces: Surfaces, spans: Array, numbers: Array) -> tuple[Array, Array]:
+    """Compares `[pairs]` spans with all the aliases of `[pairs]` entities.
+
+    Returns:
+        `[pairs]` each: the closeness of the closest, from 0 to 1, and its row, or -1 for none.
+    """
+    if not len(spans):
+        return np.zeros(0), NO_ROWS
+    aliases = aliases_of(surfaces.scope, surfaces.documents[spans], numbers)
+    closeness, rows = surfaces.strings.take(spans).map_with(aliases, _closest_row, float).T
+    return closeness, rows.astype(np.int64)
 
 
-def _around(text: Text, bounds: Bounds) -> str:
-    start, end = bounds
-    before = text.start_chars[max(start - _SENTENCE_WORDS, 0)], text.start_chars[start]
-    after = text.end_chars[end - 1], text.end_chars[min(end + _SENTENCE_WORDS, len(text)) - 1]
-    return f"{text.chars[slice(*before)]} {text.chars[slice(*after)]}"
+def _closest_row(surface: str, entry: Aliases) -> tuple[float, int]:
+    closeness, place = closest(surface, entry)
+    return closeness, entry.rows[place] if place >= 0 else -1
+
+
+def _nearest_allowed(
+    surfaces: Surfaces, queries: Vectors, least_cosine: float
+) -> tuple[Array, Array]:
+    """`[pairs]` spans and numbers, for `[spans, vector width]` queries."""
+    count = surfaces.scope.settings.n_nearest
+    counts = count * np.where(surfaces.types.map(lambda types: types is None), 1, DEPTH_FOR_TYPES)
+    spans, numbers, cosines = nearest(surfaces, queries, counts)
+    kept = (cosines >= least_cosine) & surfaces.allow(spans, numbers)
+    kept[kept] = ~are_ruled_out(surfaces, spans[kept], numbers[kept])
+    kept[kept] = ranks(spans[kept]) < count
+    return spans[kept], numbers[kept]

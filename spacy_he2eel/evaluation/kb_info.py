@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from string import ascii_lowercase
 from typing import Any
 
+from spacy_he2eel.candidates.rows import MAX_ROWS_PER_KEY
 from spacy_he2eel.candidates.spelling import misspelt_rows
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.kb.keys import alias_key, can_name
@@ -33,12 +34,14 @@ def retrieval(store: Store, text: str) -> dict[str, Any]:
     key = alias_key(text)
 
     def under(keys: Iterable[str]) -> _Matches:
-        return (pair for k in keys for pair in store.commonest(k))
+        return (pair for k in keys for pair in store.match_with_entities(k, MAX_ROWS_PER_KEY))
 
     found = {"by_alias": _entities(text, under([key])), "misspelt": [], "partly_matching": []}
     if key and not found["by_alias"]:
-        near = misspelt_rows(store, text, "".join(dict.fromkeys(ascii_lowercase + key)))
-        found["misspelt"] = _entities(text, near)
+        rows = misspelt_rows(store.table, text, "".join(dict.fromkeys(ascii_lowercase + key)))
+        near = store.table.spellings(rows).tolist()
+        pairs = under(dict.fromkeys(map(alias_key, near)))
+        found["misspelt"] = _entities(text, (pair for pair in pairs if pair[0].alias in near))
         found["partly_matching"] = _entities(text, under(store.keys_containing(key, _MAX_SHOWN)))
     return {"text": text, **found}
 

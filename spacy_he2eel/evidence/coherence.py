@@ -60,7 +60,17 @@ def outcomes_of(link: Link) -> list[tuple[Entity, float]]:
 def coherence_evidence(
     text: Text, links: Sequence[Link], neighbours: Sequence[Link], embed: Embed
 ) -> Vectors:
-    """`[outcomes, features]`, for the `outcomes_of` each link. `neighbours` may include them."""
+    """Compares each outcome of some links with the text and with the neighbours' entities.
+
+    Args:
+        text: The document.
+        links: Those to revise.
+        neighbours: All that count as evidence, which may include `links`.
+        embed: From strings to `[strings, width]`.
+
+    Returns:
+        `[outcomes, features]`, for the `outcomes_of` each link.
+    """
     outcomes = list(map(outcomes_of, links))
     ours = _read(text, links, [[entity for entity, _ in own] for own in outcomes], embed)
     likely = list(map(_likely_entities, neighbours))
@@ -112,6 +122,7 @@ def _read(
 
 
 def _apart(vectors: Vectors, directions: Vectors) -> Vectors:
+    """The `[..., width]` vectors less their part along the directions, at length 1 at most."""
     rest = vectors - (vectors * directions).sum(-1, keepdims=True) * directions
     return rest / np.maximum(np.linalg.norm(rest, axis=-1, keepdims=True), SHORTEST_REMAINDER)
 
@@ -119,6 +130,7 @@ def _apart(vectors: Vectors, directions: Vectors) -> Vectors:
 def _own_evidence(
     links: Sequence[Link], outcomes: Sequence[list[tuple[Entity, float]]], ours: _Readings
 ) -> Vectors:
+    """`[outcomes, features]`: of each one's first score, its counts and its span."""
     rows = [
         (
             entity.id == NIL,
@@ -140,6 +152,7 @@ def _own_evidence(
 
 
 def _topic_evidence(text: Text, links: Sequence[Link], ours: _Readings, embed: Embed) -> Vectors:
+    """`[outcomes, features]`: how each suits the headline, the lead and its own passage."""
     strings = [passage for link in links for passage in passages(text, link.bounds)]
     around = embed(strings, PASSAGE_PIECES).reshape(len(links), 3, -1)[ours.owners]
     plain = np.stack([ours.described, ours.names], axis=2)

@@ -1,191 +1,227 @@
 """What the KB says of each span, for the high-level policy. It informs, and never forbids."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
-from math import log1p
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from spacy_he2eel.candidates import words
-from spacy_he2eel.candidates.document import matches_of
 from spacy_he2eel.candidates.lookup import Lookup
-from spacy_he2eel.candidates.spelling import closeness
-from spacy_he2eel.candidates.vector import nearest
+from spacy_he2eel.candidates.matching import matches
+from spacy_he2eel.candidates.proposals import find_resembling, resembling
+from spacy_he2eel.candidates.scope import Scope, Surfaces, runs_of_one_table
 from spacy_he2eel.episode.text import Window
-from spacy_he2eel.episode.vectors import MENTION_WIDTH, NO_VECTOR
-from spacy_he2eel.kb.keys import alias_key, can_name, words_of
-from spacy_he2eel.kb.reader import AliasTotal
-from spacy_he2eel.kb.store import Store
+from spacy_he2eel.episode.vectors import Vectors
+from spacy_he2eel.kb.arrays import Array, Coded, greatest, grouped, spread
+from spacy_he2eel.kb.hashes import hash_strings, joined_hashes, mixed
+from spacy_he2eel.kb.keys import can_name, key_of
+from spacy_he2eel.kb.word_index import holds_terms
 
-_NEIGHBOURS = 4
-# A span is asked about before its context is known, and each entity has a context vector.
-_BEST_COSINE_WITHOUT_CONTEXT = 0.9
+_WHOLE = 0.9
 
 
 class AliasEvidence(NamedTuple):
-    """All zeros where the KB cannot be asked."""
+    """`[words, lengths]` each. All zeros where the KB cannot be asked."""
 
-    asked: float = 1.0
-    kb_has_priors: float = 0.0
-    kb_size: float = 0.0
-    is_alias: float = 0.0
-    is_exact_alias: float = 0.0
-    log_count: float = 0.0
-    log_corpus_count: float = 0.0
-    in_corpus: float = 0.0
-    has_prior: float = 0.0
-    has_exact_prior: float = 0.0
-    inside_longer_alias: float = 0.0
+    asked: Array
+    kb_has_priors: Array
+    kb_size: Array
+    is_alias: Array
+    is_exact_alias: Array
+    log_count: Array
+    log_corpus_count: Array
+    in_corpus: Array
+    has_prior: Array
+    has_exact_prior: Array
+    inside_longer_alias: Array
 
 
 class ResemblanceEvidence(NamedTuple):
-    """How the span's words match an alias's, in any order or form. It needs the word index."""
+    """Likewise: how the words match an alias's, in any order or form. It needs the word index."""
 
-    is_partial_match: float
-    is_whole_match: float  # An alias counts too, unless it is one word in lower case.
-    is_whole_name_word: float  # A whole match of one word, in a table of names.
-    is_whole_term_word: float
-    match_cosine: float
-    cosine_around: float  # The best of a longer span that holds it.
-    table_holds_terms: float
-
-
-_WHOLE = 0.9
-_IS_ALIAS = AliasEvidence._fields.index("is_alias")
-_key_of = lru_cache(maxsize=100_000)(alias_key)
-_INSIDE = AliasEvidence._fields.index("inside_longer_alias")
+    is_partial_match: Array
+    is_whole_match: Array  # An alias counts too, unless it is one word in lower case.
+    is_whole_name_word: Array  # A whole match of one word, in a table of names.
+    is_whole_term_word: Array
+    match_cosine: Array
+    cosine_around: Array  # The best of a longer span that holds it.
+    table_holds_terms: Array
 
 
-def _look_up_together(windows: Iterable[tuple[Lookup, Window]], max_words: int) -> None:
-    """So that `span_evidence` finds the KB's answers ready, after a few queries in all."""
-    keys: dict[Store, list[str]] = {}
-    for lookup, window in windows:
-        is_new = (window, lookup.has_priors) not in lookup.text_cache
-        if is_new and lookup.store is not None and lookup.uses_aliases:
-            # No key has a space, so no span runs on into the next window.
-            keys.setdefault(lookup.store, []).extend([*_word_keys(lookup, window), " "])
-    for store, joined in keys.items():
-        list(_spans_with_a_key(joined, max_words, store))
-
-
-def _word_keys(lookup: Lookup, window: Window) -> list[str]:
-    return list(map(_key_of, lookup.text.words[window.words.start : window.words.stop]))
+FEATURES = (*AliasEvidence._fields, *ResemblanceEvidence._fields)
 
 
 def span_evidence(
     windows: Sequence[tuple[Lookup, Window]], max_words: int, features: Sequence[str]
-) -> NDArray[np.float32]:
-    """`[windows, start word, length - 1, features]`, padded with zeros."""
-    words.propose_for(lookup for lookup, _ in windows if lookup.words is not None)
-    _look_up_together(windows, max_words)
+) -> Vectors:
+    """Looks up every span of some windows.
+
+    Args:
+        windows: Each with its document's view of the KB.
+        max_words: The length of the longest span.
+        features: Names among `FEATURES`.
+
+    Returns:
+        `[windows, start word, length - 1, features]`, padded with zeros.
+    """
+    keys = [(window, lookup.has_priors, *features) for lookup, window in windows]
+    new = [
+        (*pair, key)
+        for pair, key in zip(windows, keys, strict=True)
+        if key not in pair[0].text_cache
+    ]
+    for run in runs_of_one_table([lookup for lookup, *_ in new]):
+        own = new[run.start : run.stop]
+        words = _Words([(lookup, window) for lookup, window, _ in own], max_words)
+        values = np.zeros((*words.shape, len(features)), np.float32)
+        for name, column in _columns(words).items():
+            if name in features:
+                values[..., features.index(name)] = column
+        for (lookup, _, key), part in zip(own, np.split(values, words.firsts[1:]), strict=True):
+            lookup.text_cache[key] = part.copy()
     longest = max(len(window.words) for _, window in windows)
     evidence = np.zeros((len(windows), longest, max_words, len(features)), np.float32)
-    columns = [FEATURES.index(name) for name in features]
-    for padded, (lookup, window) in zip(evidence, windows, strict=True):
-        if (key := (window, lookup.has_priors)) not in lookup.text_cache:
-            by_alias = _by_alias(lookup, window, max_words)
-            by_words = _by_words(lookup, window, by_alias[..., _IS_ALIAS] > 0)
-            lookup.text_cache[key] = np.concatenate([by_alias, by_words], 2)[..., columns]
+    for padded, (lookup, window), key in zip(evidence, windows, keys, strict=True):
         padded[: len(window.words)] = lookup.text_cache[key]
     return evidence
 
 
-def nearest_match(lookup: Lookup, surface: str) -> tuple[float, float]:
-    """For the span memory: the best cosine, and the best closeness, of any entity."""
-    assert lookup.vectors is not None
-    if (key := ("nearest", surface)) not in lookup.cache:
-        query = NO_VECTOR.copy()
-        query[:MENTION_WIDTH] = lookup.vectors.embedder.mentions([words_of(surface)])[0]
-        near = nearest(lookup, surface, query, _NEIGHBOURS, trust_words=True)
-        cosine = max((float(entry.vector @ query) for entry in near), default=0)
-        closest = max((closeness(surface, entry) for entry in near), default=0)
-        lookup.cache[key] = cosine / _BEST_COSINE_WITHOUT_CONTEXT, closest
-    return lookup.cache[key]
+class _Words:
+    """The words of some windows that share a table, end to end. A span is a word and an extent.
+
+    Attributes:
+        firsts: `[windows]`: each one's first word.
+        owners: `[words]`: each one's window, which is also its document in the scope.
+        in_text: `[words]`: its place in its text.
+        room: `[words]`: how many its window has from it on.
+        tokens: `[words]`
+    """
+
+    def __init__(self, windows: Sequence[tuple[Lookup, Window]], max_words: int) -> None:
+        self.windows, self.scope = windows, Scope([lookup for lookup, _ in windows])
+        starts, stops = np.array([(w.words.start, w.words.stop) for _, w in windows]).T
+        self.owners, self.in_text = spread(starts, sizes := stops - starts)
+        self.firsts, self.room = sizes.cumsum() - sizes, stops[self.owners] - self.in_text
+        parts = (x.text.words[w.words.start : w.words.stop] for x, w in windows)
+        self.tokens = Coded.of(token for part in parts for token in part)
+        self.shape = len(self.owners), max_words
+
+    def surfaces(self, starts: Array, extents: Array) -> Surfaces:
+        """Of the spans at `[spans]` words, with `[spans]` further ones."""
+        bounds = np.column_stack([self.in_text[starts], self.in_text[starts] + extents + 1])
+        return Surfaces.of(self.scope, self.owners[starts], bounds)
+
+    def best_around(self, values: Array) -> Array:
+        """`[words, lengths]`: the greatest of these values of a longer span that holds each."""
+        best, around = values.copy(), np.zeros_like(values)
+        follows = self.room[:-1] > 1
+        for extent in reversed(range(self.shape[1] - 1)):
+            around[:, extent] = best[:, extent + 1]
+            around[1:, extent] = np.maximum(around[1:, extent], best[:-1, extent + 1] * follows)
+            best[:, extent] = np.maximum(best[:, extent], around[:, extent])
+        return around
 
 
-def _by_alias(lookup: Lookup, window: Window, max_words: int) -> NDArray[np.float32]:
-    evidence = np.zeros((len(window.words), max_words, len(AliasEvidence._fields)), np.float32)
-    if lookup.store is None or not lookup.uses_aliases:
-        return evidence
-    evidence[...] = blank = AliasEvidence(kb_has_priors=lookup.has_priors, kb_size=lookup.kb_size)
-    word_keys = _word_keys(lookup, window)
-    hits, by_surface = [], dict[str, AliasEvidence | None]()
-    for start, extent, totals in _spans_with_a_key(word_keys, max_words, lookup.store):
-        surface = lookup.text.surface(*window.span(start, extent))
-        if surface not in by_surface:
-            if lookup.withheld:
-                totals = lookup.withheld.totals(totals, with_priors=lookup.has_priors)
-            by_surface[surface] = _of_alias(surface, totals, blank)
-        found = by_surface[surface]
-        # Keys ignore punctuation, so a trailing comma would otherwise match too.
-        if found and (found.is_exact_alias or word_keys[start + extent]):
-            evidence[start, extent] = found
-            hits.append((start, extent))
-    for start, extent in hits:
-        for skipped in range(extent + 1 if extent else 0):
-            evidence[start + skipped, : extent - skipped + (skipped > 0), _INSIDE] = 1
-    return evidence
+def _columns(words: _Words) -> dict[str, Array]:
+    """`[words, lengths]` each, by name: the features that are not all zeros."""
+    if not words.scope.settings.uses_aliases:
+        return {}
+    columns = {} if words.scope.store is None else _by_alias(words)._asdict()
+    if words.scope.words is not None:
+        is_alias = columns.get("is_alias", np.zeros(words.shape)) > 0
+        columns |= _by_words(words, is_alias)._asdict()
+    return columns
 
 
-def _spans_with_a_key(
-    word_keys: list[str], max_words: int, store: Store
-) -> Iterator[tuple[int, int, list[AliasTotal]]]:
-    """A span grows by a word only while some alias starts as it does."""
-    growing = {start: key for start, key in enumerate(word_keys) if key}
-    for extent in range(max_words):
-        starts, longer = store.starting_with(growing.values()), {}
-        for start, key in growing.items():
-            if (totals := starts[key]) is not None:
-                if totals:
-                    yield start, extent, totals
-                if start + extent + 1 < len(word_keys):
-                    longer[start] = key + word_keys[start + extent + 1]
-        if not (growing := longer):
-            return
+def _by_alias(words: _Words) -> AliasEvidence:
+    scope, table = words.scope, words.scope.own_table
+    starts, extents, keys, ends_in_a_word = _spans_with_a_key(words)
+    surfaces = words.surfaces(starts, extents)
+    views = surfaces.documents if scope.withholding else np.zeros_like(starts)
+    firsts, groups = grouped(mixed(keys, surfaces.strings.codes, views))
+    surfaces = surfaces.take(firsts)
 
+    # One total for each spelling, over its entities.
+    owners, rows = table.rows_under(keys[firsts])
+    aliases = table.aliases(rows)
+    first_rows, spellings = grouped(mixed(aliases["hash"], owners))
+    totals, owners = aliases.take(first_rows), owners[first_rows]
+    for name in ("table_count", "corpus_count", "prior", "listed"):
+        totals[name] = np.bincount(spellings, aliases[name], len(totals))
+    stands = surfaces.strings.take(owners).map_with(table.spellings(rows[first_rows]), can_name)
+    if scope.withholding:
+        stands &= scope.withholding.hide_of_aliases(surfaces.documents[owners], totals, summed=True)
+    is_exact = totals["hash"] == surfaces.hashes[owners]
 
-def _of_alias(surface: str, totals: list[AliasTotal], blank: AliasEvidence) -> AliasEvidence | None:
-    if not (rows := [row for row in totals if can_name(surface, row.alias)]):
-        return None
-    exact = [row for row in rows if row.alias == surface]
-    _, table_counts, corpus_counts, _, priors = zip(*rows, strict=True)
-    return blank._replace(
-        is_alias=1,
-        is_exact_alias=bool(exact),
-        log_count=log1p(sum(table_counts)) / 2,
-        log_corpus_count=log1p(sum(corpus_counts)) / 2,
-        in_corpus=any(corpus_counts),
-        has_prior=any(priors),
-        has_exact_prior=bool(exact and exact[0].prior),
+    def of_keys(values: Array) -> Array:
+        return np.bincount(owners, values * stands, len(firsts))[groups]
+
+    # Keys ignore punctuation, so a trailing comma would otherwise match too.
+    is_hit = (of_keys(is_exact) > 0) | (of_keys(stands) > 0) & ends_in_a_word
+
+    def total(values: Array) -> Array:
+        (found := np.zeros(words.shape))[starts, extents] = of_keys(values) * is_hit
+        return found
+
+    is_alias, corpus_counts = total(stands) > 0, total(totals["corpus_count"])
+    return AliasEvidence(
+        asked=np.ones(1),
+        kb_has_priors=scope.has_priors[words.owners, None],
+        kb_size=np.array([lookup.kb_size for lookup in scope.lookups])[words.owners, None],
+        is_alias=is_alias,
+        is_exact_alias=total(is_exact) > 0,
+        log_count=np.log1p(total(totals["table_count"])) / 2,
+        log_corpus_count=np.log1p(corpus_counts) / 2,
+        in_corpus=corpus_counts > 0,
+        has_prior=total(totals["prior"]) > 0,
+        has_exact_prior=total(totals["prior"] * is_exact) > 0,
+        inside_longer_alias=words.best_around(is_alias),
     )
 
 
-def _by_words(lookup: Lookup, window: Window, is_alias: NDArray[np.bool_]) -> NDArray[np.float32]:
-    if lookup.words is None or not lookup.uses_aliases:
-        return np.zeros((*is_alias.shape, len(ResemblanceEvidence._fields)), np.float32)
-    text, first, proposed = lookup.text, window.words.start, words.propose(lookup)
-    cosines, around = np.zeros((2, *is_alias.shape))
-    for bounds in words.propose_in(lookup, window):
-        start, extent = bounds.start_word - first, len(bounds.words) - 1
-        if extent >= is_alias.shape[1]:
-            continue
-        cosine = proposed[bounds]
+def _spans_with_a_key(words: _Words) -> tuple[Array, Array, Array, Array]:
+    """The spans whose words' keys, joined, may be a key of the table.
+
+    Returns:
+        `[spans]` each: the start, the extent, the key's hash, and whether the last word has a key.
+    """
+    (n_words, max_words), own = words.shape, list(map(key_of, words.tokens.values))
+    hashes = np.pad(hash_strings(own)[words.tokens.codes], (0, max_words))
+    sizes = np.pad(np.array(list(map(len, own)))[words.tokens.codes], (0, max_words))
+    places = np.arange(n_words)[:, None] + np.arange(max_words)
+    keys = joined_hashes(hashes[places], sizes[places])
+    is_span = (sizes[:n_words, None] > 0) & (np.arange(max_words) < words.room[:, None])
+    starts, extents = (is_span & words.scope.own_table.may_have_key(keys)).nonzero()
+    return starts, extents, keys[starts, extents], sizes[starts + extents] > 0
+
+
+def _by_words(words: _Words, is_alias: Array) -> ResemblanceEvidence:
+    """`is_alias` is `[words, lengths]`."""
+    scope, parts = words.scope, []
+    find_resembling(scope.lookups)
+    for first, (lookup, window) in zip(words.firsts, words.windows, strict=True):
+        runs = resembling(lookup)
+        own = slice(*runs.starts.searchsorted([window.owned.start, window.owned.stop]))
+        starts, ends, found = (column[own] for column in runs)
+        parts.append((starts + first - window.words.start, ends - starts - 1, found))
+    starts, extents, found = map(np.concatenate, zip(*parts, strict=True))
+    starts, extents, found = (a[extents < words.shape[1]] for a in (starts, extents, found))
+    if scope.withholding:
         # The index has a training text's own mentions, which a new text's would not be among.
-        is_own = lookup.withheld and text.surface(*bounds) in lookup.withheld.aliases
-        if is_own and not is_alias[start, extent]:
-            cosine = max((c.closeness for c in matches_of(lookup, bounds)), default=0)
-        cosines[start, extent] = cosine
-        for skipped in range(min(extent + 1, len(around) - start) if extent else 0):
-            inside = around[start + skipped, : extent - skipped + (skipped > 0)]
-            np.maximum(inside, cosine, out=inside)
-    is_alias[:, 0] &= [not word.islower() for word in text.words[first : window.words.stop]]
-    is_whole, holds_terms = is_alias | (cosines >= _WHOLE), words.holds_terms(lookup.words)
-    is_whole_word = is_whole & (np.arange(is_alias.shape[1]) == 0)
-    columns = ((cosines > 0) & ~is_whole, is_whole, is_whole_word & (not holds_terms))
-    rest = (is_whole_word & holds_terms, cosines, around, np.full(cosines.shape, holds_terms))
-    return np.stack([*columns, *rest], axis=2, dtype=np.float32)
-
-
-FEATURES = (*AliasEvidence._fields, *ResemblanceEvidence._fields)
+        surfaces = words.surfaces(starts, extents)
+        is_own = scope.withholding.has_linked(surfaces.documents, surfaces.hashes)
+        if len(rows := np.flatnonzero(is_own & ~is_alias[starts, extents])):
+            others = matches(surfaces.take(rows))
+            found[rows] = greatest(others["span"], others["closeness"], len(rows))
+    (cosines := np.zeros(words.shape))[starts, extents] = found
+    is_word, has_terms = np.arange(words.shape[1]) == 0, holds_terms(scope.words)
+    is_lower_word = words.tokens.map(str.islower)[:, None] & is_word
+    is_whole = is_alias & ~is_lower_word | (cosines >= _WHOLE)
+    return ResemblanceEvidence(
+        is_partial_match=(cosines > 0) & ~is_whole,
+        is_whole_match=is_whole,
+        is_whole_name_word=is_whole & is_word & (not has_terms),
+        is_whole_term_word=is_whole & is_word & has_terms,
+        match_cosine=cosines,
+        cosine_around=words.best_around(cosines),
+        table_holds_terms=np.array(has_terms),
+    )

@@ -54,7 +54,7 @@ class Subwords:
         return type(self), (self._table, self._tokenize, self.digest, self.definition)
 
     def vectors(self, words: Iterable[str]) -> dict[str, Vectors]:
-        """A mapping that holds at least these words, each laid out as an entity vector."""
+        """At least these words, each with a `[vector width]` laid out as an entity vector."""
         cache = self._cache
         if new := list({word for word in words if word not in cache}):
             cache.update(zip(new, np.hstack(self._parts(new, _MENTION, _CONTEXT)), strict=True))
@@ -78,6 +78,7 @@ class Subwords:
         return sums
 
     def _parts(self, words: Sequence[str], *parts: slice) -> list[Vectors]:
+        """`[words, width]` for each part of a vector that is asked for."""
         meanings = unit(self._sums(self._pieces(words)))
         # Pieces know that "Dutch" is near "Netherlands"; n-grams, "Zairean" near "Zaire".
         return [
@@ -104,7 +105,7 @@ class Subwords:
         return small == capitals and len(set(small)) == len(small)
 
     def _spellings(self, words: Sequence[str]) -> Vectors:
-        """The sums of their character n-grams."""
+        """`[words, mention width]`: the sums of their character n-grams."""
         marked = [f"<{word[:_MAX_WORD_CHARS]}>" for word in words]
         sums = np.zeros((len(words), MENTION_WIDTH), np.float32)
         for length, rows in by_length(marked).items():
@@ -115,6 +116,7 @@ class Subwords:
         return sums
 
     def _sums(self, pieces: Sequence[Pieces]) -> Vectors:
+        """`[words, mention width]`: the sum of each one's pieces."""
         sums = np.zeros((len(pieces), MENTION_WIDTH), np.float32)
         for rows, parts in self._by_size(pieces):
             sums[rows] = parts.sum(1)
@@ -153,6 +155,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, records: Sequence[EntityRecord]) -> Self:
+        """Counts the words of these entities."""
         mentions, contexts = (
             dict(Counter(chain.from_iterable(map(bag, records))))
             for bag in (mention_bag, context_bag)
@@ -189,6 +192,7 @@ class Embedder:
         return self._average(list(map(_counted, texts)), self._context_idf, _CONTEXT)
 
     def _average(self, bags: Sequence[Bag], idf: Mapping[str, float], part: slice) -> Vectors:
+        """`[bags, width of the part]`: weighted by TF-IDF, at length 1."""
         sums = np.zeros((len(bags), VECTOR_WIDTH), np.float32)[:, part]
         if not (words := list(chain.from_iterable(bags))):
             return sums
@@ -220,21 +224,32 @@ def indexed_aliases(record: EntityRecord) -> list[str]:
 
 
 def commonest_first(rows: list[AliasRow]) -> list[AliasRow]:
+    """By weight. Equals keep their order."""
     return sorted(rows, key=attrgetter("weight"), reverse=True) if len(rows) > 1 else rows
 
 
 def term_weights(frequencies: NDArray[Any], lengths: NDArray[Any], n_entities: int) -> Vectors:
-    """The table's IDF, less for a word whose meaning is short, as are those of "of" and "the"."""
+    """The table's IDF, less for a word whose meaning is short, as are those of "of" and "the".
+
+    Args:
+        frequencies: `[terms]`: how many entities have each.
+        lengths: `[terms]`: of their meanings.
+        n_entities: The table's size.
+
+    Returns:
+        `[terms]`
+    """
     idf = np.log((n_entities + _UNSEEN_ROWS) / (np.clip(frequencies, 1, n_entities + 1) + 0.5))
     return (idf * np.clip(lengths / _FULL_LENGTH, 0.15, 1)).astype(np.float32)
 
 
 def has_synonyms(word: str) -> bool:
+    """Whether they are looked for. A short word or a number has none."""
     return len(word) > 3 and word.isalpha()
 
 
 def unit(vectors: Vectors) -> Vectors:
-    """Along the last axis. Zeros stay zeros."""
+    """The `[..., width]` vectors at length 1. Zeros stay zeros."""
     return vectors / np.sqrt((vectors * vectors).sum(-1, keepdims=True) + 1e-12)
 
 

@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from spacy_he2eel.episode.vectors import VECTOR_WIDTH
-from spacy_he2eel.kb import cache
+from spacy_he2eel.kb import cache, table_index
 from spacy_he2eel.kb.bulk import BulkSubwords
 from spacy_he2eel.kb.clusters import cluster
 from spacy_he2eel.kb.database import Database
 from spacy_he2eel.kb.embedding import Embedder, Sample, Subwords, mention_bag
-from spacy_he2eel.kb.index import LAYOUT, PAGE, Codes, quantise
+from spacy_he2eel.kb.index import LAYOUT, PAGE
 from spacy_he2eel.kb.index_files import Bytes, join_parts
 from spacy_he2eel.kb.processes import collection_paused, in_processes, usable_cores
+from spacy_he2eel.kb.products import Codes, lengths_of, quantise
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.word_index import (
     TermPage,
@@ -52,7 +53,18 @@ def require_indexes(store: Store, subwords: Subwords, digests: Collection[str]) 
 
 @collection_paused()
 def build_index(store: Store, subwords: Subwords, digests: Collection[str]) -> dict[str, Bytes]:
-    """The vector index, the word index or both. Their bytes are the same on any number of cores."""
+    """The `[bytes]` of each index that `digests` names, the same on any number of cores."""
+    built = {}
+    if table_index.DIGEST in digests:
+        with store.lock:
+            built[table_index.DIGEST] = table_index.build_table_index(store, store.last_number)
+    if others := [digest for digest in digests if digest not in built]:
+        built |= _model_indexes(store, subwords, others)
+    return built
+
+
+def _model_indexes(store: Store, subwords: Subwords, digests: Collection[str]) -> dict[str, Bytes]:
+    """The vector index, the word index or both."""
     numbers, sample = list(store.numbers()), None
     if subwords.digest in digests:
         sampled = Random(0).sample(numbers, min(_SAMPLE_SIZE, len(numbers)))
@@ -156,7 +168,7 @@ def _vector_index(
         "numbers": owners,
         "rows": order.argsort(),
         "owners": owners[order],
-        "lengths": np.sqrt(np.einsum("ij,ij->i", codes, codes, dtype=np.int32) + 1e-12),
+        "lengths": lengths_of(codes),
         "starts": lists[order].searchsorted(np.arange(len(centroids) + 1)),
         "centroids": centroids,
         "codes": codes,

@@ -38,6 +38,7 @@ _NAME = regex.compile(
     r"\p{Lu}[\p{L}'’-]*+(?: (?:\p{Ll}{2,3} (?<! (?:in|and) ))?\p{Lu}[\p{L}'’-]*+)*+"
 )
 _QUALIFIER = re.compile(r"(?<=\S) [(\[][^()\[\]]+[)\]]$")
+_BASE_END = re.compile(r" \(|, ")
 _STEMMER = Stemmer.Stemmer("english", 0)
 
 
@@ -61,6 +62,7 @@ def _folded(text: str) -> str:
     return _NASAL.sub("ं", _OPTIONAL.sub("", text)).translate(_ARABIC_FORMS)
 
 
+key_of = lru_cache(maxsize=100_000)(alias_key)
 words_of = lru_cache(maxsize=100_000)(split_words)
 
 
@@ -122,6 +124,11 @@ def names_in(description: str) -> set[tuple[str, ...]]:
 def without_qualifier(name: str) -> str:
     """ "Java", for "Java (programming language)"."""
     return _QUALIFIER.sub("", name) if name.endswith((")", "]")) else name
+
+
+def base_of(alias: str) -> str:
+    """ "Paris", for "Paris, Texas" and "Paris (mythology)". The table's index is made of these."""
+    return _BASE_END.split(alias, maxsplit=1)[0]
 
 
 def stem(plain_word: str) -> str:

@@ -7,8 +7,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from rapidfuzz.distance import Prefix
-
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.kb.database import Database, unreadable
 from spacy_he2eel.kb.writer import text_digest
@@ -16,28 +14,20 @@ from spacy_he2eel.kb.writer import text_digest
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
-_PAGE_ROWS, MAX_ROWS_PER_KEY = 10_000, 500
-_ROWS_WHERE = """
+_PAGE_ROWS = 10_000
+_MATCH = """
 SELECT alias, entity_id, a.count, a.corpus_count, listed, prior,
     id, name, description, types, e.count, e.corpus_count, own_count, number
-FROM aliases AS a CROSS JOIN entities AS e ON e.id = entity_id WHERE {}
+FROM aliases AS a CROSS JOIN entities AS e ON e.id = entity_id WHERE key = ?
 ORDER BY a.count + a.corpus_count + prior + own_count DESC, alias = name DESC, entity_id, alias
+LIMIT ?
 """
-_MATCH = _ROWS_WHERE.format("key = ?") + "LIMIT ?"
-_MATCH_WITH_QUALIFIED = _ROWS_WHERE.format("""
-    key >= ?1 AND key < ?1 || char(1114111)
-    AND (key = ?1 OR substr(alias, 1, length(?2) + 2) IN (?2 || ' (', ?2 || ', '))
-""")
 _ALIAS_TOTALS = """
 SELECT key, alias, sum(count), sum(corpus_count), max(listed), sum(prior) FROM aliases
 WHERE key IN (SELECT value FROM json_each(?)) GROUP BY key, alias ORDER BY key, alias
 """
-_FIRST_KEYS = """
-SELECT value, (SELECT key FROM aliases WHERE key >= value ORDER BY key LIMIT 1) FROM json_each(?)
-"""
-_NEIGHBOURS = """
-SELECT (SELECT max(key) FROM aliases WHERE key < ?1), (SELECT min(key) FROM aliases WHERE key >= ?1)
-"""
+_EVERY_ALIAS = "SELECT key, alias, entity_id, a.count, a.corpus_count, listed, prior FROM"
+_RANGE = "FROM entities WHERE number >= ? AND number < ?"
 _TOTALS = {
     "with_description": "SELECT count(*) FROM entities WHERE description != ''",
     "aliases": "SELECT count(*) FROM aliases",
@@ -112,6 +102,16 @@ class Reader:
         """Of the database, which the first edit moves."""
         return self._database.path
 
+    def cache(self, kind: Hashable, limit: int) -> dict[Any, Any]:
+        """What is kept of this kind, until the next edit.
+
+        It is emptied when it passes `limit` entries, which costs less than keeping track of use.
+        """
+        known = self._caches.get(kind)
+        if known is None or len(known) > limit:
+            known = self._caches[kind] = {}
+        return known
+
     def cached(
         self,
         kind: Hashable,
@@ -119,13 +119,8 @@ class Reader:
         fetch: Callable[[list[_Key]], Mapping[_Key, _Value]],
         limit: int,
     ) -> Mapping[_Key, _Value | None]:
-        """At least these keys, kept until the next edit. One that `fetch` leaves out has None.
-
-        A kind is emptied when it passes `limit`, which costs less than keeping track of use.
-        """
-        known = self._caches.get(kind)
-        if known is None or len(known) > limit:
-            known = self._caches[kind] = {}
+        """At least these keys, in a `cache`. One that `fetch` leaves out has None."""
+        known = self.cache(kind, limit)
         if new := [key for key in dict.fromkeys(keys) if key not in known]:
             fetched = fetch(new)
             known.update({key: fetched.get(key) for key in new})
@@ -133,6 +128,7 @@ class Reader:
 
     @property
     def url_template(self) -> str | None:
+        """Where an entity's page is, such as "https://example.org/{id}"."""
         return self._property("url_template")
 
     def totals(self) -> dict[str, int]:
@@ -154,41 +150,9 @@ class Reader:
         return [row for row, _ in self.match_with_entities(key, limit)]
 
     def match_with_entities(self, key: str, limit: int) -> list[tuple[AliasRow, Entity]]:
+        """As `match`, each row with its entity."""
         rows = self._query(_MATCH, (key, limit)) if key else []
         return [(_alias_row(row[:6]), _entity(row[6:])) for row in rows]
-
-    def match_with_qualified(self, key: str, alias: str) -> list[tuple[AliasRow, Entity]]:
-        """All the rows under an alias's key, and those that add a qualifier to the alias."""
-        rows = self._query(_MATCH_WITH_QUALIFIED, (key, alias)) if key else []
-        return [(_alias_row(row[:6]), _entity(row[6:])) for row in rows]
-
-    def commonest(self, key: str) -> list[tuple[AliasRow, Entity]]:
-        """As many of the rows as linking reads."""
-
-        def fetch(_: list[str]) -> dict[str, list[tuple[AliasRow, Entity]]]:
-            return {key: self.match_with_entities(key, MAX_ROWS_PER_KEY)}
-
-        return self.cached("rows", [key], fetch, 10_000)[key] or []
-
-    def starting_with(self, starts: Collection[str]) -> Mapping[str, list[AliasTotal] | None]:
-        """None where no key starts so. Otherwise, the aliases whose key is no longer."""
-
-        def fetch(new: list[str]) -> dict[str, list[AliasTotal]]:
-            rows = self._among(_FIRST_KEYS, new)
-            first_keys = {start: key for start, key in rows if key and key.startswith(start)}
-            totals = self.alias_totals(start for start, key in first_keys.items() if key == start)
-            return {start: totals.get(start, []) for start in first_keys}
-
-        return self.cached("starts", starts, fetch, 200_000)
-
-    def shared_start(self, key: str) -> int:
-        """The length of the longest start that this key shares with any in the KB."""
-        (neighbours,) = self._query(_NEIGHBOURS, (key,))
-        return max(Prefix.similarity(key, other or "") for other in neighbours)
-
-    def known_keys(self, keys: Iterable[str]) -> list[str]:
-        sql = f"SELECT DISTINCT key FROM aliases WHERE key {_AMONG} ORDER BY key"
-        return [key for (key,) in self._among(sql, keys)]
 
     def alias_totals(self, keys: Iterable[str]) -> dict[str, list[AliasTotal]]:
         """The spellings under each of the keys that exist."""
@@ -204,16 +168,8 @@ class Reader:
         """Unknown ids are left out."""
         return {row[0]: _entity(row) for row in self._among(f"{_ENTITIES} WHERE id {_AMONG}", ids)}
 
-    def numbered(self, numbers: Collection[int]) -> Mapping[int, Entity | None]:
-        """None for a number that no entity has now."""
-
-        def fetch(new: list[int]) -> dict[int, Entity]:
-            rows = self._among(f"{_ENTITIES} WHERE number {_AMONG}", new)
-            return {row[-1]: _entity(row) for row in rows}
-
-        return self.cached("numbered", numbers, fetch, 100_000)
-
     def numbers_of(self, ids: Iterable[str]) -> dict[str, int]:
+        """The number of each id. Unknown ids are left out."""
         return dict(self._among(f"SELECT id, number FROM entities WHERE id {_AMONG}", ids))
 
     def numbers(self, *, after: int = 0) -> Iterator[int]:
@@ -222,6 +178,25 @@ class Reader:
         while page := self._query(sql, (after, _PAGE_ROWS)):
             yield from (number for (number,) in page)
             (after,) = page[-1]
+
+    def count_numbers(self, first: int, stop: int) -> int:
+        """How many entities have a number in this range, which lacks `stop`."""
+        return self._query(f"SELECT count(*) {_RANGE}", (first, stop))[0][0]
+
+    def numbers_between(self, first: int, stop: int) -> list[int]:
+        """Their numbers."""
+        return [number for (number,) in self._query(f"SELECT number {_RANGE}", (first, stop))]
+
+    def entity_pages(self, after: int) -> Iterator[list[Any]]:
+        """The entities with a number above `after`, by id: an `Entity`'s fields, and the number."""
+        # The plus makes SQLite go by number, and then sort the few that it finds.
+        among = f"WHERE number > {after:d} ORDER BY +id" if after else "ORDER BY id"
+        return self._pages(f"{_ENTITIES} {among}")
+
+    def alias_pages(self, after: int) -> Iterator[list[Any]]:
+        """Their aliases, by key and then by alias: the key, and an `AliasRow`'s fields."""
+        changed = f"entities CROSS JOIN aliases AS a ON id = entity_id WHERE number > {after:d}"
+        return self._pages(f"{_EVERY_ALIAS} {changed if after else 'aliases AS a'} ORDER BY {_ROW}")
 
     def records(self, numbers: Iterable[int], *, with_contexts: bool = True) -> list[EntityRecord]:
         """In order of number. A number that no entity has now is left out."""
@@ -262,6 +237,7 @@ class Reader:
         return bool(self._query(sql, (text_digest(text),)))
 
     def has_counted_any(self) -> bool:
+        """Whether any labelled document is in `corpus_count`."""
         return bool(self._query("SELECT 1 FROM counted_texts LIMIT 1"))
 
     def resolve_id(self, id: str) -> str | None:
@@ -286,17 +262,26 @@ class Reader:
             except sqlite3.DatabaseError as error:
                 raise unreadable(self.path, error) from error
 
+    def _pages(self, sql: str) -> Iterator[list[Any]]:
+        """Its cursor stays open, so the caller holds the database's lock until the last page."""
+        try:
+            cursor = self._database.connection.execute(sql)
+            yield from iter(lambda: cursor.fetchmany(_PAGE_ROWS), [])
+        except sqlite3.DatabaseError as error:
+            raise unreadable(self.path, error) from error
+
     def _among(self, sql: str, values: Iterable[str | int]) -> list[Any]:
         return self._query(sql, (json.dumps(list(values)),))
 
 
 def _entity(row: tuple[Any, ...]) -> Entity:
     id, name, description, types_json, count, corpus_count, own_count, _ = row
-    return Entity(id, name, description, _types(types_json), count, corpus_count, own_count)
+    return Entity(id, name, description, parse_types(types_json), count, corpus_count, own_count)
 
 
 @lru_cache(maxsize=1_000)
-def _types(types_json: str) -> tuple[str, ...]:
+def parse_types(types_json: str) -> tuple[str, ...]:
+    """An entity's types, from the JSON in which they are stored."""
     return tuple(json.loads(types_json))
 
 

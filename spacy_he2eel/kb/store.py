@@ -15,12 +15,14 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import writing
 from spacy_he2eel.kb.contexts import HOLDS_TEXT, keep_only_mentions
 from spacy_he2eel.kb.database import FILE_NAME, DamagedError, Database, require_kb, unreadable
-from spacy_he2eel.kb.index_files import IndexFiles, read_header
+from spacy_he2eel.kb.index_files import Bytes, IndexFiles, read_header
 from spacy_he2eel.kb.reader import Reader
+from spacy_he2eel.kb.table import Table
+from spacy_he2eel.kb.table_index import DIGEST, build_table_index, open_segment
+from spacy_he2eel.kb.turns import turn
 from spacy_he2eel.kb.writer import IS_EDITED, Writer
 
 _LOCK_FILE = ".lock"
-_REVISION = "SELECT 1 FROM revisions WHERE revision IN (SELECT value FROM json_each(?))"
 
 
 class Store(Reader):
@@ -39,9 +41,11 @@ class Store(Reader):
         # The folder that it was opened from, and the revisions that it has read or written.
         self._origin: Path | None = None
         self._saved_revisions = {self._revision}
+        self._table: tuple[Bytes, int, Table] | None = None  # With its file and its revision.
 
     @classmethod
     def open(cls, folder: Path) -> Self:
+        """The KB in a folder, with its indexes. Its files are read as they are needed."""
         return cls(Database.open(folder))._with_indexes(IndexFiles.open(folder), folder)
 
     @classmethod
@@ -52,6 +56,7 @@ class Store(Reader):
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """The KB that `to_bytes` gave."""
         try:
             database, indexes = srsly.msgpack_loads(data)
         except (ValueError, TypeError) as error:
@@ -69,6 +74,7 @@ class Store(Reader):
             store._write(folder)
 
     def save(self, folder: Path) -> None:
+        """Writes the KB and its indexes to a folder, which is made if need be."""
         if folder.exists() and not folder.is_dir():
             raise He2eelError(f"{folder} is a file, and a KB is a folder. Choose another path.")
         with _sole_writer(folder):
@@ -116,6 +122,7 @@ class Store(Reader):
             read_header(data, thorough=True)
 
     def to_bytes(self) -> bytes:
+        """The KB and its indexes."""
         with self.lock:
             indexes = {name: data.data for name, data in self._current_indexes().files.items()}
             return srsly.msgpack_dumps((self._database.to_bytes(), indexes))
@@ -125,7 +132,7 @@ class Store(Reader):
 
     def unchanging(self) -> AbstractContextManager[object]:
         """Edits wait until the block ends. Any number of threads may be in such a block."""
-        return self._turn(edits=False)
+        return turn(self._database, edits=False)
 
     @property
     def lock(self) -> threading.RLock:
@@ -137,6 +144,22 @@ class Store(Reader):
         """Drawn anew by each edit and saved with the KB: equal revisions mean equal contents."""
         return self._revision
 
+    @property
+    def table(self) -> Table:
+        """This revision's entities and aliases as arrays. They are indexed if they never were."""
+        with self.lock:
+            if (data := self.index_files.get(DIGEST)) is None:
+                data = build_table_index(self, self.last_number)
+                self.index_files.put(DIGEST, self._revision, data)
+            if self._table is not None and self._table[0] is data:
+                _, revision, table = self._table
+            else:
+                revision, table = None, Table([open_segment(data)])
+            if revision != self._revision:
+                table = table.caught_up(self, self.last_number, self._size)
+                self._table = data, self._revision, table
+            return table
+
     def __len__(self) -> int:
         return self._size
 
@@ -146,7 +169,7 @@ class Store(Reader):
 
         Those that are not `by_hand` are a part of a build, which the next build may replace.
         """
-        with self._turn(edits=True), self._database.transaction() as connection:
+        with turn(self._database, edits=True), self._database.transaction() as connection:
             writer = Writer(connection, self.last_number)
             yield writer
             has_priors = self.has_priors or writer.wrote_priors
@@ -164,27 +187,6 @@ class Store(Reader):
                 self.cache_key = None
             self._revision, self._size, self.has_priors, self.last_number = summary
             self._caches = {}
-
-    @contextmanager
-    def _turn(self, *, edits: bool) -> Iterator[None]:
-        """First come, first served, so that neither batches nor edits can shut the others out."""
-        queue, changed = self._database.queue, self._database.queue_changed
-        mine = (thread := threading.get_ident(), edits, object())
-
-        def may_go() -> bool:
-            ahead = queue[: queue.index(mine)]
-            is_nested = any(other == thread for other, *_ in ahead)
-            return is_nested or not any(edits or other_edits for _, other_edits, _ in ahead)
-
-        try:
-            with changed:
-                queue.append(mine)
-                changed.wait_for(may_go)
-            yield
-        finally:
-            with changed:
-                queue[:] = [turn for turn in queue if turn is not mine]
-                changed.notify_all()
 
     def _write(self, folder: Path) -> None:
         # The database last: until it is there, an index of the new contents is ignored.

@@ -8,17 +8,19 @@ from itertools import chain, compress, islice
 from math import log1p
 from random import Random
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import Stemmer
 from numpy.typing import NDArray
 
 from spacy_he2eel.episode.vectors import MENTION_WIDTH, Vectors
+from spacy_he2eel.kb.arrays import Array, Coded, decoded, encode, look_up, ranks
 from spacy_he2eel.kb.embedding import Subwords, has_synonyms, indexed_aliases, term_weights, unit
-from spacy_he2eel.kb.index import PAGE, look_up, quantise
+from spacy_he2eel.kb.index import PAGE
 from spacy_he2eel.kb.index_files import Bytes, join_parts, read_header, split_parts
 from spacy_he2eel.kb.keys import initials_of, names_in, plain_words, split_plainly, stem
+from spacy_he2eel.kb.products import quantise
 from spacy_he2eel.kb.reader import EntityRecord
 from spacy_he2eel.kb.store import Store
 
@@ -26,6 +28,7 @@ from spacy_he2eel.kb.store import Store
 ALIAS_TERMS = 8
 _MAX_POSTINGS, _LEAST_SHARE = 300, 0.08
 _VOCABULARY, _SAMPLE_SIZE = 30_000, 2_000
+_TERMS_SHARE = 0.3
 INITIALS = range(3, 7)
 
 
@@ -49,7 +52,7 @@ class Segment(NamedTuple):
     spellings: NDArray[np.uint8]  # Of all the aliases, in UTF-8.
 
 
-class Table(NamedTuple):
+class Profile(NamedTuple):
     """What kind of names a KB holds, from a sample."""
 
     size: int
@@ -85,11 +88,12 @@ class WordIndex(NamedTuple):
     """The first segment is the stored one. The rest hold the entities changed since."""
 
     subwords: Subwords
-    table: Table
+    table: Profile
     segments: Sequence[Segment] = ()
     last_numbers: Sequence[int] = ()
     store: Store | None = None
     revision: int | None = None
+    version: object = None  # Its own, for the caches that hold rows of these segments.
 
 
 _LAYOUT = dict.fromkeys(Segment._fields, "<u4") | {
@@ -101,12 +105,27 @@ _LAYOUT = dict.fromkeys(Segment._fields, "<u4") | {
 }
 _WIDTHS = {"alias_terms": ALIAS_TERMS, "shares": ALIAS_TERMS, "meanings": MENTION_WIDTH}
 _ZEROS = [0.0] * MENTION_WIDTH
-UNKNOWN_TABLE = Table(0, 0, 0, 0, 0, 0, 0, 0, _ZEROS, _ZEROS, {})
+UNKNOWN_TABLE = Profile(0, 0, 0, 0, 0, 0, 0, 0, _ZEROS, _ZEROS, {})
 
 
 def digest_of(subwords: Subwords) -> str:
     """Another version of the stemmer may give other terms."""
     return hashlib.sha256(f"terms {Stemmer.version()} {subwords.digest}".encode()).hexdigest()[:16]
+
+
+def holds_terms(index: WordIndex | None) -> bool:
+    """Whether many of the table's names are in lower or sentence case."""
+    return index is not None and index.table.sentence_case > _TERMS_SHARE
+
+
+def spellings_in(index: WordIndex, rows: Array) -> Coded:
+    """`[rows]`: the aliases at these `[rows]`, which count through all the segments."""
+    (distinct, codes), spellings, first = encode(rows), [], 0
+    for segment in index.segments:
+        own = distinct[(distinct >= first) & (distinct < first + len(segment.numbers))] - first
+        spellings += decoded(segment.spellings, segment.spelling_starts, own)
+        first += len(segment.numbers)
+    return Coded(spellings, codes)
 
 
 def open_words(store: Store, subwords: Subwords) -> WordIndex:
@@ -120,7 +139,7 @@ def open_words(store: Store, subwords: Subwords) -> WordIndex:
     arrays |= {name: arrays[name].reshape(-1, width) for name, width in _WIDTHS.items()}
     arrays["meanings"] = unit(arrays["meanings"].astype(np.float32))
     segment = Segment(**arrays)
-    return WordIndex(subwords, Table(*header["table"]), [segment], [header["last_number"]], store)
+    return WordIndex(subwords, Profile(*header["table"]), [segment], [header["last_number"]], store)
 
 
 def caught_up(index: WordIndex) -> WordIndex:
@@ -136,10 +155,11 @@ def caught_up(index: WordIndex) -> WordIndex:
     # The sample of a small table is all of it, so an edit may change what kind it is.
     is_stale = len(segments) > 1 and index.table.size < _SAMPLE_SIZE
     table = describe(store, index.subwords) if is_stale else index.table
-    return WordIndex(index.subwords, table, segments, lasts, store, store.revision)
+    return WordIndex(index.subwords, table, segments, lasts, store, store.revision, object())
 
 
-def build_word_index(store: Store, subwords: Subwords, whole: TermPage, table: Table) -> Bytes:
+def build_word_index(store: Store, subwords: Subwords, whole: TermPage, table: Profile) -> Bytes:
+    """`[bytes]`: the file for a whole KB, from all of its aliases and its profile."""
     segment = _segment(store, subwords, whole, ())
     arrays = segment._asdict() | {"meanings": quantise(segment.meanings)}
     parts = {name: np.asarray(arrays[name], kind) for name, kind in _LAYOUT.items()}
@@ -147,6 +167,7 @@ def build_word_index(store: Store, subwords: Subwords, whole: TermPage, table: T
 
 
 def term_page(records: Sequence[EntityRecord], subwords: Subwords) -> TermPage:
+    """The terms of these entities' aliases. Those of one entity with the same terms count once."""
     ids, id_of, words = dict[str, int](), dict[str, int](), list[str]()
     owners, sizes, used, counted = list[int](), list[int](), list[int](), list[int]()
     initials, spellings, counts = list[tuple[int, int]](), list[bytes](), list[float]()
@@ -218,7 +239,7 @@ def _segment(
     shares = weights[used] ** 2 / squares[rows]
     order = np.lexsort((-shares, rows))
     rows, used, shares = rows[order], used[order], shares[order]
-    places = _places_in_runs(rows)
+    places = ranks(rows)
     kept = places < ALIAS_TERMS
     rows, used, shares, places = rows[kept], used[kept], shares[kept], places[kept]
     alias_terms, alias_shares = (np.zeros((len(sizes), ALIAS_TERMS), t) for t in ("u4", "f2"))
@@ -227,7 +248,7 @@ def _segment(
     leading = np.flatnonzero((shares >= _LEAST_SHARE) | (places == 0))
     keys = -whole.counts[rows[leading]], -shares[leading], hashes[used[leading]]
     leading = leading[np.lexsort(keys)]
-    leading = leading[_places_in_runs(hashes[used[leading]]) < _MAX_POSTINGS]
+    leading = leading[ranks(hashes[used[leading]]) < _MAX_POSTINGS]
     distinct, by_hash = np.unique(hashes, return_inverse=True)  # Terms may share a hash.
     starts = np.append(hashes[used[leading]].searchsorted(distinct), len(leading))
     commonest = np.argsort(-frequencies.astype(np.int64), kind="stable").tolist()
@@ -252,13 +273,8 @@ def _segment(
     )
 
 
-def _places_in_runs(ordered: NDArray[Any]) -> NDArray[np.int64]:
-    places = np.arange(len(ordered))
-    is_first = np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]
-    return places - np.maximum.accumulate(places * is_first)
-
-
-def describe(store: Store, subwords: Subwords) -> Table:
+def describe(store: Store, subwords: Subwords) -> Profile:
+    """What kind of names the KB holds, from a seeded sample of its entities."""
     numbers = list(store.numbers())
     sample = Random(0).sample(numbers, min(_SAMPLE_SIZE, len(numbers)))
     if not (records := store.records(sample, with_contexts=False)):
@@ -272,7 +288,7 @@ def describe(store: Store, subwords: Subwords) -> Table:
         for entity in entities
         for name in names_in(entity.description) - {plain_words(entity.name)}
     )
-    return Table(
+    return Profile(
         size=len(numbers),
         lower_case=fmean(name[:1].islower() for name in names),
         sentence_case=fmean(name.rpartition(" ")[2][:1].islower() for name in long),

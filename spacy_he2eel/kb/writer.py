@@ -205,6 +205,7 @@ class Writer:
         for table in _TABLES_BY_ENTITY:
             self._execute(f"UPDATE {table} SET entity_id = ? WHERE entity_id = ?", (new_id, id))
         self._execute("INSERT OR IGNORE INTO alt_ids VALUES (?, ?)", (id, new_id))
+        self._renumber(new_id)
 
     def _insert(self, sql: str, width: int, values: list[Any], *first: object) -> None:
         """Unlike `executemany`, one long statement leaves the GIL to other threads meanwhile."""

@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple
 
+import numpy as np
+
 from spacy_he2eel.agent.agent import Agent
-from spacy_he2eel.candidates.document import matches_of
+from spacy_he2eel.candidates.batch import Outcomes, Spans
 from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.gold import Gold
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.episode.text import Bounds, Text, Window
 from spacy_he2eel.inference.high_level import View
+from spacy_he2eel.kb.arrays import Bags
 from spacy_he2eel.kb.index import Entry
 
 # Every window of a book would otherwise draw on all of the book's mentions.
@@ -100,7 +103,7 @@ def altered_entries(lookup: Lookup, ids: Collection[str]) -> dict[str, Entry]:
     if not (ids and lookup.vectors and lookup.withheld):
         return {}
     store = lookup.vectors.store
-    records = store.records(store.numbers_of(ids).values())
+    records = store.records(store.table.numbers_of(list(ids)).tolist())
     return lookup.vectors.entries_of(list(map(lookup.withheld.record, records)))
 
 
@@ -111,17 +114,17 @@ def _linked_so_far(lookup: Lookup, gold: Gold, noise: Noise, rng: Random) -> dic
     """
     progress, entities = rng.uniform(0.1, 0.9), {}
     draws: dict[str, float] = defaultdict(rng.random)
-    for bounds, mention in gold.mentions.items():
-        if mention.entity is None:
-            continue
+    known = {bounds: mention.entity for bounds, mention in gold.mentions.items() if mention.entity}
+    matches = Outcomes.matching(Spans.given(lookup, list(known)))
+    own, weights = Bags.of(np.arange(len(matches)), matches.sizes), matches.column("weight")
+    are_clear = own.best(weights) > _CLEAR_SHARE * own.total(weights)
+    for row, (bounds, entity) in enumerate(known.items()):
         draw = draws[lookup.text.surface(*bounds).casefold()]
         if rng.random() < _APART_FROM_REPEATS:
             draw = rng.random()
-        candidates = matches_of(lookup, bounds)
-        weights = [candidate.weight for candidate in candidates]
-        is_clear = max(weights, default=0) > _CLEAR_SHARE * sum(weights)
-        if draw < (progress**0.5 if is_clear else progress**1.5):
-            entities[bounds] = mention.entity
+        if draw < (progress**0.5 if are_clear[row] else progress**1.5):
+            entities[bounds] = entity
             if rng.random() < noise.wrong_link:
-                entities[bounds] = rng.choice([*(c.entity for c in candidates[:3]), NIL_ENTITY])
+                best = own.starts[row] + np.arange(min(own.sizes[row] - 1, 3))
+                entities[bounds] = rng.choice([*matches.entities(best), NIL_ENTITY])
     return entities

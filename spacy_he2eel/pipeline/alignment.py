@@ -25,6 +25,7 @@ from spacy_he2eel.episode.text import (
     without_long_tails,
 )
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.kb import table_index
 from spacy_he2eel.kb.embedding import Subwords
 from spacy_he2eel.kb.index import EntityVectors
 from spacy_he2eel.kb.indexing import require_indexes
@@ -134,9 +135,10 @@ class Aligner:
 
     def vectors(self, store: Store, *, afresh: bool = False) -> EntityVectors | None:
         """Where they are used. They are indexed now if they never were, or `afresh`."""
-        if self._candidates == "aliases":
-            return None
         with store.lock:
+            if self._candidates == "aliases":
+                self._index(store, afresh)
+                return None
             if afresh or (vectors := self._vectors) is None or vectors.store is not store:
                 self._index(store, afresh)
                 vectors = self._vectors = EntityVectors(store, self._subwords)
@@ -158,7 +160,8 @@ class Aligner:
 
     def _index(self, store: Store, afresh: bool) -> None:
         """Every index that is used, since one pass over the KB builds them all."""
-        digests = [self._subwords.digest] if self._candidates != "aliases" else []
+        digests = [table_index.DIGEST]
+        digests += [self._subwords.digest] if self._candidates != "aliases" else []
         digests += [digest_of(self._subwords)] if self._matches_words else []
         for digest in digests if afresh else ():
             store.index_files.drop_unless_new(digest, store.revision)
@@ -167,8 +170,7 @@ class Aligner:
     def for_another_kb(self) -> "Aligner":
         """It keeps that KB's index open, so that the two do not push each other out."""
         twin = copy.copy(self)
-        if self._candidates != "aliases" or self._matches_words:
-            twin._subwords = self._subwords
+        twin._subwords = self._subwords
         return twin
 
     @cached_property

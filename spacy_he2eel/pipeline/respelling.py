@@ -10,8 +10,10 @@ from tokenizers import Tokenizer
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.candidates.lexicon import Lexicon
 from spacy_he2eel.candidates.spelling import misspelt_rows
+from spacy_he2eel.kb.hashes import hash_strings
 from spacy_he2eel.kb.index import EntityVectors
 from spacy_he2eel.kb.keys import alias_key, split_words
+from spacy_he2eel.kb.table import Table
 from spacy_he2eel.kb.word_index import WordIndex
 
 _SHORTENED = re.compile(r"\b([A-Za-z]{3,9})\.(?!\w)")
@@ -22,15 +24,16 @@ _LEAST_MISSPELT = 12  # A shorter name that is one letter off is as likely anoth
 
 def mended(name: str, vectors: EntityVectors, tokenizer: PieceTokenizer) -> str | None:
     """The alias that a long name is one letter off, if there is just one."""
-    if len(key := alias_key(name)) < _LEAST_MISSPELT or vectors.store.commonest(key):
+    table = vectors.store.table
+    if len(alias_key(name)) < _LEAST_MISSPELT or _is_alias(name, table):
         return None
     # A word that the encoder has whole is no misspelling: "Iceland" is not "Ireland".
     words = [word.strip(".,") for word in name.split()]
     odd = [w for w, pieces in zip(words, tokenizer.names(words), strict=True) if len(pieces) > 1]
-    rows = misspelt_rows(vectors.store, name, vectors.alphabet) if odd else []
-    if len({alias_key(row.alias) for row, _ in rows}) != 1:
+    near = table.spellings(misspelt_rows(table, name, vectors.alphabet)).tolist() if odd else []
+    if len(set(map(alias_key, near))) != 1:
         return None
-    alias = " ".join(rows[0][0].alias.split())
+    alias = " ".join(near[0].split())
     return None if set(split_words(" ".join(odd))) <= set(split_words(alias)) else alias
 
 
@@ -47,10 +50,12 @@ def written_out(names: Sequence[str], index: WordIndex) -> list[str]:
         rest = (words[short[1].lower()] or "")[len(short[1]) :]
         return short[1] + (rest.upper() if short[1].isupper() else rest) if rest else short[0]
 
-    def is_alias(name: str) -> bool:
-        return "." in name and bool(store.commonest(alias_key(name)))
+    table = store.table
+    return [n if "." not in n or _is_alias(n, table) else _SHORTENED.sub(whole, n) for n in names]
 
-    return [name if is_alias(name) else _SHORTENED.sub(whole, name) for name in names]
+
+def _is_alias(name: str, table: Table) -> bool:
+    return len(table.rows_under(hash_strings([alias_key(name)]))[1]) > 0
 
 
 def _commonest_word(start: str, index: WordIndex) -> str:

@@ -12,7 +12,7 @@ from spacy_he2eel.candidates.lexicon import Array
 from spacy_he2eel.episode.entities import NIL, Entity
 from spacy_he2eel.episode.state import NIL_ENTITY, Link
 from spacy_he2eel.episode.text import Bounds, Pieces
-from spacy_he2eel.evidence.spans import nearest_match
+from spacy_he2eel.evidence.nearest import nearest_matches
 from spacy_he2eel.inference import high_level, loop, low_level
 from spacy_he2eel.inference.decisions import links_of
 from spacy_he2eel.inference.high_level import SpanScores, View
@@ -33,16 +33,22 @@ def _propose(agent: FirstAgent, views: Sequence[View]) -> tuple[SpanScores, Arra
     """Each window's spans that beat the terminal action, none overlapping."""
     scores = high_level.score_spans(agent, views)
     logits = scores.host_logits
-    for row, (state, window, lookup) in enumerate(views):
-        margins = np.abs(logits[row]).ravel()
-        doubtful = margins.argsort(kind="stable")[:_MAX_DOUBTFUL]
-        places = np.divmod(doubtful[margins[doubtful] < _DOUBTFUL_LOGIT], logits.shape[2])
-        if agent.span_memory and lookup.vectors is not None and len(places[0]):
-            said = (state.text.surface(*window.span(*p)) for p in zip(*places, strict=True))
-            matches = torch.tensor([nearest_match(lookup, surface) for surface in said])
-            belief = torch.from_numpy(logits[row][places]).sigmoid()[:, None]
-            inputs = 4 * torch.cat([matches.float(), belief], dim=1).to(agent.device) - 2
-            logits[row][places] += agent.span_memory(inputs)[:, 0].numpy(force=True)
+    asked = list[tuple[int, ...]]()
+    for row, view in enumerate(views):
+        if agent.span_memory and view.lookup.vectors is not None:
+            margins = np.abs(logits[row]).ravel()
+            doubtful = margins.argsort(kind="stable")[:_MAX_DOUBTFUL]
+            doubtful = doubtful[margins[doubtful] < _DOUBTFUL_LOGIT]
+            asked += [(row, *divmod(cell, logits.shape[2])) for cell in doubtful.tolist()]
+    if agent.span_memory and asked:
+        spans, places = (
+            [views[row].window.span(*at) for row, *at in asked],
+            tuple(np.array(asked).T),
+        )
+        matches = nearest_matches([views[row].lookup for row, *_ in asked], np.array(spans))
+        belief = torch.from_numpy(logits[places]).sigmoid()[:, None]
+        inputs = torch.cat([torch.from_numpy(matches).float(), belief], dim=1).to(agent.device)
+        logits[places] += agent.span_memory(4 * inputs - 2)[:, 0].numpy(force=True)
     chosen = np.zeros(logits.shape, bool)
     for own, its_logits in zip(chosen, logits, strict=True):
         cells = np.argwhere(its_logits > 0)

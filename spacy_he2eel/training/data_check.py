@@ -8,8 +8,7 @@ from spacy.tokens import Doc
 from spacy.training import Example
 
 from spacy_he2eel.candidates import document
-from spacy_he2eel.episode.entities import NIL
-from spacy_he2eel.episode.state import State
+from spacy_he2eel.candidates.batch import Outcomes, Spans
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.pipeline.component import Linker
@@ -68,12 +67,11 @@ def _recall(linker: Linker, examples: Sequence[Example]) -> Iterator[str]:
     """By alias alone: what entity vectors add depends on the training."""
     sample = Random(0).sample(examples, min(len(examples), _SAMPLED_DOCS))
     n_found = 0
-    for text, gold, lookup, *_ in labelled_texts(linker, sample, warn=False):
-        mentions = list(gold.mentions)
-        for subtask in document.in_context(lookup, State(text), mentions, mentions):
-            if (entity := gold.mentions[subtask.bounds].entity) and entity.id != NIL:
-                found = document.find(subtask, subtask.matches, None)
-                n_found += any(candidate.entity.id == entity.id for candidate in found)
+    for _, gold, lookup, *_ in labelled_texts(linker, sample, warn=False):
+        spans = Spans.given(lookup, list(gold.mentions))
+        outcomes = Outcomes(spans, [document.find(p, p.matches, None) for p in spans.parts])
+        ids = [mention.entity and mention.entity.id for mention in gold.mentions.values()]
+        n_found += int((outcomes.are(ids) & ~outcomes.is_nil).sum())
     if n_links := _count_links(sample):
         part = f", in {len(sample)} of the documents" * (len(sample) < len(examples))
         yield f"candidate recall by alias: {n_found / n_links:.1%} ({n_found} of {n_links}{part})"

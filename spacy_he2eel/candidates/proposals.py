@@ -1,0 +1,71 @@
+"""The spans that the table proposes: runs of words that resemble an alias in the word index."""
+
+from collections.abc import Iterable
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from spacy_he2eel.candidates.lookup import Lookup
+from spacy_he2eel.candidates.runs import Runs
+from spacy_he2eel.kb.arrays import NO_ROWS, Array, look_up, paired
+from spacy_he2eel.kb.word_index import holds_terms
+
+_WHOLE = 0.9
+
+
+class Resembling(NamedTuple):
+    """A document's runs, in order."""
+
+    starts: Array  # [runs]
+    ends: Array  # [runs]
+    cosines: Array  # [runs]
+
+
+def resembling(lookup: Lookup) -> Resembling:
+    """The document's runs of words that resemble an alias. It has none without the word index."""
+    if "resembling" not in lookup.text_cache:
+        find_resembling([lookup])
+    return lookup.text_cache["resembling"]
+
+
+def find_resembling(lookups: Iterable[Lookup]) -> None:
+    """Works out what `resembling` will answer, for many documents at once."""
+    new = {id(x.text_cache): x for x in lookups if "resembling" not in x.text_cache}
+    for _, group in groupby(new.values(), key=lambda lookup: id(lookup.words)):
+        together, (starts, ends, cosines) = list(group), (NO_ROWS, NO_ROWS, np.zeros(0))
+        firsts = np.cumsum([0, *(len(x.text) + 1 for x in together)])
+        if (index := together[0].words) is not None and index.segments:
+            # No run crosses a full stop, so one keeps the documents apart.
+            tokens = [token for x in together for token in (*x.text.words, ".")]
+            starts, ends, cosines = Runs(index, tokens).promising()
+        for x, first, (a, b) in zip(
+            together, firsts, pairwise(starts.searchsorted(firsts)), strict=False
+        ):
+            x.text_cache["resembling"] = Resembling(
+                starts[a:b] - first, ends[a:b] - first, cosines[a:b]
+            )
+
+
+def likely_mentions(lookup: Lookup, proposals: Array, logits: Array) -> Array:
+    """Those spans that the evidence of others may draw on.
+
+    Args:
+        lookup: The document's.
+        proposals: `[proposals, 2]`: start and end words.
+        logits: `[proposals]`: the high-level policy's.
+
+    Returns:
+        `[mentions, 2]`: those that it favours, that match an alias whole, or that follow a "(".
+    """
+    (starts, ends), runs, words = proposals.T, resembling(lookup), lookup.text.words
+    is_whole = (
+        look_up(paired(runs.starts, runs.ends), runs.cosines > _WHOLE, paired(starts, ends)) > 0
+    )
+    if not holds_terms(lookup.words):
+        lone = np.flatnonzero(is_whole & (ends - starts == 1))
+        is_whole[lone] = [not words[start].islower() for start in starts[lone].tolist()]
+    in_brackets = np.array(
+        [start > 0 and words[start - 1] == "(" for start in starts.tolist()], bool
+    )
+    return proposals[(logits > 0) | is_whole | in_brackets]
