@@ -99,7 +99,7 @@ def run(tmp_path_factory, bert, device):
         entities=tiny.ENTITIES,
         train=tiny.sentences(240, seed=0),
         dev=tiny.sentences(24, seed=1),
-        settings={"stages.pretrain.epochs": 1, "stages.supervised.epochs": 8},
+        settings={"stages.pretrain.epochs": 1, "stages.supervised.epochs": 4},
     )
     tiny.train(config, folder / "output", device=device)
     return folder / "output"

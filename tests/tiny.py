@@ -1,6 +1,5 @@
 """A tiny world for the tests: random encoders, a KB, labelled text and a training config."""
 
-import dataclasses
 import re
 import string
 from pathlib import Path
@@ -54,6 +53,7 @@ WORDS = sorted(
     | {"It", "Zorblat", "United", "won", "in", "In"}
 )
 MODEL = {
+    "parts": ["word_matches"],  # As the starter has.
     "max_pieces": 64,
     "max_mention_words": 3,
     "hidden_width": 32,
@@ -64,6 +64,8 @@ MODEL = {
         "stride": 16,
     },
 }
+# What the paper's model has and the starter has not.
+GENERATING = {"parts": ["name_generator"], "reread": True}
 
 
 def save_encoder(folder, *, kind, n_layers=1):
@@ -200,9 +202,9 @@ def write_project(folder, *, encoder, entities, train, dev, settings):
     return folder / "config.cfg"
 
 
-def linker_config(encoder, kb):
+def linker_config(encoder, kb, **model):
     """For training from scratch. fp32 gives nearly the same numbers on every CPU."""
-    model = {"@architectures": "spacy_he2eel.Agent.v2", "name": str(encoder), **MODEL}
+    model = {"@architectures": "spacy_he2eel.Agent.v2", "name": str(encoder), **MODEL, **model}
     return {"kb": kb and str(kb), "pretrained": None, "precision": "fp32", "model": model}
 
 
@@ -238,17 +240,3 @@ def scored_links(doc):
 def offered(nlp, marked):
     """The ids of the first mention's candidates, best first."""
     return [candidate["id"] for candidate in nlp(gold_doc(nlp, marked)).ents[0]._.kb_candidates]
-
-
-def with_selector(nlp):
-    """The pipeline's agent gets an untrained selector, as the starter's did before its training."""
-    linker = nlp.get_pipe("he2eel")
-    linker.model.shims[0].agent = add_selector(linker.agent, unit_piece_vectors(linker.agent))
-    linker.tuning = dataclasses.replace(linker.tuning, nil_threshold=0.5)
-    return nlp
-
-
-def unit_piece_vectors(agent):
-    """Random, so that no two words are synonyms."""
-    vectors = torch.randn(len(agent.encoder.piece_table), 128, generator=torch.manual_seed(0))
-    return torch.nn.functional.normalize(vectors)
