@@ -40,6 +40,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def replace_text(path: Path, text: str) -> None:
+    """Write `text` to `path` as UTF-8, all or nothing."""
     with replacing(path) as unfinished:
         unfinished.write_text(text, encoding="utf-8")
 
@@ -82,7 +83,10 @@ def latest(folder: Path, name: str) -> Path:
 
 
 def abandon_writes() -> None:
-    """For a process that is about to end. Half a folder might yet be committed, so folders stay."""
+    """Delete the unfinished files that this process is writing.
+
+    For a process that is about to end. Half a folder might yet be committed, so folders stay.
+    """
     for path in list(_being_written):
         with suppress(OSError):
             path.unlink()
@@ -90,7 +94,10 @@ def abandon_writes() -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """The error of a full disk names no file."""
+    """Turn an OSError inside the `with` block into a He2eelError that names `path`.
+
+    The error of a full disk names no file.
+    """
     try:
         yield
     except OSError as error:

@@ -8,12 +8,16 @@ _action = ContextVar[Callable[[], None]]("at_pauses", default=lambda: None)
 
 
 def pause() -> None:
-    """Other texts may be linked meanwhile, in this thread and by the same pipeline."""
+    """Call the action of the enclosing `at_pauses`, if there is one.
+
+    Other texts may be linked meanwhile, in this thread and by the same pipeline.
+    """
     _action.get()()
 
 
 @contextmanager
 def at_pauses(action: Callable[[], None]) -> Iterator[None]:
+    """Inside the `with` block, have each `pause` in this thread call `action`, which may raise."""
     token = _action.set(action)
     try:
         yield

@@ -27,6 +27,7 @@ class Bin(NamedTuple):
 
 
 def linked_ids(docs: Iterable[Doc]) -> set[str]:
+    """The ids that the Docs' entities link to, without NIL."""
     return {kb_id for doc in docs for _, kb_id in in_kb(mentions_of(doc))}
 
 
@@ -39,6 +40,11 @@ def counted_ids(kb: DiskKB | None, examples: Sequence[Example]) -> Seen:
 
 
 def all_scores(examples: Sequence[Example], seen: Seen) -> dict[str, Any]:
+    """What `score_links` gives, with "calibration_error".
+
+    If `seen` holds the ids that training showed, there is also an F1 for each part of
+    `split_by_seen` that is not empty.
+    """
     scores = score_links(examples)
     if seen is not None:
         parts = split_by_seen(examples, seen).items()
@@ -47,7 +53,7 @@ def all_scores(examples: Sequence[Example], seen: Seen) -> dict[str, Any]:
 
 
 def split_by_seen(examples: Iterable[Example], seen: Collection[str]) -> dict[str, PRFScore]:
-    """Each link, gold or predicted, goes with its own entity."""
+    """Link scores for the "seen" and "unseen" ids. A link, gold or predicted, goes by its own."""
     parts = {"seen": PRFScore(), "unseen": PRFScore()}
     for example in examples:
         sides = [in_kb(mentions_of(doc)) for doc in (example.predicted, example.reference)]
@@ -58,7 +64,10 @@ def split_by_seen(examples: Iterable[Example], seen: Collection[str]) -> dict[st
 
 
 def reliability(examples: Sequence[Example]) -> list[Bin]:
-    """Over links and NILs. Text that labels no NIL cannot judge one, so there they are left out."""
+    """The size, mean score and share that is right of each bin of scores that is not empty.
+
+    Links and NILs both count. Text that labels no NIL cannot judge one, so there they are left out.
+    """
     labels_nil = any(ent.kb_id_ == NIL for example in examples for ent in example.reference.ents)
     bins: list[list[tuple[float, bool]]] = [[] for _ in range(N_BINS)]
     for example in examples:
@@ -71,6 +80,6 @@ def reliability(examples: Sequence[Example]) -> list[Bin]:
 
 
 def calibration_error(bins: Sequence[Bin]) -> float:
-    """The expected one: the mean gap between a score and the share of its bin that is right."""
+    """Expected calibration error: the mean gap between a bin's score and its accuracy."""
     gaps = sum(size * abs(mean_score - share_right) for size, mean_score, share_right in bins)
     return gaps / max(sum(size for size, _, _ in bins), 1)

@@ -34,7 +34,10 @@ _LIBRARIES = (
 
 
 def folder() -> Path | None:
-    """None for a user with no home."""
+    """The cache's folder, as the environment or the platform has it.
+
+    None for a user with no home.
+    """
     with suppress(RuntimeError):
         if chosen := os.environ.get(_FOLDER_VARIABLE):
             return Path(chosen).expanduser()
@@ -44,6 +47,11 @@ def folder() -> Path | None:
 
 
 def max_bytes() -> int:
+    """The most that the cache may hold, as the environment sets it. 0 turns the cache off.
+
+    Raises:
+        He2eelError: The variable is not a whole number of megabytes.
+    """
     megabytes = os.environ.get(_SIZE_VARIABLE) or str(_DEFAULT_MEGABYTES)
     if not megabytes.isdecimal():
         raise He2eelError(
@@ -54,7 +62,10 @@ def max_bytes() -> int:
 
 
 def fetch(key: str, read: Callable[[ZipFile], _Found]) -> _Found | None:
-    """None unless the entry is there and sound. `read` must read a part to its end."""
+    """What `read` makes of the entry for `key`, or None unless that is there and sound.
+
+    `read` must read a part to its end, so that its checksum is verified.
+    """
     if path := _path(key):
         # Damage can raise nearly anything, and the answer to all of it is to build again.
         with suppress(Exception), ZipFile(path) as entry:
@@ -68,7 +79,11 @@ def fetch(key: str, read: Callable[[ZipFile], _Found]) -> _Found | None:
 def keep(
     key: str, parts: Mapping[str, Path | bytes | memoryview], *, beside: Iterable[str] = ()
 ) -> None:
-    """If the folder takes it, and it would not push out the entries that it is used `beside`."""
+    """Store `parts`, which are files or bytes by name, as the entry for `key`.
+
+    Nothing is stored if the folder does not take it, or if it would push out the entries that it is
+    used `beside`.
+    """
     if (path := _path(key)) is None:
         return
     with suppress(OSError):
@@ -96,7 +111,7 @@ def keep(
 
 
 def files() -> dict[Path, int]:
-    """With their sizes, the last used first."""
+    """The cache's files with their sizes in bytes, the last used first."""
     found, where = {}, folder()
     for path in where.glob("*.he2eel-v*") if where else ():
         if _NAME.fullmatch(path.name):
@@ -106,6 +121,7 @@ def files() -> dict[Path, int]:
 
 
 def clear() -> None:
+    """Delete all of the cache's files. A KB that is open has its own copy."""
     for path in files():
         path.unlink(missing_ok=True)
 

@@ -18,7 +18,6 @@ from thinc.api import Config
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.learning.samples import LabelledText
 from spacy_he2eel.pipeline.component import Linker
-from spacy_he2eel.pipeline.examples import kb_if_any
 from spacy_he2eel.pipeline.loading import find_linker
 from spacy_he2eel.training.checkpoints import Log, RunFolder, recipe_digest
 from spacy_he2eel.training.corpora import Corpora, labelled_texts
@@ -61,7 +60,7 @@ class Run:
         self.linker = find_linker(self.nlp, gpu_id=gpu_id)
         if self._is_due("distil"):
             require_layers(self.linker.agent, plan.distil)
-        if kb_if_any(self.linker) is not None:
+        if self.linker.kb_if_any is not None:
             self.linker.make_kb_shareable()  # So that it learns with the KB that it is saved with.
         # All of them now, so that a fault in a later stage's text costs no training.
         read = cache(lambda section: corpora.read(section, self.nlp))
@@ -98,7 +97,14 @@ class Run:
     def finish_step(
         self, name: str, epoch: int, started: float, figures: Figures, stage: Stage | None = None
     ) -> None:
-        """Log a step and save the run. `stage` is one that has more epochs to run."""
+        """Log and print a step's `figures`, and save the run.
+
+        Args:
+            name: The stage's.
+            epoch: Counted from 1.
+            started: When the step began, by `time.monotonic`.
+            stage: Given only if it has more epochs to run, so that its state is saved too.
+        """
         seconds = round(time.monotonic() - started)
         self.log.append({"stage": name, "epoch": epoch, "seconds": seconds, **figures})
         shown = "  ".join(f"{key} {value:.4g}" for key, value in figures.items())
@@ -128,7 +134,6 @@ class Run:
         for epoch in range(done, end):
             started = time.monotonic()
             if epoch == done or plan.texts_per_epoch:
-                stage.set_texts([])  # The last epoch's tables close before the next open.
                 stage.set_texts(_prepare(name, self.linker, plan.texts(corpus, epoch)))
             figures = stage.run_epoch(epoch, self._seeded(name, epoch))
             self._accept(figures, f"{name} epoch {epoch + 1}")

@@ -30,12 +30,19 @@ _UNITS: dict[str, Unit] = {"CRLF as one": crlf_as_one, "UTF-16 units": utf16_uni
 
 
 def brat_files(path: Path) -> list[Path]:
-    """Those that are read, for a folder or for one .ann."""
+    """The .ann and .txt files that `read_brat` reads, for a folder or for one .ann file."""
     pairs = ((ann, ann.with_suffix(".txt")) for ann in _find(path, ".ann"))
     return [file for pair in pairs for file in pair if file.is_file()]
 
 
 def read_brat(path: Path, findings: Findings, store: Store | None) -> Iterator[LabelledText]:
+    """Yield the labelled text of an .ann file, or of each one in a folder.
+
+    Ids are read by `store`, if there is one. What is changed or left out is noted in `findings`.
+
+    Raises:
+        He2eelError: The folder has no .ann file.
+    """
     if not (files := _find(path, ".ann")):
         raise He2eelError(f"{path} is a folder with no .ann files of brat's. Name a file in it.")
     for file in _find(path, ".txt") if path.is_dir() else ():

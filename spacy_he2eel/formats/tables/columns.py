@@ -34,14 +34,19 @@ class Recognised(Protocol):
 
     by_number: bool
 
-    def fits(self, header: Sequence[str]) -> bool: ...
+    def fits(self, header: Sequence[str]) -> bool:
+        """Whether a row with these cells has every column that is needed."""
+        ...
 
 
 class Wanted(Recognised, Protocol):
-    def missing(self, place: str, found: str) -> He2eelError: ...
+    def missing(self, place: str, found: str) -> He2eelError:
+        """The error to raise where the header expected at `place` is the text `found`."""
+        ...
 
 
 def column_name(cell: str) -> str:
+    """A header's cell as names are compared: in lower case, with "_" for spaces and hyphens."""
     return "_".join(cell.lower().replace("-", " ").replace("\ufeff", "").split())
 
 
@@ -106,24 +111,27 @@ class Columns:
         return _Choice(field, typed, column, list(map(column_name, template_columns(typed))))
 
     def fits(self, header: Sequence[str]) -> bool:
+        """Whether a row with these cells has every column that is required or chosen."""
         return (names := set(self._names(header))).issuperset(self._needed(names))
 
     def has_required(self, keys: Sequence[str]) -> bool:
-        """As each JSON object must. It may lack some of the columns that are joined."""
+        """Whether a JSON object's `keys` give every required field. A join may lack some parts."""
         names = set(map(column_name, keys))
         return all(not names.isdisjoint(need.columns(names)) for need in self._required())
 
     def may_have_required(self, keys: Sequence[str]) -> bool:
-        """If its keys hold what the paths name."""
+        """As `has_required`, supposing that the keys hold what the chosen paths name."""
         inner = [path for path in self.paths if any(_leads_into(key, path) for key in keys)]
         return self.has_required([*keys, *inner])
 
     def may_read(self, key: str) -> bool:
+        """Whether a record's `key` could hold a field, or lead into a chosen path."""
         name = column_name(key)
         own = (*self.fields, *_SINGULARS.values(), *(choice.column for choice in self._choices))
         return name in own or name in self.named or any(_leads_into(key, p) for p in self.paths)
 
     def absent_from(self, names: set[str]) -> list[str]:
+        """The required or chosen columns that are not among `names`."""
         return [column for column in self._needed(names) if column not in names]
 
     def layout(
@@ -149,7 +157,7 @@ class Columns:
         return {key: list(map(names.index, columns)) for key, columns in wanted.items()}
 
     def lacking(self, place: str, header: Sequence[str]) -> He2eelError:
-        """For a table whose columns always have names."""
+        """The error for a `header` that lacks a needed column, where columns always have names."""
         absent = self.absent_from(names := set(map(column_name, header)))
         fields = [need.field for need in self._needs if not names.issuperset(need.columns(names))]
         return He2eelError(
@@ -159,6 +167,10 @@ class Columns:
         )
 
     def nested(self, place: str, field: str, key: str, paths: Sequence[str]) -> He2eelError:
+        """The error for a `key` that holds an object, where text was wanted for `field`.
+
+        It offers the `paths` inside the object to choose from.
+        """
         remedy = f"as {self._how_to_map({field: paths[0]})}" if field in self.fields else "there"
         return He2eelError(
             f"{place}: {key!r} holds fields, and not text: {', '.join(paths)[:1_000]}. Say which "
@@ -166,6 +178,7 @@ class Columns:
         )
 
     def missing(self, place: str, found: str) -> He2eelError:
+        """The error for the text `found` in place of a header, with how to choose columns."""
         if self.by_number:
             width = max(map(int, self.named))
             return He2eelError(

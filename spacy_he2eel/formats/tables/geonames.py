@@ -39,10 +39,12 @@ _CONTINENTS = {
 
 
 def is_dump(head: list[str]) -> bool:
+    """Whether any of `head`, a file's first lines, looks like a row of the dump of places."""
     return any(map(_ROW.fullmatch, head))
 
 
 def read_dump(path: Path, on_bad: OnBad) -> Numbered:
+    """Yield each place as a record, after its line number. Bad lines' errors go to `on_bad`."""
     regions = _region_names(path)
     for number, line in enumerate(_lines(path, on_bad), 1):
         cells = line.rstrip("\r\n").split("\t")
@@ -54,7 +56,7 @@ def read_dump(path: Path, on_bad: OnBad) -> Numbered:
 
 
 def read_countries(path: Path, head: list[str], on_bad: OnBad) -> Numbered | None:
-    """None unless it has the header of countryInfo.txt."""
+    """The numbered records of countryInfo.txt, or None unless `head` has its header."""
     if not (header := find_header(path, head, _CountryColumns())):
         return None
     return ((number, _country(row)) for number, row in read_records(path, header, on_bad))

@@ -91,6 +91,10 @@ class Site(NamedTuple):
         return namespace, title
 
     def disambiguation_names(self, more: Iterable[str]) -> DisambiguationNames:
+        """The templates and title qualifiers that mark a disambiguation page on this wiki.
+
+        The user's names, `more`, count as both.
+        """
         given = {self.parse_title(name, TEMPLATE)[1].lower() for name in more} - {""}
         common = _DISAMBIGUATION_NAMES[""]
         both = zip(common, _DISAMBIGUATION_NAMES.get(self.language, common), strict=True)
@@ -98,7 +102,10 @@ class Site(NamedTuple):
 
 
 def title_id(title: str) -> str:
-    """No title ends in an underscore, so one makes room for the page that is called NIL."""
+    """A title's id in the KB, with underscores for spaces.
+
+    No title ends in an underscore, so one makes room for the page that is called NIL.
+    """
     return f"{NIL}_" if title == NIL else title.replace(" ", "_")
 
 
