@@ -5,16 +5,17 @@ import os
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import srsly
 from spacy.kb import InMemoryLookupKB, KnowledgeBase
-from spacy.util import get_package_path, is_package
+from spacy.util import get_package_path, is_package, load_config
 from spacy.vocab import Vocab
 
 from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.agent.architecture import ORIGIN
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import latest, replacing_together
 from spacy_he2eel.formats.tables.kb_files import open_store
@@ -159,8 +160,14 @@ def read_pretrained(name: str, vocab: Vocab) -> tuple[Agent | None, Tuning]:
     """
     if name == STARTER:
         return read_starter()
-    saved = read_folder(_find_pretrained(name), vocab, with_kb=False)
-    return agent_from_bytes(saved.weights) if saved.weights else None, saved.tuning
+    saved = read_folder(folder := _find_pretrained(name), vocab, with_kb=False)
+    agent = agent_from_bytes(saved.weights) if saved.weights else None
+    # The first release's weights do not say which encoder they are from, but their config does.
+    if agent and not agent.architecture.origin and (path := folder.parent / "config.cfg").is_file():
+        component = load_config(path, interpolate=True)["components"].get(folder.name, {})
+        origin = {key: value for key, value in component.get("model", {}).items() if key in ORIGIN}
+        agent.architecture = replace(agent.architecture, origin=origin)
+    return agent, saved.tuning
 
 
 def read_pretrained_kb(name: str, vocab: Vocab) -> KnowledgeBase | None:
