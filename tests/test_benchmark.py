@@ -13,6 +13,8 @@ from pytest import approx
 from spacy_he2eel.benchmark import device_check, invented, kb_size, length, training
 from spacy_he2eel.benchmark.memory import with_peak_megabytes
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.learning import reinforcement
+from spacy_he2eel.learning.gradients import add_gradients
 
 
 @pytest.fixture
@@ -115,22 +117,39 @@ def check_gpu(device, monkeypatch):
         small = {"hidden_size": 24, "num_hidden_layers": 1, "intermediate_size": 24}
         monkeypatch.setattr(invented, "SHAPE", {**invented.SHAPE, **small})
         monkeypatch.setattr(invented, "_N_ENTITIES", 30)
+        monkeypatch.setattr(invented, "_MENTIONS_PER_TEXT", 6)
     return lambda: json.loads(tiny.he2eel("check-gpu", "--gpu-id", tiny.gpu_id(device)).stdout)
 
 
 def test_the_device_check_passes(check_gpu):
-    passed = check_gpu()["passed"]
-    assert len(passed) == 5 and all(passed.values())
+    figures = check_gpu()
+    assert len(figures["passed"]) == 7 and all(figures["passed"].values())
+    assert {"detection", "reward_step", "algorithm_1_step"} <= figures["passed"].keys()
+    assert figures["words_per_second_with_mentions_detected"]["hierarchical"] > 0
 
 
-def test_the_device_check_fails_where_weights_load_wrongly(check_gpu, monkeypatch):
+@pytest.mark.parametrize("wrong", ["high_level.output", "low_level.discriminator.output.3"])
+def test_the_device_check_fails_where_weights_load_wrongly(check_gpu, monkeypatch, wrong):
     load = device_check._load
 
     def load_wrongly(*arguments):
         nlp = load(*arguments)
-        nlp.get_pipe("he2eel").agent.mention_policy.output.bias.data += 1
+        nlp.get_pipe("he2eel").agent.get_submodule(wrong).bias.data -= 2
         return nlp
 
     monkeypatch.setattr(device_check, "_load", load_wrongly)
     with pytest.raises(He2eelError, match="saved_on_cpu, saved_on_device_fp32"):
+        check_gpu()
+
+
+def test_the_device_check_fails_where_nothing_is_proposed_or_learned(check_gpu, monkeypatch):
+    def propose_nothing(agent):
+        agent.high_level.lift.bias.data.fill_(-50)
+
+    def only_decay(modules, losses, batch):
+        return add_gradients(modules, losses, batch, weight=0)
+
+    monkeypatch.setattr(invented, "_propose_whole_matches", propose_nothing)
+    monkeypatch.setattr(reinforcement, "add_gradients", only_decay)
+    with pytest.raises(He2eelError, match=r"failed: detection, algorithm_1_step\."):
         check_gpu()

@@ -28,7 +28,7 @@ from spacy_he2eel.kb.store import Store
 def measure_inference(
     subject: Subject, train: Path | None, encoder: str | None, *, in_full: bool
 ) -> Figures:
-    """`in_full` adds the slow contenders: the other precision, no glance, and exact rounds."""
+    """`in_full` adds the slow contenders: the other precision, and exact rounds."""
     nlp, linker = subject.load(inference="pipeline")
     references = read_references(subject.data, nlp, linker)
     transformer = bare_encoder(linker, encoder)
@@ -66,7 +66,6 @@ def measure_inference(
             ratios[f"{name}_speed_over_stock"] = faster(name, "stock_spacy")
     if in_full:
         rows[f"hierarchical_{other}"] = ours(precision=other)
-        rows["hierarchical_without_glance"] = ours(glance=False)
         rows["exact"] = ours(max_rounds="exact")
         scores = {precision: rows["hierarchical"]["f1"], other: rows[f"hierarchical_{other}"]["f1"]}
         ratios["f1_lost_to_bf16"] = scores["fp32"] - scores["bf16"]
