@@ -52,6 +52,14 @@ def _not_the_users_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """Only a power cut could tell the difference. A killed process loses nothing that it wrote."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory):
     """Each test's own cache folder, which does not exist yet."""
@@ -109,6 +117,24 @@ def run(tmp_path_factory, bert, device):
 def trained(run):
     """The folder of a pipeline that has learned the tiny world."""
     return run / "model-last"
+
+
+@pytest.fixture(scope="session")
+def every_part(tmp_path_factory, bert):
+    """The folder of one that also generates names and rereads. It has learned to find mentions."""
+    folder = tmp_path_factory.mktemp("every_part")
+    (folder / "entities.csv").write_text(tiny.ENTITIES, encoding="utf-8")
+    settings = tiny.linker_config(bert, folder / "entities.csv", **tiny.EVERY_PART)
+    spacy.util.fix_random_seed(0)
+    nlp = spacy.blank("xx")
+    nlp.add_pipe("he2eel", config={**settings, "device": "cpu"})
+    examples = tiny.examples(nlp, tiny.sentences(12, seed=0))
+    optimizer = nlp.initialize(lambda: examples)
+    optimizer.learn_rate = 0.01
+    for _ in range(25):
+        nlp.update(examples, sgd=optimizer)
+    nlp.to_disk(folder / "saved")
+    return folder / "saved"
 
 
 @pytest.fixture

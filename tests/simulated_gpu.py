@@ -4,9 +4,11 @@ A tensor's device is a tag on its storage, so views share it. Not simulated: oth
 processes, memory limits, cupy, and CUDA's own kernels. Autocast follows the CPU's rules.
 """
 
+from collections import Counter
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import thinc.api  # noqa: F401  It looks for a GPU once, on import, and must find none.
 import torch
@@ -20,6 +22,7 @@ _TO_NUMPY = {"numpy", "__array__", "__dlpack__"}
 _ACROSS_DEVICES = {"copy_", "expand_as", "reshape_as", "view_as", "is_same_size"}
 _UNCHECKED = {"_has_compatible_shallow_copy_type", "_parse_to", "backward", "device"}
 _CONSTRUCTORS = {"tensor", "as_tensor", "asarray"}
+_TO_PYTHON = {"tolist", "item", "__bool__", "__int__", "__float__", "__index__"}
 
 
 class DeviceError(RuntimeError):
@@ -28,7 +31,10 @@ class DeviceError(RuntimeError):
 
 @contextmanager
 def simulated_gpus(count=2, *, capability=(8, 0)):
-    """Yields the GPUs. Their `synchronized` lists the device of each `torch.cuda.synchronize`."""
+    """Yields the GPUs. Their `synchronized` lists the device of each `torch.cuda.synchronize`.
+
+    Their `copies` counts, by operation, each time that data goes from one device to another.
+    """
     gpus = _Gpus(count)
     start_autocast = torch.autocast.__init__
 
@@ -64,6 +70,7 @@ class _Gpus(TorchFunctionMode):
     def __init__(self, count):
         super().__init__()
         self.count, self.current, self.is_initialized, self.synchronized = count, 0, False, []
+        self.copies = Counter()
 
     def resolve(self, device):
         """With its index. As with CUDA, the first use of a GPU initialises them."""
@@ -86,6 +93,8 @@ class _Gpus(TorchFunctionMode):
             return func(*args, **kwargs)
         if name in ("to", "cpu", "cuda", "type_as"):
             return self._move(name, *args, **kwargs)
+        if n_copies := self._n_copies(name, args, kwargs):
+            self.copies[name] += n_copies
         if func is torch.autograd.grad:
             gradients = func(*args, **kwargs)
             return tuple(map(_tag_gradient, gradients, _tensors(args[1:2])))
@@ -110,6 +119,23 @@ class _Gpus(TorchFunctionMode):
                 _tag(tensor, device)
         return result
 
+    def _n_copies(self, name, args, kwargs):
+        """Of any operation but a move."""
+        if name in _CONSTRUCTORS | {"new_tensor"}:
+            data = args[name == "new_tensor"]
+            usual = _device(args[0]) if isinstance(args[0], Tensor) else CPU
+            target = usual if kwargs.get("device") is None else self.resolve(kwargs["device"])
+            if isinstance(data, Tensor):
+                return int(_device(data) != target)
+            return sum(_device(tensor) != CPU for tensor in _tensors([data])) + (target != CPU)
+        if name == "copy_":
+            return int(isinstance(args[1], Tensor) and _device(args[0]) != _device(args[1]))
+        if name in ("__getitem__", "__setitem__"):
+            indexed, index, *assigned = args
+            parts = [*(index if isinstance(index, tuple) else [index]), *assigned]
+            return sum(_is_elsewhere(part, _device(indexed)) for part in parts)
+        return int(name in _TO_NUMPY | _TO_PYTHON and _device(args[0]) != CPU)
+
     def _create(self, func, args, kwargs):
         device = self.resolve(kwargs["device"])
         result = func(*args, **{**kwargs, "device": CPU if device.type == "cuda" else device})
@@ -129,12 +155,21 @@ class _Gpus(TorchFunctionMode):
         else:
             device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
             device = _device(tensor) if device is None else self.resolve(device)
+        if device != _device(tensor):
+            self.copies[name] += 1
         real = CPU if device.type == "cuda" else device
         return _tag(tensor.to(real, dtype, copy=copy or device != _device(tensor)), device)
 
 
 def _device(tensor):
     return getattr(tensor.untyped_storage(), "simulated_device", None) or tensor.device
+
+
+def _is_elsewhere(value, device):
+    """Whether an index or a value has to be brought there. One number of the host need not."""
+    if isinstance(value, Tensor):
+        return _device(value) != device and (value.dim() > 0 or _device(value) != CPU)
+    return isinstance(value, list | tuple | range | np.ndarray) and device != CPU
 
 
 def _tag(tensor, device):

@@ -15,7 +15,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 TEXTS = tiny.sentences(12, seed=0)
 # The last needs several windows.
 MARKED = [*tiny.sentences(3, seed=1), "", " ".join(TEXTS[:2])]
-EPOCHS = [("pretrain", 1), *((stage, n) for stage in ("supervised", "rl") for n in (1, 2))]
+EPOCHS = [("pretrain", 1), ("supervised", 1), ("supervised", 2), ("low_level", 1)]
+EPOCHS += [("rl", 1), ("rl", 2)]
 
 
 @pytest.fixture
@@ -34,29 +35,13 @@ def config(tmp_path_factory, bert):
         dev=TEXTS[:2],
         settings={
             "components.he2eel.precision": "auto",
-            "components.he2eel.model.sentence_encoder": str(bert),
+            "components.he2eel.model": tiny.EVERY_PART,
             "stages.pretrain.epochs": 1,
             "stages.supervised.epochs": 2,
             "stages.rl": {"method": "algorithm_1", "epochs": 2, "steps_per_epoch": 4},
+            "stages.low_level": {"epochs": 1, "steps_per_epoch": 2, "batch_size": 8},
         },
     )
-
-
-@pytest.fixture(scope="module")
-def saved(config, bert):
-    """A pipeline with a sentence encoder, which has learned enough to find mentions."""
-    settings = tiny.linker_config(bert, config.parent / "entities.csv")
-    settings["model"]["sentence_encoder"] = str(bert)
-    spacy.util.fix_random_seed(0)
-    nlp = spacy.blank("xx")
-    nlp.add_pipe("he2eel", config={**settings, "device": "cpu"})
-    examples = tiny.examples(nlp, TEXTS)
-    optimizer = nlp.initialize(lambda: examples)
-    optimizer.learn_rate = 0.01
-    for _ in range(25):
-        nlp.update(examples, sgd=optimizer)
-    nlp.to_disk(config.parent / "saved")
-    return config.parent / "saved"
 
 
 def agent(nlp):
@@ -141,11 +126,11 @@ def test_encoder_from_a_transformer_on_any_device(theirs, bert, table, gpus):
 @pytest.mark.parametrize("mentions", ["detect", "given"])
 @pytest.mark.parametrize("candidates", ["all", "aliases", "vectors"])
 @pytest.mark.parametrize("inference", tiny.INFERENCES)
-def test_the_gpu_links_as_the_cpu_does(saved, inference, candidates, mentions):
+def test_the_gpu_links_as_the_cpu_does(every_part, inference, candidates, mentions):
     settings = {**tiny.INFERENCES[inference], "candidates": candidates, "mentions": mentions}
-    expected = link(tiny.load(saved, device="cpu", **settings), given=mentions == "given")
+    expected = link(tiny.load(every_part, device="cpu", **settings), given=mentions == "given")
     with simulated_gpus():
-        nlp = tiny.load(saved, device="cuda:1", **settings)
+        nlp = tiny.load(every_part, device="cuda:1", **settings)
         assert_same_links(link(nlp, given=mentions == "given"), expected)
         assert devices(nlp) == {"cuda:1"}
 
@@ -153,24 +138,24 @@ def test_the_gpu_links_as_the_cpu_does(saved, inference, candidates, mentions):
 @pytest.mark.parametrize(
     ("capability", "dtype"), [((7, 5), torch.float32), ((8, 0), torch.bfloat16)]
 )
-def test_the_precision_follows_the_gpu(saved, capability, dtype):
+def test_the_precision_follows_the_gpu(every_part, capability, dtype):
     with simulated_gpus(capability=capability):
-        nlp, seen = tiny.load(saved, device="cuda", precision="auto"), set()
+        nlp, seen = tiny.load(every_part, device="cuda", precision="auto"), set()
         layer = agent(nlp).encoder.transformer.encoder.layer[0].intermediate
         layer.register_forward_hook(lambda module, inputs, result: seen.add(result.dtype))
         assert link(nlp)
     assert seen == {dtype}
 
 
-def test_what_a_gpu_saves_opens_on_any_device(saved, tmp_path, gpus):
-    nlp = tiny.load(saved, device="cuda")
+def test_what_a_gpu_saves_opens_on_any_device(every_part, tmp_path, gpus):
+    nlp = tiny.load(every_part, device="cuda")
     update(nlp)
     expected = link(nlp)
     nlp.to_disk(tmp_path / "saved")
     copies = {
         "cpu": tiny.load(tmp_path / "saved", device="cpu"),
         "cuda:0": pickle.loads(pickle.dumps(nlp)),
-        "cuda:1": tiny.load(saved, device="cuda:1").from_bytes(
+        "cuda:1": tiny.load(every_part, device="cuda:1").from_bytes(
             nlp.to_bytes(exclude=["config.cfg"])
         ),
     }
@@ -190,11 +175,11 @@ FAULTS = {
 
 @pytest.mark.parametrize("use", [link, update])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_planted_fault_is_caught(saved, fault, use, gpus):
+def test_a_planted_fault_is_caught(every_part, fault, use, gpus):
     def plant(module, inputs, result):
         FAULTS[fault](result.last_hidden_state)
 
-    nlp = tiny.load(saved, device="cuda")
+    nlp = tiny.load(every_part, device="cuda")
     agent(nlp).encoder.transformer.register_forward_hook(plant)
     with pytest.raises(DeviceError):
         use(nlp)
@@ -258,6 +243,37 @@ class TestTheSimulation:
     def test_it_refuses_what_cuda_refuses(self, tensors, operation):
         with pytest.raises(DeviceError):
             operation(*tensors)
+
+    @pytest.mark.parametrize(
+        ("n_copies", "operation"),
+        [
+            (0, lambda gpu, cpu: (gpu * 2).to("cuda").half()[0]),
+            (0, lambda gpu, cpu: gpu[gpu.long()]),
+            (0, lambda gpu, cpu: torch.as_tensor(gpu, device="cuda")),
+            (0, lambda gpu, cpu: torch.arange(2, device="cuda")),
+            (0, lambda gpu, cpu: torch.tensor(cpu.cpu()[[0, 1]].tolist()).numpy()),
+            (1, lambda gpu, cpu: cpu.to("cuda")),
+            (1, lambda gpu, cpu: gpu.cpu()),
+            (1, lambda gpu, cpu: gpu.numpy(force=True)),
+            (1, lambda gpu, cpu: gpu.tolist()),
+            (1, lambda gpu, cpu: gpu.sum().item()),
+            (1, lambda gpu, cpu: bool(gpu.any())),
+            (1, lambda gpu, cpu: gpu.copy_(cpu)),
+            (1, lambda gpu, cpu: torch.tensor([1], device="cuda")),
+            (1, lambda gpu, cpu: torch.as_tensor(np.ones(2), device="cuda")),
+            (1, lambda gpu, cpu: gpu.new_tensor([1])),
+            (1, lambda gpu, cpu: gpu[[0, 1]]),
+            (1, lambda gpu, cpu: gpu[np.arange(2)]),
+            (1, lambda gpu, cpu: gpu[cpu.long()]),
+            (1, lambda gpu, cpu: gpu.__setitem__(slice(2), cpu)),
+            (2, lambda gpu, cpu: gpu[None][range(1), [0]]),
+            (2, lambda gpu, cpu: [float(number) for number in gpu]),
+            (2, lambda gpu, cpu: torch.tensor(list(gpu))),
+        ],
+    )
+    def test_it_counts_copies(self, gpus, tensors, n_copies, operation):
+        operation(*tensors)
+        assert gpus.copies.total() == n_copies
 
     def test_gradients_lie_with_their_parameters(self, gpus):
         layer = torch.nn.Linear(2, 1).to("cuda:1")

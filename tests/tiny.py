@@ -5,6 +5,7 @@ import string
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import spacy
 import srsly
 import torch
@@ -14,9 +15,15 @@ from spacy.training import Example
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from typer.testing import CliRunner
 
+from spacy_he2eel.candidates.batch import Document, Outcomes, Spans
 from spacy_he2eel.cli.main import app
+from spacy_he2eel.episode.state import State
+from spacy_he2eel.episode.vectors import VECTOR_WIDTH
+from spacy_he2eel.inference.high_level import View
+from spacy_he2eel.learning.samples import Noise, Sample
 
 CONFIGS = Path(__file__).parent.parent / "configs"
+RELEASES = Path(__file__).parent / "releases"
 INFERENCES = {
     "pipeline": {"inference": "pipeline"},
     "hierarchical": {"inference": "hierarchical"},
@@ -64,8 +71,9 @@ MODEL = {
         "stride": 16,
     },
 }
-# What the paper's model has and the starter has not.
-GENERATING = {"parts": ["name_generator"], "reread": True}
+# With what the paper's model has and the starter has not.
+EVERY_PART = {"parts": ["word_matches", "name_generator"], "reread": True}
+NO_NOISE = Noise(**dict.fromkeys(vars(Noise()), 0.0))
 
 
 def save_encoder(folder, *, kind, n_layers=1):
@@ -240,3 +248,18 @@ def scored_links(doc):
 def offered(nlp, marked):
     """The ids of the first mention's candidates, best first."""
     return [candidate["id"] for candidate in nlp(gold_doc(nlp, marked)).ents[0]._.kb_candidates]
+
+
+def plain_samples(nlp, texts):
+    """Each marked text's first window, with no link made and no noise."""
+    labelled = nlp.get_pipe("he2eel").labelled_texts(examples(nlp, texts))
+    return [Sample(View(State(t), t.windows[0], lookup), gold) for t, gold, lookup, *_ in labelled]
+
+
+def training_outcomes(nlp, marked):
+    """Those of the text's mentions, as training finds them, with no generated vector to go by."""
+    (((state, _, lookup), gold),) = plain_samples(nlp, [marked])
+    bounds = np.array(list(gold.mentions))
+    document = Document(lookup, state, bounds[:0], bounds[:0], np.zeros(0, np.float32))
+    spans = Spans.of([document], np.zeros(len(bounds), np.int64), bounds)
+    return Outcomes.find(spans, np.zeros((len(spans), VECTOR_WIDTH), np.float32))
