@@ -69,6 +69,56 @@ def test_a_released_pipeline_makes_the_same_links(saved, kb, tmp_path):
 
 
 @each_release
+@pytest.mark.filterwarnings("ignore:.*W095")
+@pytest.mark.parametrize("mode", ["exact", "pipeline", "given", "match"])
+def test_a_released_pipeline_links_as_it_did_in_every_mode(saved, release, mode):
+    expected = srsly.read_json(ROOT / "tests/released_modes.json")[release.name][mode]
+    settings = {"mentions": "given"} if mode == "given" else tiny.INFERENCES.get(mode, {})
+    nlp = tiny.load(saved / "pipeline", kb=None, **settings)
+    for text, links in expected.items():
+        if mode == "match":
+            found = [[m["kb_id"], m["score"]] for m in nlp.get_pipe("he2eel").match([text])]
+        else:
+            doc = nlp(tiny.gold_doc(nlp, text, default="missing"))
+            found = [[ent.text, ent.kb_id_, ent._.kb_score] for ent in doc.ents]
+        assert found == [pytest.approx(link, abs=1e-3) for link in links]
+
+
+def fine_tune(pipeline, folder):
+    texts = ["We met [Norvik|E2].", "Then [Café Lumo|E3] rose."]
+    corpus = tiny.write_corpus(folder / "train.spacy", texts)
+    return tiny.train(
+        tiny.CONFIGS / "fine-tune.cfg",
+        folder / "out",
+        *("--components.he2eel.pretrained", pipeline, "--stages.supervised.learn_rate", 0.02),
+        *("--stages.supervised.epochs", 3, "--nlp.lang", "xx"),
+        *("--paths.train", corpus, "--paths.dev", corpus, "--stages.rl.steps_per_epoch", 1),
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*W095")
+@pytest.mark.parametrize("release", [tiny.RELEASES / "0.1"], ids=lambda path: path.name)
+def test_a_model_that_a_release_trained_from_scratch_refuses_more_training(saved, tmp_path):
+    refusal = "cannot be trained further.*`pretrained`"
+    nlp = tiny.load(saved / "pipeline", kb=None)
+    with pytest.raises(He2eelError, match=refusal):
+        nlp.update(tiny.examples(nlp, ["[Norvik|E1] rose."]))
+    assert tiny.links(nlp("We met Café Lumo.")) == [("Café Lumo", "E3")]
+    with pytest.raises(He2eelError, match=refusal):
+        fine_tune(saved / "pipeline", tmp_path)
+    assert not (tmp_path / "out/model-last").exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*W095")
+@pytest.mark.parametrize("release", [tiny.RELEASES / "0.1.1"], ids=lambda path: path.name)
+def test_a_model_with_the_released_starters_layout_can_be_trained_further(saved, tmp_path):
+    text, learned = "We met Norvik.", [("Norvik", "E2")]
+    assert tiny.links(tiny.load(saved / "pipeline", kb=None)(text)) != learned
+    assert fine_tune(saved / "pipeline", tmp_path)[-1]["link_f"] == 1
+    assert tiny.links(spacy.load(tmp_path / "out/model-best")(text)) == learned
+
+
+@each_release
 def test_a_released_kb_gets_todays_keys_and_keeps_its_edits_from_a_build(saved, table):
     with sqlite3.connect(saved / "kb/kb.sqlite") as connection:
         connection.execute("INSERT INTO aliases VALUES ('чаика', 'Чайка', 'E1', 0, 0, 1, 0)")
