@@ -1,10 +1,7 @@
-"""A model can gain or lose features, sources and parts, and earlier pipelines link as before."""
+"""A model can gain or lose features and parts, and earlier pipelines link as before."""
 
 import json
-import sys
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -12,47 +9,28 @@ import spacy
 import tiny
 from safetensors.numpy import load_file
 
-from spacy_he2eel import candidates
 from spacy_he2eel.episode.state import State
-from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.evidence import links, spans
-from spacy_he2eel.inference.decisions import Proposal, Rule
+from spacy_he2eel.evidence import catalogue
+from spacy_he2eel.inference import high_level, loop
 from spacy_he2eel.inference.loop import Episode, Procedure, infer
 
-RELEASE = Path(__file__).parent / "releases/0.1/pipeline"
+RELEASE = tiny.RELEASES / "0.1/pipeline"
 TEXTS = [tiny.record(marked)["text"] for marked in tiny.sentences(8, seed=6)]
-SOURCE = '''
-from spacy_he2eel.candidates.alias import entities
-from spacy_he2eel.candidates.lookup import Candidate
-
-ORDER = 15
 
 
-def match(lookup, bounds, found):
-    """A mention may be an id."""
-    by_id = entities(lookup, [lookup.text.surface(*bounds)])
-    return found + [Candidate(entity, "identifier") for entity in by_id.values()]
-'''
+def change_features(monkeypatch):
+    """New models lose two, and have the others in reverse order, so that the columns move."""
+    usual = catalogue.features_of_a_new_model
 
+    def changed(**options):
+        gone = ("kb_size", "log_words")
+        return {
+            kind: [n for n in names[::-1] if n not in gone]
+            for kind, names in usual(**options).items()
+        }
 
-class Length(NamedTuple):
-    characters: float
-
-
-def add_features(monkeypatch, calls):
-    """Ahead of the others, so that every column moves."""
-
-    def of_names(subtask, found):
-        calls.append("link")
-        return [Length(len(candidate.entity.name) / 10) for candidate in found]
-
-    def of_spans(lookup, window, max_words):
-        calls.append("span")
-        return np.ones((len(window.words), max_words, 1), np.float32)
-
-    monkeypatch.setattr(links, "GROUPS", {Length: links.by_candidate(of_names, 1), **links.GROUPS})
-    monkeypatch.setattr(spans, "GROUPS", {Length: of_spans, **spans.GROUPS})
+    monkeypatch.setattr(catalogue, "features_of_a_new_model", changed)
 
 
 @pytest.fixture
@@ -60,8 +38,7 @@ def new(bert, table, device):
     """Makes a pipeline with these settings of the model, and trains it for a step."""
 
     def new(**model):
-        nlp, config = spacy.blank("xx"), tiny.linker_config(bert, table)
-        config["model"] |= model
+        nlp, config = spacy.blank("xx"), tiny.linker_config(bert, table, **model)
         nlp.add_pipe("he2eel", config={**config, "device": device, "top_k": 50})
         examples = tiny.examples(nlp, tiny.sentences(4, seed=0))
         nlp.update(examples, sgd=nlp.initialize(lambda: examples))
@@ -80,28 +57,22 @@ def saved_architecture(folder):
 
 
 @pytest.mark.filterwarnings("ignore:.*W095")
-def test_pipelines_saved_without_a_feature_link_as_before(trained, new, monkeypatch, tmp_path):
-    before, calls = [all_links(spacy.load(path)) for path in (trained, RELEASE)], []
-    add_features(monkeypatch, calls)
+def test_saved_pipelines_link_as_before_when_new_models_get_other_features(trained, monkeypatch):
+    before = [all_links(spacy.load(path)) for path in (trained, RELEASE)]
+    change_features(monkeypatch)
     assert [all_links(spacy.load(path)) for path in (trained, RELEASE)] == before
-    assert all(map(any, before)) and not calls
-
-    new().to_disk(tmp_path)
-    architecture, _ = saved_architecture(tmp_path)
-    assert architecture["link_features"][0] == architecture["span_features"][0] == "characters"
-    calls.clear()
-    assert tiny.offered(spacy.load(tmp_path), "[Norvik|] rose.") and set(calls) == {"link", "span"}
+    assert all(map(any, before))
 
 
-def test_a_model_that_drops_a_feature_keeps_the_others_by_name(new, monkeypatch, tmp_path):
+def test_a_model_that_drops_a_feature_keeps_the_others_by_name(new, trained, monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
-        patch.setattr(
-            links, "GROUPS", {g: f for g, f in links.GROUPS.items() if g is not links.NameEvidence}
-        )
+        change_features(patch)
         nlp = new()
         expected = tiny.scored_links(nlp(tiny.gold_doc(nlp, "[Norvik|] rose.")))
         nlp.to_disk(tmp_path)
-    assert "same_name" not in saved_architecture(tmp_path)[0]["link_features"]
+    ours, usual = (saved_architecture(folder)[0] for folder in (tmp_path, trained))
+    for kind in ("span_features", "link_features"):
+        assert set(ours[kind]) < set(usual[kind])
     nlp = spacy.load(tmp_path)
     assert tiny.scored_links(nlp(tiny.gold_doc(nlp, "[Norvik|] rose."))) == expected
 
@@ -116,59 +87,76 @@ def test_weights_that_list_an_unknown_name_are_refused(nlp, linker, kind, tmp_pa
         spacy.load(tmp_path)
 
 
-def test_a_new_source_is_one_new_file(load, new, tmp_path, monkeypatch, request):
-    (tmp_path / "identifier.py").write_text(SOURCE)
-    monkeypatch.setattr(candidates, "__path__", [*candidates.__path__, str(tmp_path)])
-    request.addfinalizer(lambda: sys.modules.pop("spacy_he2eel.candidates.identifier"))
-    assert tiny.offered(new(n_nearest=0), "[E3|] rose.") == ["E3"]
-    assert tiny.offered(load(model={"n_nearest": 0}), "[E3|] rose.") == []
-
-
 @pytest.mark.parametrize(
-    "left_out",
-    [[], ["span_memory"], ["piece_bags"], ["sentence_encoder"], ["piece_bags", "sentence_encoder"]],
-    ids=" ".join,
+    "parts", [[], ["word_matches"], ["name_generator"], ["word_matches", "name_generator"]], ids=str
 )
-def test_each_optional_part_can_be_left_out(new, bert, left_out, tmp_path):
-    weights_of = {
-        "span_memory": "mention_policy.memory.",
-        "piece_bags": "discriminator.bags.",
-        "sentence_encoder": "sentence_encoder.",
-    }
-    nlp = new(sentence_encoder=str(bert), leave_out=left_out)
+def test_each_optional_part_can_be_left_out(new, parts, tmp_path):
+    nlp = new(parts=parts)
     nlp.to_disk(tmp_path)
     architecture, tensors = saved_architecture(tmp_path)
-    with_weights = [
-        p for p, start in weights_of.items() if any(t.startswith(start) for t in tensors)
-    ]
-    assert architecture["parts"] == with_weights == [p for p in weights_of if p not in left_out]
+    has = {
+        "word_matches": len(list(tmp_path.rglob("*.index"))) == 2,
+        "name_generator": any(name.startswith("low_level.name_generator.") for name in tensors),
+    }
+    assert [part for part in has if has[part]] == parts == architecture["parts"][: len(parts)]
     ours, loaded = (n(tiny.gold_doc(n, "[Norvik|] rose.")) for n in (nlp, spacy.load(tmp_path)))
     assert tiny.scored_links(loaded) == [pytest.approx(tiny.scored_links(ours)[0])]
 
 
-def test_an_unknown_part_is_refused_by_name(new):
-    with pytest.raises(He2eelError, match=r"piece_bags.*not 'bags'"):
-        new(leave_out=["bags"])
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({"parts": ["bags"]}, r"name_generator, not 'bags'"),
+        ({"span_budget": 0}, "`span_budget` must be above 0"),
+        ({"span_cost": 1.5}, "the cost at most 1"),
+    ],
+)
+def test_a_bad_setting_of_the_model_is_refused_by_name(new, model, message):
+    with pytest.raises(He2eelError, match=message):
+        new(**model)
+
+
+def test_a_config_that_names_the_first_architecture_still_trains_and_links(bert, tmp_path):
+    config = tiny.write_project(
+        tmp_path,
+        encoder=bert,
+        entities=tiny.ENTITIES,
+        train=tiny.sentences(100, seed=0),
+        dev=tiny.sentences(4, seed=1),
+        settings={"stages.rl.steps_per_epoch": 1},
+    )
+    first = spacy.util.load_config(config)
+    del (model := first["components"]["he2eel"]["model"])["parts"]
+    model |= {"@architectures": "spacy_he2eel.Agent.v1", "sentence_encoder": str(bert)}
+    first.to_disk(config)
+    with pytest.warns(UserWarning, match="no use for `sentence_encoder`"):
+        tiny.train(config, tmp_path / "out")
+    nlp = spacy.load(tmp_path / "out/model-best")
+    assert tiny.links(nlp("We met Café Lumo.")) == [("Café Lumo", "E3")]
+    assert nlp.update(tiny.examples(nlp, ["[Norvik|E1] rose."]))["he2eel"] > 0
 
 
 @pytest.mark.parametrize("max_rounds", [1, 2, None])
-def test_overlapping_spans_are_all_linked_before_one_is_chosen(nlp, linker, max_rounds):
+def test_overlapping_spans_are_all_linked_before_one_is_chosen(
+    nlp, linker, monkeypatch, max_rounds
+):
     (labelled,) = linker.labelled_texts(tiny.examples(nlp, ["We met Norvik Bank."]))
-    # The policy's order would take "Norvik" first.
-    rivals = [Proposal(Bounds(2, 3), 9), Proposal(Bounds(2, 4), 8), Proposal(Bounds(3, 4), -3)]
+    linked, link_spans = [], loop.link_spans
 
-    def propose(scores):
-        return [[p for p in rivals if view.state.is_open(p.bounds)] for view in scores.views]
+    def propose(agent, scores):
+        """By their logits, the high level would take "Norvik" first."""
+        is_chosen = np.zeros(scores.host_logits.shape, bool)
+        for cell, logit in {(0, 2, 0): 4, (0, 2, 1): 3, (0, 3, 0): -3}.items():
+            is_chosen[cell], scores.host_logits[cell] = scores.legal[cell].item(), logit
+        return is_chosen
 
-    def longest_first(links):
-        return sorted(links, key=lambda link: -len(link.bounds.words))
+    def noting(agent, vectors, spans, **options):
+        linked.append(spans.surfaces)
+        return link_spans(agent, vectors, spans, **options)
 
-    n_linked = []
-    linker.agent.discriminator.register_forward_pre_hook(lambda _, x: n_linked.append(len(x[0])))
+    monkeypatch.setattr(high_level, "worth_linking", propose)
+    monkeypatch.setattr(loop, "link_spans", noting)
     episode = Episode(State(labelled.text), labelled.lookup)
-    infer(linker.agent, [episode], Procedure(max_rounds, False, Rule(propose, list, longest_first)))
-    link, *others = episode.state.links.values()
-    if max_rounds is None:  # The paper's procedure links one mention for each encoding.
-        assert (n_linked, link.bounds, len(others)) == ([1, 1], (2, 3), 1)
-    else:
-        assert (n_linked, link.bounds, link.entity.id, others) == ([3], (2, 4), "E1", [])
+    infer(linker.agent, [episode], Procedure(max_rounds))
+    assert linked == [["Norvik", "Norvik Bank", "Bank"]]
+    assert [(x.bounds, x.entity.id) for x in episode.state.links.values()] == [((2, 4), "E1")]

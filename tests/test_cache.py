@@ -17,17 +17,9 @@ from spacy_he2eel.kb import indexing
 TEXTS = ["We met Café Lumo.", "Norvik Shiping lost a tanker. Lumo rose.", "Zorblat rose."]
 
 
-@pytest.fixture(scope="module")
-def model(trained, tmp_path_factory):
-    """With a selector, so that it has both indexes."""
-    folder = tmp_path_factory.mktemp("selecting")
-    tiny.with_selector(tiny.load(trained, device="cpu")).to_disk(folder)
-    return folder
-
-
 @pytest.fixture
-def start(model):
-    return lambda table: tiny.load(model, kb=str(table), device="cpu", threshold=0, keep_nil=True)
+def start(trained):
+    return lambda table: tiny.load(trained, kb=str(table), device="cpu", threshold=0, keep_nil=True)
 
 
 @pytest.fixture
@@ -61,9 +53,11 @@ def test_a_second_start_builds_nothing_wherever_the_table_is(start, table, built
     assert built == ["kb", "index"]
 
 
-def test_other_contents_another_suffix_or_another_model_is_noticed(start, load, table, built):
+def test_other_contents_another_suffix_or_another_model_is_noticed(start, table, built):
     results(start(table))
-    results(load(kb=str(table)))
+    linker = (other := start(table)).get_pipe("he2eel")
+    linker.set_word_vectors(linker.agent.word_vectors.flip(1))
+    results(other)
     assert built == ["kb", "index", "index"]
     with pytest.raises(He2eelError, match="line 1"):
         start(shutil.copy(table, table.with_suffix(".jsonl")))("Norvik rose.")

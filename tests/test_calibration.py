@@ -28,7 +28,7 @@ def link_with(logits, mention_logit):
     *scores, nil_score = (math.exp(logit) * scale for logit in logits)
     ranking = [(Entity(f"E{i}", ""), s) for i, s in enumerate(sorted(scores, reverse=True))]
     entity, score = max([*ranking, (NIL_ENTITY, nil_score)], key=lambda pair: pair[1])
-    return Link(Bounds(0, 1), entity, (), None, score, nil_score, tuple(ranking), 1, mention_logit)
+    return Link(Bounds(0, 1), entity, (), None, score, nil_score, tuple(ranking), mention_logit, 1)
 
 
 links = st.builds(

@@ -9,7 +9,8 @@ import tiny
 
 from spacy_he2eel.errors import He2eelError
 
-DATABASE, INDEX, WEIGHTS, HEADER = "kb/kb.sqlite", "kb/*.index", "agent.safetensors", "he2eel.json"
+DATABASE, WEIGHTS, HEADER = "kb/kb.sqlite", "agent.safetensors", "he2eel.json"
+INDEXES = ("kb/*.index 0", "kb/*.index 1")  # Of vectors and of words, in either order.
 
 
 def flipped(position):
@@ -29,7 +30,8 @@ def newer(data):
 def spoil(trained, tmp_path):
     def spoil(pattern, change):
         model = shutil.copytree(trained, tmp_path / "model")
-        (file,) = (model / "he2eel").glob(pattern)
+        pattern, _, number = pattern.partition(" ")
+        file = sorted((model / "he2eel").glob(pattern))[int(number or 0)]
         file.write_bytes(change(file.read_bytes()))
         return model
 
@@ -37,7 +39,7 @@ def spoil(trained, tmp_path):
 
 
 @pytest.mark.parametrize("keep", [5, 120, -5])
-@pytest.mark.parametrize("file", [DATABASE, INDEX, WEIGHTS, HEADER])
+@pytest.mark.parametrize("file", [DATABASE, *INDEXES, WEIGHTS, HEADER])
 def test_truncated(spoil, file, keep):
     with pytest.raises(He2eelError, match="is truncated"):
         spacy.load(spoil(file, lambda data: data[:keep]))("Norvik rose.")
@@ -48,9 +50,9 @@ def test_truncated(spoil, file, keep):
     [
         *(
             (file, lambda data: b"rubbish!" * len(data))
-            for file in (DATABASE, INDEX, WEIGHTS, HEADER)
+            for file in (DATABASE, *INDEXES, WEIGHTS, HEADER)
         ),
-        *((file, flipped(-100)) for file in (INDEX, WEIGHTS, HEADER)),
+        *((file, flipped(-100)) for file in (*INDEXES, WEIGHTS, HEADER)),
         (DATABASE, lambda data: data[:8192] + b"\xff" * (len(data) - 8192)),
         (HEADER, lambda data: data.replace(b"tuning", b"tuming")),
     ],
@@ -61,14 +63,14 @@ def test_corrupt(spoil, file, change):
 
 
 @pytest.mark.parametrize(
-    ("file", "change"), [(DATABASE, flipped(63)), (INDEX, newer), (HEADER, newer)]
+    ("file", "change"), [(DATABASE, flipped(63)), *((f, newer) for f in (*INDEXES, HEADER))]
 )
 def test_newer(spoil, file, change):
     with pytest.raises(He2eelError, match="from a newer release"):
         spacy.load(spoil(file, change))("Norvik rose.")
 
 
-@pytest.mark.parametrize(("file", "position"), [(DATABASE, -4096), (INDEX, -100)])
+@pytest.mark.parametrize(("file", "position"), [(DATABASE, -4096), *((f, -100) for f in INDEXES)])
 def test_kb_info_finds_damage_that_no_look_up_has_met(spoil, file, position):
     with pytest.raises(He2eelError, match="is corrupt"):
         tiny.he2eel("kb", "info", spoil(file, flipped(position)) / "he2eel/kb")

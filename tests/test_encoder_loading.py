@@ -64,7 +64,7 @@ class TestKernels:
     def test_a_folder_brings_none(self, bert, table, tmp_path, settings):
         folder = shutil.copytree(bert, tmp_path / "encoder")
         edit(folder / "config.json", **settings)
-        nlp = blank(folder, table, sentence_encoder=str(folder))
+        nlp = blank(folder, table)
         nlp.initialize()
         assert_trains_with_no_kernel(nlp)
         nlp.to_disk(tmp_path / "saved")

@@ -9,7 +9,7 @@ from pytest import approx
 
 from spacy_he2eel.agent.beam_search import search_names
 from spacy_he2eel.agent.mention_policy import action_log_probs
-from spacy_he2eel.agent.name_policy import NamePolicy, piece_log_probs
+from spacy_he2eel.agent.name_generator import NameGenerator, piece_log_probs
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.gold import Gold, GoldMention, high_level_reward, low_level_return
 from spacy_he2eel.episode.state import NIL_ENTITY, Link
@@ -105,15 +105,15 @@ def test_entropy_passes_over_impossible_actions(tensor):
 
 @pytest.fixture
 def speller(device):
-    """A random name policy, its start for two mentions, and a table of pieces."""
-    policy = NamePolicy(span_width=6, piece_width=8, hidden=8).to(device)
+    """A random name generator, its start for two mentions, and a table of pieces."""
+    policy = NameGenerator(span_width=6, piece_width=8, hidden=8).to(device)
     roots = policy.begin(torch.randn(2, 6).to(device), [(4, 5), (3,)])
     return policy, roots, torch.randn(10, 8).to(device)
 
 
 def name_probabilities(speller, names, owners):
     policy, roots, table = speller
-    steps = policy.follow(roots, names, torch.tensor(owners, device=table.device), table)
+    steps = policy.follow(roots, names, np.array(owners), table)
     return [exp(log_prob) for log_prob in steps.step_log_probs.sum(1).tolist()]
 
 

@@ -54,11 +54,11 @@ def change(request, trained, linker):
         shutil.copytree(trained / "he2eel", "earlier")
         linker.kb.add("E9", name="Zorblat")
         linker.tuning = type(linker.tuning)(threshold=0.125)
-        next(linker.agent.mention_policy.parameters()).data += 1
+        next(linker.agent.high_level.parameters()).data += 1
         reader = tiny.load(trained).get_pipe("he2eel")
 
         def read():
-            weight = next(reader.from_disk("target").agent.mention_policy.parameters())
+            weight = next(reader.from_disk("target").agent.high_level.parameters())
             return weight.sum().item(), reader.tuning, len(reader.kb)
 
         return Change(lambda: linker.to_disk("target"), read)

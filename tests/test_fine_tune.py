@@ -16,8 +16,9 @@ from typer.testing import CliRunner
 from spacy_he2eel.cli.main import app
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.inference.decisions import Calibration
-from spacy_he2eel.training import loop, tuning
+from spacy_he2eel.training import tuning
 from spacy_he2eel.training.fine_tuning import CONFIG
+from spacy_he2eel.training.run import Run
 from spacy_he2eel.training.verdict import Verdict, split
 
 WEIGHTS = "model-best/he2eel/agent.safetensors"
@@ -93,6 +94,7 @@ def test_too_few_texts_get_no_scores_and_are_all_learned_and_resumed_only_unchan
 
 
 def test_the_verdict_is_of_texts_that_chose_nothing_and_every_phase_resumes(fine_tune, monkeypatch):
+    monkeypatch.setattr(tuning, "_LINKS_FOR_A_THRESHOLD", 0)  # Or so few would not choose one.
     tiny.write_corpus(Path("a.jsonl"), MANY)
     printed = fine_tune()
     low, high = printed["gain_interval"]
@@ -112,13 +114,13 @@ def test_the_verdict_is_of_texts_that_chose_nothing_and_every_phase_resumes(fine
     assert {p.stat().st_mode for p in Path("out/model-best/he2eel").glob("*.*")} == {umasked}
 
     # Again, but it is stopped after each step, and the held-out texts choose a ruinous threshold.
-    finish_step = loop._Run.finish_step
+    finish_step = Run.finish_step
 
     def finish_and_stop(*arguments):
         finish_step(*arguments)
         raise InterruptedError
 
-    monkeypatch.setattr(loop._Run, "finish_step", finish_and_stop)
+    monkeypatch.setattr(Run, "finish_step", finish_and_stop)
     monkeypatch.setattr(tuning, "fit_scores", lambda _: (1.0, Calibration()))
     for _ in range(4):  # An epoch and the tuning, of the trial and of the run on all.
         with pytest.raises(InterruptedError):
@@ -135,7 +137,7 @@ def test_training_on_all_takes_the_trials_best_epoch_and_a_reviser_that_did_no_h
     assert [row["stage"] for row in srsly.read_jsonl("out/log.jsonl")] == ["supervised", "tuning"]
     nlp = spacy.load("out/model-best")
     assert ("Norvik Bank", "E1") in tiny.links(nlp("We met Norvik Bank."))
-    assert nlp.get_pipe("he2eel").agent.reviser is not None
+    assert nlp.get_pipe("he2eel").agent.low_level.reviser is not None
 
 
 def verdict_of(before, after):

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from inspect import signature
 from random import Random
 from string import ascii_lowercase
 
@@ -81,7 +82,7 @@ def test_memory_levels_off_over_fresh_words(load, monkeypatch):
     monkeypatch.setattr(Store, "cached", lambda *arguments: cached(*arguments[:-1], 20))
     modules = [module for name, module in sys.modules.items() if name.startswith("spacy_he2eel.")]
     functions = [f for m in modules for f in vars(m).values() if hasattr(type(f), "cache_info")]
-    assert functions and all(function.cache_info().maxsize for function in functions)
+    assert functions and all(f.cache_info().maxsize for f in functions if signature(f).parameters)
     nlp, rng, blocks = load(), Random(0), []
     for _ in range(4):
         words = ("".join(rng.choices(ascii_lowercase, k=7)) for _ in range(250))

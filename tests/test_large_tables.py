@@ -56,7 +56,6 @@ def indexes(nlp, kb):
 
 
 def test_indexes_are_the_same_on_any_number_of_cores(nlp, large, table, started, monkeypatch):
-    nlp = tiny.with_selector(nlp)
     with monkeypatch.context() as patch:
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setattr(indexing, "BulkSubwords", lambda usual: usual)

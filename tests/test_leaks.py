@@ -112,7 +112,7 @@ def saved(untrained, write, tmp_path):
     table = write("a.csv", tiny.ENTITIES + rows + secret)
     corpus = tiny.write_corpus(tmp_path / "a.jsonl", ["[Norvik|E1] sued [Quaxworth|P1]."])
     tiny.he2eel("kb", "build", tmp_path / "kb", "--entities", table, "--corpus", corpus)
-    tiny.with_selector(untrained).get_pipe("he2eel").set_kb(tmp_path / "kb")
+    untrained.get_pipe("he2eel").set_kb(tmp_path / "kb")
     untrained.to_disk(folder := tmp_path / "pipeline")
     assert len(files_with(UNLINKED, folder)) == 3
     return folder

@@ -1,14 +1,20 @@
 """Awkward text, batches, and the component among others."""
 
+import re
+from dataclasses import replace
+
 import pytest
 import spacy
 import tiny
 from pytest import approx
+from spacy.kb import InMemoryLookupKB, KnowledgeBase
 from spacy.tokens import Doc
 from spacy.training import Example
 from tiny import links, scored_links
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.inference import loop
+from spacy_he2eel.kb import DiskKB
 
 EMPTY = ["", " \t\r\n", ""]
 PATTERNS = [{"label": "DATE", "pattern": "Monday"}, {"label": "SHOP", "pattern": "Café Lumo"}]
@@ -21,6 +27,48 @@ def test_texts_with_nothing_to_link_come_back_in_order(load, mode):
         docs = list(nlp.pipe(texts))
         assert [doc.text for doc in docs] == texts
         assert [bool(doc.ents) for doc in docs] == ["Norvik" in text for text in texts]
+
+
+@pytest.mark.parametrize("mode", tiny.INFERENCES)
+@pytest.mark.parametrize("candidates", ["all", "aliases"])
+def test_every_mode_links_and_leaves_plain_words_alone(load, mode, candidates):
+    nlp = load(candidates=candidates, **tiny.INFERENCES[mode])
+    named, plain = nlp.pipe(["We met Café Lumo. Then Norvik Shipping rose.", "it rained"])
+    assert (links(named), links(plain)) == ([("Café Lumo", "E3"), ("Norvik Shipping", "E2")], [])
+
+
+def test_a_given_mention_is_never_dropped(nlp):
+    assert links(nlp(tiny.gold_doc(nlp, "it [rained|]")))[0][0] == "rained"
+
+
+@pytest.mark.parametrize("reread", [False, True])
+@pytest.mark.parametrize(
+    ("text", "linked_again"),
+    [("We met Café Lumo and Norvik. Norvik rose.", [2]), ("Norvik rose. Norvik fell.", [])],
+)
+def test_a_new_link_sends_only_the_close_calls_into_another_round(
+    nlp, linker, monkeypatch, text, linked_again, reread
+):
+    encoded, linked, link_spans = [], [], loop.link_spans
+
+    def linking(agent, vectors, spans, **_):
+        linked.append(len(spans))
+        scores = {"Café Lumo": 0.99, "Norvik": 0.5}
+        return {
+            row: x._replace(
+                entity=entity, score=score, ranking=((entity, score),), mention_logit=20
+            )
+            for row, x in link_spans(agent, vectors, spans).items()
+            if (score := scores.get(spans.surfaces[row]))
+            for entity in [x.ranking[0][0]]
+        }
+
+    linker.agent.architecture = replace(linker.agent.architecture, reread=reread)
+    linker.agent.encoder.register_forward_hook(lambda *_: encoded.append(True))
+    monkeypatch.setattr(loop, "link_spans", linking)
+    doc = nlp(text)
+    assert (len(encoded), linked[1:]) == (1 + reread * len(linked_again), linked_again)
+    assert [ent.text for ent in doc.ents] == re.findall("Café Lumo|Norvik", text)
 
 
 def test_a_name_has_the_same_candidates_wherever_it_stands(load):
@@ -59,8 +107,12 @@ def test_us_is_not_the_acronym(load):
 
 
 @pytest.mark.parametrize("candidates", ["aliases", "vectors", "all"])
-def test_a_misspelt_name_gets_an_id_of_the_kb_or_nil(load, candidates):
-    nlp = load(mentions="given", candidates=candidates)
+@pytest.mark.parametrize("model", ["trained", "every_part"])
+def test_a_misspelt_name_gets_an_id_of_the_kb_or_nil(
+    trained, every_part, model, candidates, device
+):
+    folder = trained if model == "trained" else every_part
+    nlp = tiny.load(folder, device=device, mentions="given", candidates=candidates)
     for town in tiny.TOWNS:  # Far more names than a beam holds.
         for kind in ("Tower", "United", "Monday"):
             nlp.get_pipe("he2eel").kb.add(f"{town} {kind}")
@@ -185,6 +237,19 @@ def test_encoder_from_must_name_a_transformer(untrained, name):
     untrained.add_pipe("sentencizer")
     with pytest.raises(He2eelError, match=rf"encoder_from.*{name}"):
         untrained.get_pipe("he2eel").initialize(list, nlp=untrained, encoder_from=name)
+
+
+def test_an_empty_kb_and_other_kinds_of_kb(nlp, linker):
+    class Offering(KnowledgeBase):
+        def get_candidates(self, mention):
+            return in_memory.get_candidates(mention)
+
+    in_memory = InMemoryLookupKB(nlp.vocab, 1)
+    in_memory.add_entity("E3", 1, [0])
+    in_memory.add_alias("Café Lumo", ["E3"], [1.0])
+    for kb, ids in ((DiskKB(nlp.vocab), []), (in_memory, ["E3"]), (Offering(nlp.vocab, 1), ["E3"])):
+        linker.set_kb(kb)
+        assert tiny.offered(nlp, "We met [Café Lumo|].") == ids
 
 
 def test_a_sourced_linker_writes_its_strings_to_the_new_vocab(nlp):

@@ -55,7 +55,6 @@ def test_an_encoder_that_cannot_run_in_bf16_runs_in_fp32(bert, table, tmp_path):
     def run(precision):
         spacy.util.fix_random_seed(0)
         nlp, settings = spacy.blank("xx"), tiny.linker_config(tmp_path / "deberta", table)
-        settings["model"]["sentence_encoder"] = settings["model"]["name"]
         nlp.add_pipe("he2eel", config=settings | {"precision": precision})
         nlp.initialize()
         links = tiny.scored_links(nlp(tiny.gold_doc(nlp, "[Norvik|] rose.")))

@@ -148,7 +148,10 @@ def test_exact_inference_makes_one_decision_a_round(load):
 def test_a_nil_says_why(load):
     nlp = load(threshold=1)
     reasons = {d["text"]: d["reason"] for d in nlp.get_pipe("he2eel").explain(nlp(TEXT))}
-    assert reasons == {"Café Lumo": "below the threshold", "Zorblat": "NIL scored higher"}
+    assert reasons == {"Café Lumo": "below the threshold", "Zorblat": "no candidate"}
+    nlp = load(candidates="vectors")  # The nearest are offered, however far off.
+    (decision,) = nlp.get_pipe("he2eel").explain(nlp(tiny.gold_doc(nlp, "[Zorblat|] rose.")))
+    assert decision["reason"] == "NIL scored higher"
 
 
 def test_a_link_made_upstream_is_no_decision_of_ours(nlp, linker):

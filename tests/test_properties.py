@@ -18,6 +18,7 @@ from spacy_he2eel.kb import DiskKB
 
 NAMES = ["Norvik Bank", "Norvik", "Café Lumo", "Cafe\u0301\r\nLumo", "NORVIK BANK", "Zorblat"]
 GLUE = [" ", " ", " rose. ", "\n", "\xa0", "\u200b", "\u202e", "\0", "👩‍💻", "[SEP]", "İß"]
+PARTS = ["Norvik", "Bank", "Lumo", "Café", ",", ".", " ", "#", "γ", "2", "\n", "of", "(", ")"]
 AWKWARD = [
     "<script>",
     "=1+1",
@@ -69,6 +70,15 @@ def test_linking_changes_nothing_but_the_entities(load, mode, overwrite):
 
     check()
     assert {"E1", "E3", "NIL"} <= set(linked)
+
+
+@settings(reusing_fixtures, max_examples=25)
+@given(st.lists(st.lists(st.sampled_from(PARTS), max_size=40).map(" ".join), max_size=4))
+def test_a_document_is_linked_alike_in_any_batch(nlp, texts):
+    alone = [tiny.scored_links(nlp(text)) for text in texts]
+    assert all(0 <= link[-1] <= 1 for links in alone for link in links)
+    nearly = [[pytest.approx(link, abs=2e-3) for link in links] for links in alone]
+    assert [tiny.scored_links(doc) for doc in nlp.pipe(texts)] == nearly
 
 
 @given(ids, strings, strings)

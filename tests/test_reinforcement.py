@@ -8,30 +8,34 @@ from statistics import fmean
 import pytest
 import tiny
 import torch
+from tiny import NO_NOISE, plain_samples
 
-from spacy_he2eel.episode.state import State
-from spacy_he2eel.inference.steps import View, score_spans
+from spacy_he2eel.inference.high_level import score_spans
+from spacy_he2eel.learning import rollout
+from spacy_he2eel.learning.gradients import add_gradients
+from spacy_he2eel.learning.judging import judge, labels_of
 from spacy_he2eel.learning.optimizer import AgentOptimizer
 from spacy_he2eel.learning.reinforcement import Algorithm, PolicyOptimisation
 from spacy_he2eel.learning.reward import reward_losses
 from spacy_he2eel.learning.rollout import Transition, act, judged_log_probs
-from spacy_he2eel.learning.samples import Noise, Sample
-from spacy_he2eel.learning.supervised import judge_links
+from spacy_he2eel.learning.samples import Noise
+from spacy_he2eel.learning.supervised import read_samples
 from spacy_he2eel.pipeline.settings import Tuning
 
-NO_NOISE = Noise(**dict.fromkeys(vars(Noise()), 0.0))
+
+def fix_confidence(agent, monkeypatch, confidence):
+    """Only sure mentions are proposed, and D gives each one's first candidate this."""
+
+    def logits(module, inputs, own):
+        is_first = inputs[0].owners.diff(prepend=own.new_tensor([-1])) != 0
+        return torch.where(is_first, math.log(confidence / (1 - confidence)), -30)
+
+    agent.low_level.discriminator.register_forward_hook(logits)
+    monkeypatch.setattr(rollout, "worth_linking", lambda _, scores: scores.host_logits > 0)
 
 
-def plain_samples(nlp, texts):
-    labelled = nlp.get_pipe("he2eel").labelled_texts(tiny.examples(nlp, texts))
-    return [Sample(View(State(t), t.windows[0], lookup), gold) for t, gold, lookup, *_ in labelled]
-
-
-def test_the_critic_values_each_state_of_an_episode_by_its_discriminator(nlp, linker):
-    agent = linker.agent
-    with torch.no_grad():  # D is now 0.8 for everything, so each open mention is worth 0.6.
-        agent.discriminator.output[-1].weight.zero_()
-        agent.discriminator.output[-1].bias.fill_(math.log(4))
+def test_the_critic_values_each_state_of_an_episode_by_its_discriminator(nlp, linker, monkeypatch):
+    fix_confidence(agent := linker.agent, monkeypatch, 0.8)  # So each open mention is worth 0.6.
     starts = cycle(plain_samples(nlp, ["[Norvik Bank|E1] rose. We met [Café Lumo|E3]."]))
     algorithm = Algorithm(
         discount=0.5, follow_gold=1, parallel_episodes=1, memory_size=1, low_level_rate=0
@@ -43,27 +47,30 @@ def test_the_critic_values_each_state_of_an_episode_by_its_discriminator(nlp, li
     assert gains == pytest.approx([0.5 * 0.6 - 1.2, -0.6, 0], abs=1e-5)
 
 
-def test_the_off_policy_update_alone_makes_the_gold_name_likelier(nlp, linker, monkeypatch):
-    # D reads the name policy's state, so its loss would move that policy too.
-    monkeypatch.setattr(
-        "spacy_he2eel.learning.reinforcement.discriminator_loss",
-        lambda judged: judged.spans.new_zeros(()),
-    )
-    agent, rng = linker.agent, Random(0)
-    samples = plain_samples(nlp, ["[Norvik|E2] rose."])
+@pytest.mark.parametrize("term", ["choice", "name"])
+def test_the_off_policy_update_alone_makes_the_gold_entity_likelier(every_part, monkeypatch, term):
+    nlp, rng = tiny.load(every_part, device="cpu"), Random(0)
+    agent, samples = nlp.get_pipe("he2eel").agent, plain_samples(nlp, ["[Norvik|E2] rose."])
 
-    def gold_name_probability():
-        span_scores = score_spans(agent.eval(), [samples[0].view])
-        judged = judge_links(agent, samples, span_scores, NO_NOISE, rng)
-        return judged.scores.trajectories.step_log_probs[judged.is_right].sum().exp()
+    def of_the_term(modules, losses_of, batch):
+        return add_gradients(modules, lambda part: {term: losses_of(part)[term]}, batch)
 
-    before = gold_name_probability()
+    def gold_probability():
+        scores, labels = read_samples(agent.eval(), samples, NO_NOISE, rng)
+        judged = judge(agent, samples, scores, labels, NO_NOISE, rng)
+        reading, logits = judged.scores
+        if term == "name":
+            logits = reading.names.trajectories.step_log_probs.sum(1)
+        return reading.table(logits).softmax(1)[reading.present][judged.is_gold].min()
+
+    monkeypatch.setattr("spacy_he2eel.learning.reinforcement.add_gradients", of_the_term)
+    before = gold_probability()
     optimisation = PolicyOptimisation(agent, Algorithm(actor_rate=0, max_episode_steps=1), NO_NOISE)
     optimizer = AgentOptimizer(agent)
     for _ in range(15):
         optimisation.step(cycle(samples), rng)
         optimizer.step(learn_rate=0.005, encoder_learn_rate=0)
-    assert before < 0.8 and gold_name_probability() > 0.9
+    assert before < 0.8 and gold_probability() > 0.9
 
 
 @pytest.mark.parametrize(("confidence", "change"), [(0.8, -1), (0.2, 1)])
@@ -72,15 +79,13 @@ def test_the_critic_decides_whether_stopping_early_was_good(
 ):
     """Stopping earns nothing, so only the value of the open mention can move the actor."""
     agent, (sample,) = linker.agent, plain_samples(nlp, ["[Norvik Bank|E1] rose."])
-    with torch.no_grad():
-        agent.discriminator.output[-1].weight.zero_()
-        agent.discriminator.output[-1].bias.fill_(math.log(confidence / (1 - confidence)))
+    fix_confidence(agent, monkeypatch, confidence)
     stop = [Transition(sample, None, 0.0)]
     monkeypatch.setattr("spacy_he2eel.learning.reinforcement.act", lambda *_, **__: stop)
 
     def log_chance_of_stopping():
         logits = score_spans(agent.eval(), [sample.view]).logits
-        return judged_log_probs(agent, [sample], logits)[0, -1].item()
+        return judged_log_probs(logits, labels_of([sample], logits.shape[2]))[0, -1].item()
 
     before = log_chance_of_stopping()
     algorithm = Algorithm(low_level_rate=0, mention_loss_weight=0, parallel_episodes=1)
@@ -92,9 +97,9 @@ def test_the_critic_decides_whether_stopping_early_was_good(
 def test_the_actors_update_alone_raises_reward(nlp, linker):
     agent, rng = linker.agent, Random(0)
     with torch.no_grad():  # The agent can still link a mention, but doubts every span alike.
-        for parameter in agent.mention_policy.parameters():
+        for parameter in agent.high_level.parameters():
             parameter.normal_(std=0.05)
-        agent.mention_policy.output.bias.fill_(-1.5)
+        agent.high_level.output.bias.fill_(-1.5)
     texts = ["[Norvik Bank|E1] rose.", "We met [Café Lumo|E3].", "Then [Norvik Shipping|E2] rose."]
     samples = plain_samples(nlp, texts)
 
@@ -121,7 +126,7 @@ def test_the_actors_update_alone_raises_reward(nlp, linker):
         optimizer.step(learn_rate=0.005, encoder_learn_rate=0.005)
 
     changed = [name for name, now in agent.state_dict().items() if not now.equal(weights[name])]
-    assert {name.split(".")[0] for name in changed} == {"mention_policy"}
+    assert {name.split(".")[0] for name in changed} == {"high_level"}
     # Stopping at once would earn 0, so the agent has learned to pick the mention.
     assert before < -0.2
     assert mean_reward() > 0.8
@@ -130,7 +135,7 @@ def test_the_actors_update_alone_raises_reward(nlp, linker):
 def test_the_reward_for_f1_alone_teaches_both_levels(nlp, linker):
     agent, rng = linker.agent, Random(0)
     with torch.no_grad():  # It doubts every mention, and any outcome is as good as another.
-        for layer in (agent.mention_policy, agent.discriminator.output[-1]):
+        for layer in (agent.high_level, agent.low_level.discriminator.output[-1]):
             for parameter in layer.parameters():
                 parameter.mul_(0.1)
     texts = ["[Norvik Bank|E1] rose.", "We met [Café Lumo|E3].", "Then [Norvik Shipping|E2] rose."]
@@ -172,17 +177,13 @@ def clubs(tmp_path_factory, bert, device):
         folder,
         encoder=bert,
         entities=towns_table({town: NICKNAMES[town] for town in SEEN}),
-        train=texts * 30,
+        train=texts * 15,
         dev=texts,
         settings={
             "stages.supervised.epochs": 2,
             "stages.noise.marked_up": 0.8,
-            "stages.rl": {
-                "method": "algorithm_1",
-                "steps_per_epoch": 80,
-                "learn_rate": 0.003,
-                "batch_size": 8,
-            },
+            "stages.supervised.batch_pieces": 128,
+            "stages.rl.method": "algorithm_1",
         },
     )
     tiny.train(config, folder / "output", device=device)

@@ -57,7 +57,9 @@ def write_config(folder, bert, **settings):
         train=journeys("Ω", 100),
         dev=journeys("Ψ", 20),
         settings={
-            "stages.supervised.epochs": 3,
+            # With word matches, the first round itself would read the neighbours' candidates.
+            "components.he2eel.model.parts": [],
+            "stages.supervised.epochs": 2,
             "stages.rl.epochs": 0,
             "stages.noise.marked_up": 0,
             "stages.noise.drop_description": 0,
@@ -133,9 +135,8 @@ def test_scores_stay_probabilities_in_order_whatever_the_blocks(nlp, words):
         assert scores == sorted(scores, reverse=True) and 0 <= sum(scores) <= 1 + 1e-9
 
 
-@pytest.mark.parametrize("has_selector", [False, True])
-def test_a_reviser_that_adds_nothing_leaves_the_first_rounds_links(load, has_selector):
-    nlp = tiny.with_selector(load(top_k=50)) if has_selector else load(top_k=50)
+def test_a_reviser_that_adds_nothing_leaves_the_first_rounds_links(load):
+    nlp = load(top_k=50)
     linker, texts = (
         nlp.get_pipe("he2eel"),
         [tiny.record(t)["text"] for t in tiny.sentences(8, seed=3)],
@@ -166,4 +167,5 @@ def test_a_reviser_that_gains_nothing_is_not_kept_nor_fitted_again(bert, tmp_pat
         tiny.train(config, tmp_path / "out", *options)
     log = tiny.train(config, tmp_path / "out", "--resume", *options)
     assert [row["stage"] for row in log] == ["supervised", "revision", "tuning"]
-    assert spacy.load(tmp_path / "out/model-best").get_pipe("he2eel").agent.reviser is None
+    best = spacy.load(tmp_path / "out/model-best").get_pipe("he2eel")
+    assert best.agent.low_level.reviser is None

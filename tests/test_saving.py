@@ -15,11 +15,14 @@ import tiny
 from tiny import links, scored_links
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.kb import indexing, word_index
 
 TEXT = "Zorblat rose. We met Café Lumo."
 NEW_PROCESS = """
 import json, multiprocessing, sys
 import spacy
+
+SLOW_IMPORTS = ["spacy", "spacy_transformers", "transformers.models.bert.modeling_bert"]
 
 def linked(docs):
     return [[(e.text, e.kb_id_, e._.kb_name, round(e._.kb_score, 2)) for e in d.ents] for d in docs]
@@ -33,15 +36,19 @@ if __name__ == "__main__":
     torch.ones(512, 512) @ torch.ones(512, 512)  # Starts the threads that a fork leaves behind.
     nlp, texts = spacy.load(sys.argv[1]), sys.argv[2:]
     found["one process"] = linked(nlp.pipe(texts))
-    for method in {"fork", "spawn"} & set(multiprocessing.get_all_start_methods()):
+    # A fork server's workers get all by pickle, as spawned ones do, but share its slow imports.
+    multiprocessing.set_forkserver_preload(SLOW_IMPORTS)
+    afresh = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
+    for method in {"fork", afresh} & set(multiprocessing.get_all_start_methods()):
         multiprocessing.set_start_method(method, force=True)
-        found[method] = linked(nlp.pipe(texts, n_process=2, batch_size=1))
+        docs = nlp.pipe(texts, n_process=2, batch_size=1)
+        found["afresh" if method == afresh else method] = linked(docs)
     from spacy_he2eel.cli.main import app
     open("in.jsonl", "w").writelines(json.dumps({"text": text}) + "\\n" for text in texts)
-    multiprocessing.set_start_method("spawn", force=True)
+    multiprocessing.set_start_method(afresh, force=True)
     command = ["link", "in.jsonl", "--model", sys.argv[1], "--output", "out.jsonl"]
     app([*command, "--n-process", "2"], standalone_mode=False)
-    found["the command, by spawn"] = [
+    found["the command, afresh"] = [
         [(r["text"][s["start"]:s["end"]], s["kb_id"], s["name"], s["score"]) for s in r["spans"]]
         for r in map(json.loads, open("out.jsonl", encoding="utf-8"))
     ]
@@ -105,6 +112,15 @@ def test_a_pipeline_can_be_saved_and_loaded_before_it_is_initialised(bert, table
         nlp = load()
         nlp.initialize()
         assert nlp.update(tiny.examples(nlp, ["[Norvik|E1] rose."]))["he2eel"] > 0
+
+
+def test_both_indexes_are_saved_and_copied(nlp, tmp_path, monkeypatch):
+    expected, loaders = scored_links(nlp(TEXT)), copies(nlp, tmp_path)
+    monkeypatch.setenv("HE2EEL_CACHE_MB", "0")
+    monkeypatch.delattr(indexing, "build_index")
+    monkeypatch.delattr(word_index, "build_word_index")
+    for load in loaders:
+        assert scored_links(load()(TEXT)) == [pytest.approx(link, abs=1e-3) for link in expected]
 
 
 def test_nothing_on_disk_is_a_pickle(trained):
@@ -183,7 +199,7 @@ def test_spacy_finds_the_factory_without_importing_the_agent(new_process):
     assert not packages & {"agent", "learning", "training"}
 
 
-@pytest.mark.parametrize("how", ["one process", "fork", "spawn", "the command, by spawn"])
+@pytest.mark.parametrize("how", ["one process", "fork", "afresh", "the command, afresh"])
 def test_other_processes_give_the_same_links(new_process, how):
     found, expected = new_process
     if how == "fork" and sys.platform == "win32":

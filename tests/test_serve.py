@@ -19,7 +19,7 @@ import tiny
 from spacy_he2eel.cli import serve as command
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.outputs.linked import linked_record
-from spacy_he2eel.inference import loop, steps
+from spacy_he2eel.inference import high_level
 
 fastapi = pytest.importorskip("fastapi")
 pytest.importorskip("uvicorn")
@@ -144,17 +144,17 @@ def held(ask, pipeline, monkeypatch):
 @pytest.fixture
 def encoded(monkeypatch):
     """The text of each window as it is encoded, and what lets the first go on."""
-    texts, go_on, score_spans = [], threading.Event(), steps.score_spans
+    texts, go_on, score_spans = [], threading.Event(), high_level.score_spans
 
     def watched(agent, views):
         texts.extend(view.state.text.chars for view in views)
         go_on.wait(60)
         return score_spans(agent, views)
 
-    monkeypatch.setattr(steps, "score_spans", watched)
+    monkeypatch.setattr(high_level, "score_spans", watched)
     monkeypatch.setattr(batching, "_TURN_CHARS", 100)
     monkeypatch.setattr(batching, "_MAX_RUN_SECONDS", 0)
-    monkeypatch.setattr(loop, "BATCH_PIECES", {"cpu": 1, "cuda": 1})
+    monkeypatch.setattr(high_level, "BATCH_PIECES", {"cpu": 1, "cuda": 1})
     yield texts, go_on
     go_on.set()
 

@@ -1,5 +1,7 @@
 """Every setting and extension of the component."""
 
+from dataclasses import replace
+
 import pytest
 import spacy
 import tiny
@@ -101,6 +103,8 @@ def test_without_learned_types_the_label_is_the_entitys_type_or_entity(nlp, link
 @pytest.mark.parametrize(("top_k", "length"), [(0, 0), (1, 1), (9, 5)])
 def test_top_k_keeps_the_best_candidates(load, top_k, length):
     nlp = load(top_k=top_k)
+    for number in range(3):
+        nlp.get_pipe("he2eel").kb.add(f"N{number}", name="Norvik")
     (ent,) = nlp(tiny.gold_doc(nlp, "[Norvik|] gave no comment.")).ents
     scores = [candidate["score"] for candidate in ent._.kb_candidates]
     assert len(scores) == length
@@ -128,23 +132,36 @@ def test_keep_nil_drops_our_own_unlinked_mentions_only(load):
     assert links(nlp(tiny.gold_doc(nlp, "[Zorblat||ORG] rose."))) == [("Zorblat", "NIL")]
 
 
+@pytest.mark.parametrize("reread", [False, True])
 @pytest.mark.parametrize(
-    ("settings", "encodings"),
+    ("settings", "rounds"),
     [
         ({"inference": "pipeline", "max_rounds": 3}, 1),
         ({"max_rounds": 1}, 1),
         ({"max_rounds": 3}, 3),
         ({"max_rounds": "auto"}, 2),
-        ({"max_rounds": "exact"}, 5),  # The last one finds nothing more.
+        ({"max_rounds": "exact"}, 4),
     ],
 )
-def test_max_rounds_limits_the_encodings_of_a_window(untrained, settings, encodings):
-    # An untrained agent is sure of nothing, so it commits one link in each round.
-    linker, calls = untrained.get_pipe("he2eel"), []
+def test_max_rounds_limits_the_rounds_and_the_encodings_of_a_window(
+    untrained, settings, rounds, reread
+):
+    def sure_of_one(module, inputs, logits):
+        """Of the first open mention's first candidate. Each other is a close call."""
+        scored.append(1)
+        return 20 * (torch.arange(len(logits), device=logits.device) == 0).float()
+
+    linker, encoded, scored = untrained.get_pipe("he2eel"), [], []
     linker.configure(mentions="given", **settings)
-    linker.agent.encoder.register_forward_hook(lambda *_: calls.append(1))
+    linker.agent.architecture = replace(linker.agent.architecture, reread=reread)
+    linker.agent.encoder.register_forward_hook(lambda *_: encoded.append(1))
+    linker.agent.low_level.discriminator.register_forward_hook(sure_of_one)
     doc = untrained(tiny.gold_doc(untrained, "[Norvik|] rose. " * 4))
-    assert len(calls) == encodings
+    assert len(scored) == rounds
+    if settings["max_rounds"] == "exact":
+        assert len(encoded) == 5  # The last one finds nothing more.
+    else:
+        assert len(encoded) == (rounds if reread else 1)
     assert [bool(ent.kb_id_) for ent in doc.ents] == [True] * 4
 
 

@@ -76,15 +76,14 @@ def test_a_group_is_scored_and_trained_on(load):
     assert 0 < losses[0] < losses[1]
 
 
-@pytest.mark.parametrize("has_selector", [False, True])
-def test_types_reach_an_entity_that_namesakes_would_crowd_out(trained, write, has_selector):
+def test_types_reach_an_entity_that_namesakes_would_crowd_out(trained, write):
     towns = "".join(f"T{n},Norvik Bay,town,{n + 2}\n" for n in range(40))
     table = write("a.csv", f"id,name,types,count\n{towns}Z,Norvik Bay,ship|Wreck,1\n")
 
     def offered(types, marked="[Norvik Bay||X] rose."):
         nlp, config = spacy.blank("xx"), {"pretrained": str(trained), "top_k": 50}
         nlp.add_pipe("he2eel", config={**config, "kb": str(table), "types": types})
-        return tiny.offered(tiny.with_selector(nlp) if has_selector else nlp, marked)
+        return tiny.offered(nlp, marked)
 
     assert offered(["wreck"]) == offered({"X": "SHIP", "Y": ["town"]}) == ["Z"]
     assert offered("ship", "[Bay of Norvik||X] rose.") == ["Z"]

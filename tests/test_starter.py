@@ -11,7 +11,6 @@ import spacy
 import tiny
 import torch
 
-from spacy_he2eel.agent.adapter import keep_layers
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.pipeline.starter import WEIGHTS, read_starter, write_starter
 
@@ -74,19 +73,14 @@ def test_a_folder_with_another_encoder_or_none_is_refused(table, bert, tmp_path,
             starter(kb=str(table))(BANK)
 
 
-def test_an_adapter_restores_the_agent_as_far_as_its_rank_allows(load, bert, tmp_path, monkeypatch):
+def test_an_adapter_restores_the_agent_in_half_precision(load, tmp_path, monkeypatch):
     monkeypatch.delenv("HE2EEL_STARTER_ENCODER", raising=False)
     linker = load(device="cpu").get_pipe("he2eel")
-    weights, errors = linker.agent.state_dict(), []
-    for rank in (1, linker.agent.encoder.width - 1):
-        write_starter(linker.agent, linker.tuning, tmp_path / "a", encoder=str(bert), rank=rank)
-        agent, tuning = read_starter(tmp_path / "a")
-        assert (tuning, agent.labels) == (linker.tuning, linker.agent.labels)
-        assert torch.equal(
-            agent.encoder.reduced_piece_table(), linker.agent.encoder.reduced_piece_table()
-        )
-        errors.append(max((weights[k] - v).abs().max() for k, v in agent.state_dict().items()))
-    assert errors[1] < 0.02 < errors[0]
+    write_starter(linker.agent, linker.tuning, tmp_path / "adapter")
+    agent, tuning = read_starter(tmp_path / "adapter")
+    assert (tuning, agent.describe()) == (linker.tuning, linker.agent.describe())
+    assert torch.equal(agent.word_vectors, linker.agent.word_vectors)  # A KB's index still fits.
+    torch.testing.assert_close(agent.state_dict(), linker.agent.state_dict(), atol=1e-4, rtol=1e-3)
 
 
 def test_an_adapter_may_keep_some_of_the_layers(table, tmp_path, monkeypatch):
@@ -94,12 +88,9 @@ def test_an_adapter_may_keep_some_of_the_layers(table, tmp_path, monkeypatch):
     deep, nlp = tiny.save_encoder(tmp_path / "deep", kind="bert", n_layers=3), spacy.blank("xx")
     linker = nlp.add_pipe("he2eel", config=tiny.linker_config(deep, table))
     nlp.initialize()
-    keep_layers(linker.agent.encoder.transformer, [0, 2])
-    path = tmp_path / "adapter"
-    with pytest.raises(ValueError, match="has 2 layers"):
-        write_starter(linker.agent, linker.tuning, path, encoder=str(deep), rank=1, layers=[0])
-    write_starter(linker.agent, linker.tuning, path, encoder=str(deep), rank=1, layers=[0, 2])
-    restored = read_starter(path)[0].encoder.transformer
+    linker.agent.keep_layers([0, 2])
+    write_starter(linker.agent, linker.tuning, tmp_path / "adapter")
+    restored = read_starter(tmp_path / "adapter")[0].encoder.transformer
     torch.testing.assert_close(
         restored.state_dict(), linker.agent.encoder.transformer.state_dict(), atol=0, rtol=0
     )

@@ -48,7 +48,7 @@ def test_a_label_added_in_the_middle_of_training_is_learned(nlp, linker):
 
 
 def weights(nlp):
-    return nlp.get_pipe("he2eel").agent.discriminator.gate.weight.detach().cpu().clone()
+    return nlp.get_pipe("he2eel").agent.low_level.discriminator.own.weight.detach().cpu().clone()
 
 
 def after_updates(load, n=1, **settings):
@@ -105,16 +105,20 @@ def from_pretrained(path, **model):
 
 
 def test_a_setting_that_no_weight_depends_on_takes_effect_and_is_saved(trained, load, tmp_path):
-    model = {"max_candidates": 1, "n_nearest": 0}
-    assert len(tiny.offered(load(), "[Norvik|] rose.")) > 1
+    def n_by_vector(nlp):
+        nlp.get_pipe("he2eel").configure(candidates="vectors")
+        return len(tiny.offered(nlp, "[Norvik|] rose."))
+
+    model = {"n_nearest": 1}
+    assert n_by_vector(load()) > 1
     for nlp in (load(model=model), from_pretrained(trained, **model)):
         nlp.to_disk(tmp_path)
         for copy in (nlp, spacy.load(tmp_path), from_pretrained(tmp_path)):
-            assert len(tiny.offered(copy, "[Norvik|] rose.")) == 1
+            assert n_by_vector(copy) == 1
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("hidden_width", 7), ("name", "another"), ("leave_out", ["piece_bags"])]
+    ("name", "value"), [("hidden_width", 7), ("name", "another"), ("parts", ["name_generator"])]
 )
 def test_any_other_setting_warns_that_it_cannot(trained, load, name, value):
     with pytest.warns(UserWarning, match=f"keep their own {name},"):

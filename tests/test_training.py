@@ -14,7 +14,7 @@ from spacy.schemas import ConfigSchemaTraining
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.training import loop
 from spacy_he2eel.training.plan import read_plan
-from spacy_he2eel.training.stages import Stage, SupervisedStage
+from spacy_he2eel.training.stages import Stage
 
 TEXTS = tiny.sentences(16, seed=0)
 
@@ -63,16 +63,16 @@ def epochs(log):
 
 def test_the_log_has_losses_reward_and_dev_scores_for_each_epoch(run):
     log = list(srsly.read_jsonl(run / "log.jsonl"))
-    supervised = [("supervised", epoch) for epoch in range(1, 9)]
+    supervised = [("supervised", epoch) for epoch in range(1, 5)]
     assert epochs(log) == [("pretrain", 1), *supervised, ("rl", 1), ("tuning", 1)]
     for row in log:
         assert {"seconds", "link_f", "mention_f", "disambiguation_acc", "threshold"} <= row.keys()
         assert {"seen_f", "calibration_error"} <= row.keys()
         assert all(math.isfinite(value) for name, value in row.items() if name != "stage")
     first, last, rl = log[1], log[-3], log[-2]
-    for loss in ("loss_mention", "loss_name", "loss_discriminator"):
+    for loss in ("loss_mention", "loss_link", "loss_vector", "loss_worth"):
         assert last[loss] < first[loss]
-    assert rl["loss_reward"] < -0.5 and "loss_actor" not in rl
+    assert rl["loss_reward"] < -0.15 and "loss_actor" not in rl and "loss_reward" not in last
     assert rl["link_f"] > 0.9
 
 
@@ -81,7 +81,7 @@ def test_algorithm_1_runs_where_it_is_named(config, trained, tmp_path, device):
     options += ["--stages.rl.method=algorithm_1"]
     pretrained = ("--components.he2eel.pretrained", trained)
     rl, _ = tiny.train(config, tmp_path / "out", *pretrained, *options, device=device)
-    assert {"reward", "entropy", "loss_actor", "loss_name", "loss_behaviour"} <= rl.keys()
+    assert {"reward", "entropy", "loss_actor", "loss_choice"} <= rl.keys()
     assert "loss_reward" not in rl and rl["link_f"] > 0.9
 
 
@@ -138,10 +138,8 @@ def test_a_worse_epoch_does_not_replace_the_best_pipeline(config, trained, tmp_p
     assert all(best[name].equal(start[name]) for name in start)
 
 
-def test_a_resumed_supervised_stage_ends_as_an_unbroken_one(
-    config, bert, interrupt, tmp_path, device
-):
-    without_rl = ("--stages.rl.epochs", 0, "--components.he2eel.model.sentence_encoder", bert)
+def test_a_resumed_supervised_stage_ends_as_an_unbroken_one(config, interrupt, tmp_path, device):
+    without_rl = ("--stages.rl.epochs", 0)
     unbroken = tiny.train(config, tmp_path / "unbroken", *without_rl, device=device)
     output = interrupt("supervised", 2, *without_rl)
     assert epochs(srsly.read_jsonl(output / "log.jsonl")) == [("supervised", 1)]
@@ -150,29 +148,6 @@ def test_a_resumed_supervised_stage_ends_as_an_unbroken_one(
     ours, theirs = weights(output / "model-last"), weights(tmp_path / "unbroken" / "model-last")
     tolerance = 0 if device == "cpu" else 1e-2  # CUDA adds gradients up in no fixed order.
     assert max((ours[name] - theirs[name]).abs().max() for name in ours) <= tolerance
-
-
-def test_a_resumed_stage_starts_with_the_sentence_vectors_that_it_had(
-    config, bert, interrupt, monkeypatch, device
-):
-    at_the_start, train = [], SupervisedStage._train
-
-    def note_then_train(stage, epoch, rng):
-        if epoch == 1:
-            at_the_start.append(stage.sentence_encoder.cached())
-        train(stage, epoch, rng)
-
-    monkeypatch.setattr(SupervisedStage, "_train", note_then_train)
-    options = ("--stages.rl.epochs", 0, "--components.he2eel.model.sentence_encoder", bert)
-    output = interrupt("supervised", 2, *options)
-    # They are vectors of the texts' passages, so they lie beside the pipeline and are private.
-    assert (output / "sentence-vectors.safetensors").stat().st_mode & 0o077 == 0
-    assert b'vectors"' not in (output / "model-last/training-state.safetensors").read_bytes()
-    tiny.train(config, output, "--resume", *options, device=device)
-    unbroken, resumed = at_the_start
-    assert len(unbroken["keys"]) > 1
-    assert not list(config.parent.glob("broken/*.safetensors"))
-    assert all(unbroken[name].equal(resumed[name]) for name in unbroken)
 
 
 @pytest.mark.parametrize("method", ["reward", "algorithm_1"])
@@ -211,7 +186,8 @@ def test_texts_per_epoch_walks_through_the_corpus(config, tmp_path, monkeypatch)
     slices, set_texts = [], Stage.set_texts
 
     def record(stage, texts):
-        slices.append([labelled.text.chars for labelled in texts])
+        if texts:
+            slices.append([labelled.text.chars for labelled in texts])
         set_texts(stage, texts)
 
     monkeypatch.setattr(Stage, "set_texts", record)

@@ -3,17 +3,17 @@
 import math
 from random import Random
 
+import numpy as np
 import pytest
 import spacy
 import tiny
 from spacy.tokens import Doc, Span
 from spacy.training import Example
 
-from spacy_he2eel.candidates.document import matches_of
 from spacy_he2eel.episode.state import State
-from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.inference.steps import View
+from spacy_he2eel.evidence.links import link_evidence
+from spacy_he2eel.inference.high_level import View
 from spacy_he2eel.learning.samples import Noise, Sample
 from spacy_he2eel.learning.supervised import supervised_losses
 
@@ -60,7 +60,7 @@ def test_unannotated_words_nil_and_an_unknown_link_are_three_different_things(un
 
     assert terms("Norvik rose.") == set()
     assert terms("[Norvik|] rose.") == {"mention"}
-    assert terms("[Norvik|NIL] rose.") >= {"mention", "name", "discriminator"}
+    assert terms("[Norvik|NIL] rose.") >= {"mention", "link"}
 
 
 def test_gold_is_aligned_by_characters(untrained):
@@ -99,11 +99,25 @@ def test_a_training_text_does_not_see_the_counts_that_it_added(bert, table, tmp_
     nlp.initialize()
 
     def counts(marked):
-        lookup = labelled(nlp, *tiny.examples(nlp, [marked])).lookup
-        return [
-            {c.entity.id: (c.corpus_count, c.entity.corpus_count) for c in matches_of(lookup, at)}
-            for at in (Bounds(0, 1), Bounds(2, 3))
-        ]
+        """Of each mention's candidates by alias: the alias's, and the entity's."""
+        outcomes, found = tiny.training_outcomes(nlp, marked), [{}, {}]
+        rows = np.flatnonzero(outcomes.is_from("alias"))
+        logs = link_evidence(outcomes, ["log_corpus_count"])[rows, 0]
+        for owner, entity, log in zip(
+            outcomes.owners[rows], outcomes.entities(rows), logs, strict=True
+        ):
+            found[owner][entity.id] = (round(math.expm1(2 * log)), entity.corpus_count)
+        return found
 
     assert counts(unseen) == [{"E3": (1, 1)}, {"E1": (3, 3), "E2": (0, 0)}]
     assert counts(own) == [{}, {"E1": (2, 2), "E2": (0, 0)}]
+
+
+def test_a_training_text_does_not_match_the_words_of_its_own_alias(nlp, linker, table, tmp_path):
+    own = "[Wibbet Quexal|E3] rose."
+    corpus = tiny.write_corpus(tmp_path / "train.jsonl", [own])
+    tiny.he2eel("kb", "build", tmp_path / "kb", "--entities", table, "--corpus", corpus)
+    linker.set_kb(tmp_path / "kb")
+    linker.configure(candidates="aliases")
+    found = [tiny.training_outcomes(nlp, text) for text in ("[Quexal Wibbet|E3] fell.", own)]
+    assert [outcomes.are(["E3"]).any() for outcomes in found] == [True, False]
