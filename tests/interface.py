@@ -17,6 +17,9 @@ from spacy_he2eel.training.plan import Plan
 ROOT = Path(__file__).parent.parent
 # The headings of docs/training.md whose tables hold each stage's settings.
 STAGES = {
+    "word_vectors": ("The word vectors stage",),
+    "distil": ("Distillation",),
+    "low_level": ("The low-level stage",),
     "pretrain": ("Stages", "Supervised stages"),
     "supervised": ("Stages", "Supervised stages"),
     "rl": ("Stages", "Reinforcement learning"),
@@ -61,7 +64,7 @@ def on_offer():
 def documented():
     """Each name counts only in its own row or table."""
     for name, parts in _rows("interface", "Python and configs"):
-        yield from (f"registered {code}" for code in _code(name) if code.endswith(".v1"))
+        yield from (f"registered {code}" for code in _code(name) if re.search(r"\.v\d$", code))
         for code in _code(parts) if (kind := KINDS.get(name)) else ():
             member, *parameters = re.findall(r"\w+", code)
             yield f"{kind} {member}"
@@ -71,8 +74,9 @@ def documented():
             yield f"command he2eel {command}"
             yield from (f"flag he2eel {command} {flag}" for flag in _code(flags))
     yield from _settings("setting", "component", "Settings")
-    yield from _settings("parameter spacy_he2eel.Agent.v1", "training", "The model")
+    yield from _settings("parameter spacy_he2eel.Agent.v2", "training", "The model")
     for stage, headings in STAGES.items():
+        yield from [f"stages {stage} corpus"] * (stage not in ("noise", "best"))
         for heading in headings:
             yield from _settings(f"stages {stage}", "training", heading)
 

@@ -88,14 +88,17 @@ def test_weights_that_list_an_unknown_name_are_refused(nlp, linker, kind, tmp_pa
 
 
 @pytest.mark.parametrize(
-    "parts", [[], ["word_matches"], ["name_generator"], ["word_matches", "name_generator"]], ids=str
+    "parts",
+    [[], ["word_matches"], ["entity_vectors"], ["name_generator"], tiny.EVERY_PART["parts"]],
+    ids=str,
 )
 def test_each_optional_part_can_be_left_out(new, parts, tmp_path):
     nlp = new(parts=parts)
     nlp.to_disk(tmp_path)
     architecture, tensors = saved_architecture(tmp_path)
     has = {
-        "word_matches": len(list(tmp_path.rglob("*.index"))) == 2,
+        "word_matches": "words" in architecture["sources"],
+        "entity_vectors": any(name.startswith("low_level.vector_generator.") for name in tensors),
         "name_generator": any(name.startswith("low_level.name_generator.") for name in tensors),
     }
     assert [part for part in has if has[part]] == parts == architecture["parts"][: len(parts)]

@@ -112,6 +112,4 @@ def test_every_weight_gets_a_gradient_in_some_stage(start, name):
     weights = dict(run.linker.agent.named_parameters())
     assert any("reviser" in key for key in weights) == bool(run.plan.revision.epochs)
     idle = {key for key, w in weights.items() if w.requires_grad and w.numel() and w not in reached}
-    if run.linker.settings.candidates == "aliases":  # The paper's, which has no entity vectors.
-        idle = {key for key in idle if not key.startswith("low_level.vector_generator.")}
     assert idle == UNUSED

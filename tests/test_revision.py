@@ -58,7 +58,7 @@ def write_config(folder, bert, **settings):
         dev=journeys("Ψ", 20),
         settings={
             # With word matches, the first round itself would read the neighbours' candidates.
-            "components.he2eel.model.parts": [],
+            "components.he2eel.model.parts": ["entity_vectors"],
             "stages.supervised.epochs": 2,
             "stages.rl.epochs": 0,
             "stages.noise.marked_up": 0,

@@ -60,7 +60,7 @@ WORDS = sorted(
     | {"It", "Zorblat", "United", "won", "in", "In"}
 )
 MODEL = {
-    "parts": ["word_matches"],  # As the starter has.
+    "parts": ["word_matches", "entity_vectors"],  # As the starter has.
     "max_pieces": 64,
     "max_mention_words": 3,
     "hidden_width": 32,
@@ -72,7 +72,7 @@ MODEL = {
     },
 }
 # With what the paper's model has and the starter has not.
-EVERY_PART = {"parts": ["word_matches", "name_generator"], "reread": True}
+EVERY_PART = {"parts": ["word_matches", "entity_vectors", "name_generator"], "reread": True}
 NO_NOISE = Noise(**dict.fromkeys(vars(Noise()), 0.0))
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from spacy_he2eel.errors import He2eelError
 
 # Those that a config may ask for.
-OPTIONAL_PARTS = ("word_matches", "name_generator")
+OPTIONAL_PARTS = ("word_matches", "entity_vectors", "name_generator")
 PARTS = (*OPTIONAL_PARTS, "name_states", "reviser")
 # The settings that an `Architecture` keeps as its `origin`.
 ORIGIN = ("name", "transformer_config", "parts")

@@ -87,13 +87,15 @@ class LinkPolicy(nn.Module):
     def __init__(self, architecture: Architecture, span_width: int, piece_width: int) -> None:
         super().__init__()
         parts, name_width = architecture.parts, architecture.name_width
+        has_vectors = "entity_vectors" in parts
+        self.n_features = len(architecture.link_features) + N_SIMILARITIES * has_vectors
         self.discriminator: nn.Module = Discriminator(
             span_width=span_width,
             hidden=2 * architecture.hidden_width,
-            n_features=len(architecture.link_features) + N_SIMILARITIES,
+            n_features=self.n_features,
             name_width=name_width * ("name_states" in parts),
         )
-        self.vector_generator = VectorGenerator(span_width=span_width)
+        self.vector_generator = VectorGenerator(span_width=span_width) if has_vectors else None
         self.name_generator = None
         if "name_generator" in parts:
             self.name_generator = NameGenerator(

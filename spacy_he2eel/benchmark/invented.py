@@ -35,7 +35,7 @@ def pipeline_and_texts(folder: Path, n_texts: int) -> tuple[Language, list[Doc]]
     AutoModel.from_config(AutoConfig.for_model("bert", **SHAPE)).save_pretrained(folder)
     nlp = spacy.blank("xx")
     settings = {"pretrained": None, "device": "cpu", "precision": "fp32"}
-    model = {"name": str(folder), "parts": ["word_matches"], "n_nearest": 4}
+    model = {"name": str(folder), "n_nearest": 4}
     nlp.add_pipe("he2eel", config={**settings, "model": model})
     rng, kb = Random(0), DiskKB(nlp.vocab)
     names = [[word.title() for word in rng.sample(_WORDS[:300], 2)] for _ in range(_N_ENTITIES)]

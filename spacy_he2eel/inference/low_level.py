@@ -17,6 +17,7 @@ from spacy_he2eel.agent.vector_generator import Queries, similarities
 from spacy_he2eel.candidates.batch import Outcomes, Spans
 from spacy_he2eel.episode.state import Link
 from spacy_he2eel.episode.text import Pieces
+from spacy_he2eel.episode.vectors import VECTOR_WIDTH
 from spacy_he2eel.evidence.links import link_evidence
 from spacy_he2eel.inference.batching import in_halves_if_need_be
 from spacy_he2eel.inference.decisions import links_of
@@ -79,7 +80,7 @@ class LinkScores(NamedTuple):
 
 def find_outcomes(
     agent: Agent, vectors: Tensor, spans: Spans, shortlist: int = 0
-) -> tuple[Queries, Outcomes]:
+) -> tuple[Queries | None, Outcomes]:
     """Generate each span's entity vector, and find its candidates.
 
     Args:
@@ -88,18 +89,20 @@ def find_outcomes(
             searched.
 
     Returns:
-        The generated vectors, and each span's candidates followed by its NIL.
+        The generated vectors, if the model has them, and each span's candidates followed by its NIL.
     """
-    inputs = torch.from_numpy(spans.query_inputs()).to(vectors.device)
-    queries = agent.low_level.vector_generator(vectors, inputs)
-    outcomes = Outcomes.find(spans, queries.vectors.numpy(force=True), shortlist)
+    queries, searched = None, np.zeros((len(spans), VECTOR_WIDTH), np.float32)
+    if (generator := agent.low_level.vector_generator) is not None:
+        queries = generator(vectors, torch.from_numpy(spans.query_inputs()).to(vectors.device))
+        searched = queries.vectors.numpy(force=True)
+    outcomes = Outcomes.find(spans, searched, shortlist)
     return queries, with_generated(agent, vectors, outcomes)
 
 
 def read_outcomes(
     agent: Agent,
     vectors: Tensor,
-    queries: Queries,
+    queries: Queries | None,
     outcomes: Outcomes,
     *,
     mention_logits: Tensor | None = None,
@@ -131,10 +134,12 @@ def read_outcomes(
         mention_logits = torch.from_numpy(spans.logits).to(device)
     mention_logits = mention_logits.nan_to_num(posinf=0).clamp(*_LOGIT_RANGE)
 
-    to_entities = policy.vector_generator.logits(queries, entities, owners)
-    vector_logits = torch.where(is_nil[:, 0] > 0, queries.nil_logits[owners], to_entities)
-    vector_log_probs = scatter_rows(vector_logits, present).log_softmax(1)[present]
-    likeness = similarities(queries, entities, owners, vector_log_probs) * has_vectors
+    vector_logits, likeness = features.new_zeros(len(owners)), features[:, :0]
+    if policy.vector_generator is not None and queries is not None:
+        to_entities = policy.vector_generator.logits(queries, entities, owners)
+        vector_logits = torch.where(is_nil[:, 0] > 0, queries.nil_logits[owners], to_entities)
+        vector_log_probs = scatter_rows(vector_logits, present).log_softmax(1)[present]
+        likeness = similarities(queries, entities, owners, vector_log_probs) * has_vectors
 
     names, states, reads_states = None, features[:, :0], "name_states" in architecture.parts
     if policy.name_generator and (with_names or reads_states or architecture.name_weight):

@@ -38,7 +38,7 @@ class Judged(NamedTuple):
 
     scores: LinkScores
     verdicts: Verdicts
-    queries: Queries
+    queries: Queries | None
     cells: Tensor  # [3, spans]: their places in the high-level policy's grids
     counts: Array  # [spans]: false for the second reading of one, and for one too long to be picked
     answers: list[Entity | None]  # [spans]: None where there is no mention

@@ -15,7 +15,6 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.encoder import BATCH_PIECES, scatter_rows
 from spacy_he2eel.agent.link_policy import LinkInputs
-from spacy_he2eel.agent.vector_generator import N_SIMILARITIES
 from spacy_he2eel.learning.judging import judge
 from spacy_he2eel.learning.samples import LabelledText, Noise, Sample, draw_sample
 from spacy_he2eel.learning.supervised import read_samples
@@ -116,7 +115,8 @@ def fit_discriminator(
     schedule = OneCycleLR(
         optimizer, learn_rate, max(epochs * steps, 20), pct_start=0.1, final_div_factor=10
     )
-    names = [*agent.architecture.link_features, *[""] * N_SIMILARITIES]
+    names = list(agent.architecture.link_features)
+    names += [""] * (agent.low_level.n_features - len(names))
     members = torch.tensor([[n.startswith(start) for n in names] for start in _HIDDEN_GROUPS])
     firsts, losses = lessons.sizes.cumsum(0) - lessons.sizes, list[float]()
     for rows in torch.multinomial(weights, epochs * steps * batch_size, True).split(batch_size):

@@ -95,7 +95,7 @@ def link_losses(
     """
     return {
         "link": judged.verdicts.loss(judged.log_chances, label_smoothing=label_smoothing),
-        "vector": _vector_loss(agent, judged),
+        **_vector_losses(agent, judged),
         "worth": _worth_loss(agent, scores, labels, judged),
     }
 
@@ -118,20 +118,22 @@ def _worth_loss(agent: Agent, scores: SpanScores, labels: Labels, judged: Judged
     return (costs + missed) / max(int(labels.is_mention.sum()), len(scores.views))
 
 
-def _vector_loss(agent: Agent, judged: Judged) -> Tensor:
+def _vector_losses(agent: Agent, judged: Judged) -> Losses:
     """The generated vector must be nearer to gold's, found or not, than to any rival's."""
+    if (generator := agent.low_level.vector_generator) is None or judged.queries is None:
+        return {}
     reading, ids = judged.scores.reading, [answer and answer.id for answer in judged.answers]
     spans, is_nil = reading.outcomes.spans, np.array([id == NIL for id in ids])
     weights = spans.has_vectors & [id is not None for id in ids]
     vectors = spans.entity_vectors([None if id == NIL else id for id in ids])
     packed = torch.from_numpy(np.c_[vectors, is_nil, weights]).to(agent.device)
     owners = torch.arange(len(spans), device=agent.device)
-    gold = agent.low_level.vector_generator.logits(judged.queries, packed[:, :-2], owners)
+    gold = generator.logits(judged.queries, packed[:, :-2], owners)
     gold = torch.where(packed[:, -2] > 0, judged.queries.nil_logits, gold)
     is_gold = torch.from_numpy(judged.is_gold).to(agent.device)
     rivals = reading.table(reading.vector_logits.masked_fill(is_gold, -inf))
     losses = torch.cat([gold[:, None], rivals], dim=1).logsumexp(1) - gold
-    return losses @ packed[:, -1] / max(int(weights.sum()), 1)
+    return {"vector": losses @ packed[:, -1] / max(int(weights.sum()), 1)}
 
 
 def name_losses(agent: Agent, judged: Judged, *, label_smoothing: float) -> Losses:

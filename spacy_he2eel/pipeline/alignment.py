@@ -84,6 +84,12 @@ class Aligner:
     """For one agent. `candidates` is the setting."""
 
     def __init__(self, agent: Agent, get_spans: SpanGetter, candidates: str) -> None:
+        if "entity_vectors" not in agent.architecture.parts:
+            if candidates == "vectors":
+                raise He2eelError(
+                    "This model has no entity vectors, so `candidates` cannot be those."
+                )
+            candidates = "aliases"
         self.agent, self._get_spans, self._candidates = agent, get_spans, candidates
         self._sources = list(map(all_sources().__getitem__, agent.architecture.sources))
         self._matches_words = "word_matches" in agent.architecture.parts

@@ -109,7 +109,7 @@ def build_agent(
     name: str,
     get_spans: Callable[..., Any],
     transformer_config: dict[str, Any] = {},  # noqa: B006  spaCy copies defaults into the config.
-    parts: list[str] = ["word_matches"],  # noqa: B006
+    parts: list[str] = ["word_matches", "entity_vectors"],  # noqa: B006
     reread: bool = False,
     span_cost: float = 0.01,
     span_budget: float = 0.5,
@@ -149,7 +149,12 @@ def build_agent_model(
     Their configs name it. A new model is an Agent.v2.
     """
     settings = dict(locals())
-    fixed = {"parts": ["name_generator"], "reread": True, "span_cost": 0.05, "span_budget": 0.5}
+    fixed = {
+        "parts": ["entity_vectors", "name_generator"],
+        "reread": True,
+        "span_cost": 0.05,
+        "span_budget": 0.5,
+    }
     return _as_model(settings, build_agent_model, **fixed)
 
 

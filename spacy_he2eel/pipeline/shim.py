@@ -40,9 +40,7 @@ class AgentShim(Shim):
     ) -> None:
         super().__init__(None)
         if unknown := set(settings["parts"]).difference(OPTIONAL_PARTS):
-            raise He2eelError(
-                f"`parts` takes {' and '.join(OPTIONAL_PARTS)}, not {min(unknown)!r}."
-            )
+            raise He2eelError(f"`parts` takes {', '.join(OPTIONAL_PARTS)}, not {min(unknown)!r}.")
         if not (0 < settings["span_cost"] <= 1 and settings["span_budget"] > 0):
             raise He2eelError(
                 "`span_cost` and `span_budget` must be above 0, and the cost at most 1."

@@ -87,7 +87,8 @@ def upgraded(
         layout, lift = FirstAgent.LAYOUT, 0.0
     tensors["high_level.lift.bias"] = torch.tensor([lift])
     tensors["high_level.lift_by_evidence"] = torch.tensor(lifts)
-    architecture |= {"parts": ["name_generator", *parts], "reread": layout != Agent.LAYOUT}
+    architecture |= {"parts": ["entity_vectors", "name_generator", *parts]}
+    architecture |= {"reread": layout != Agent.LAYOUT}
     return {**description, "layout": layout, "architecture": architecture}, tensors
 
 
