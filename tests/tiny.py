@@ -1,11 +1,11 @@
 """A tiny world for the tests: random encoders, a KB, labelled text and a training config."""
 
-import dataclasses
 import re
 import string
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import spacy
 import srsly
 import torch
@@ -15,9 +15,15 @@ from spacy.training import Example
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from typer.testing import CliRunner
 
+from spacy_he2eel.candidates.batch import Document, Outcomes, Spans
 from spacy_he2eel.cli.main import app
+from spacy_he2eel.episode.state import State
+from spacy_he2eel.episode.vectors import VECTOR_WIDTH
+from spacy_he2eel.inference.high_level import View
+from spacy_he2eel.learning.samples import Noise, Sample
 
 CONFIGS = Path(__file__).parent.parent / "configs"
+RELEASES = Path(__file__).parent / "releases"
 INFERENCES = {
     "pipeline": {"inference": "pipeline"},
     "hierarchical": {"inference": "hierarchical"},
@@ -54,6 +60,7 @@ WORDS = sorted(
     | {"It", "Zorblat", "United", "won", "in", "In"}
 )
 MODEL = {
+    "parts": ["word_matches", "entity_vectors"],  # As the starter has.
     "max_pieces": 64,
     "max_mention_words": 3,
     "hidden_width": 32,
@@ -64,6 +71,9 @@ MODEL = {
         "stride": 16,
     },
 }
+# With what the paper's model has and the starter has not.
+EVERY_PART = {"parts": ["word_matches", "entity_vectors", "name_generator"], "reread": True}
+NO_NOISE = Noise(**dict.fromkeys(vars(Noise()), 0.0))
 
 
 def save_encoder(folder, *, kind, n_layers=1):
@@ -200,9 +210,9 @@ def write_project(folder, *, encoder, entities, train, dev, settings):
     return folder / "config.cfg"
 
 
-def linker_config(encoder, kb):
+def linker_config(encoder, kb, **model):
     """For training from scratch. fp32 gives nearly the same numbers on every CPU."""
-    model = {"@architectures": "spacy_he2eel.Agent.v2", "name": str(encoder), **MODEL}
+    model = {"@architectures": "spacy_he2eel.Agent.v2", "name": str(encoder), **MODEL, **model}
     return {"kb": kb and str(kb), "pretrained": None, "precision": "fp32", "model": model}
 
 
@@ -240,15 +250,16 @@ def offered(nlp, marked):
     return [candidate["id"] for candidate in nlp(gold_doc(nlp, marked)).ents[0]._.kb_candidates]
 
 
-def with_selector(nlp):
-    """The pipeline's agent gets an untrained selector, as the starter's did before its training."""
-    linker = nlp.get_pipe("he2eel")
-    linker.model.shims[0].agent = add_selector(linker.agent, unit_piece_vectors(linker.agent))
-    linker.tuning = dataclasses.replace(linker.tuning, nil_threshold=0.5)
-    return nlp
+def plain_samples(nlp, texts):
+    """Each marked text's first window, with no link made and no noise."""
+    labelled = nlp.get_pipe("he2eel").labelled_texts(examples(nlp, texts))
+    return [Sample(View(State(t), t.windows[0], lookup), gold) for t, gold, lookup, *_ in labelled]
 
 
-def unit_piece_vectors(agent):
-    """Random, so that no two words are synonyms."""
-    vectors = torch.randn(len(agent.encoder.piece_table), 128, generator=torch.manual_seed(0))
-    return torch.nn.functional.normalize(vectors)
+def training_outcomes(nlp, marked):
+    """Those of the text's mentions, as training finds them, with no generated vector to go by."""
+    (((state, _, lookup), gold),) = plain_samples(nlp, [marked])
+    bounds = np.array(list(gold.mentions))
+    document = Document(lookup, state, bounds[:0], bounds[:0], np.zeros(0, np.float32))
+    spans = Spans.of([document], np.zeros(len(bounds), np.int64), bounds)
+    return Outcomes.find(spans, np.zeros((len(spans), VECTOR_WIDTH), np.float32))
