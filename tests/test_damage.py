@@ -10,7 +10,7 @@ import tiny
 from spacy_he2eel.errors import He2eelError
 
 DATABASE, WEIGHTS, HEADER = "kb/kb.sqlite", "agent.safetensors", "he2eel.json"
-INDEXES = ("kb/*.index 0", "kb/*.index 1")  # Of vectors and of words, in either order.
+INDEXES = tuple(f"kb/*.index {n}" for n in range(3))  # Of the table, of vectors and of words.
 
 
 def flipped(position):
