@@ -89,7 +89,7 @@ def find_outcomes(
             searched.
 
     Returns:
-        The generated vectors, if the model has them, and each span's candidates followed by its NIL.
+        The generated vectors, if the model has them, and each span's candidates and NIL.
     """
     queries, searched = None, np.zeros((len(spans), VECTOR_WIDTH), np.float32)
     if (generator := agent.low_level.vector_generator) is not None:

@@ -152,6 +152,7 @@ class _PageReader:
 def _vector_index(
     store: Store, sample: Sample, numbers: list[int], codes: Codes, pages: list[NDArray[np.uint64]]
 ) -> Bytes:
+    """The file, from `[entities, vector width]` codes and each page's `[postings]`."""
     letters = Counter(filter(str.isalpha, "".join(sample.mention_words)))
     description = {
         "last_number": store.last_number,

@@ -74,6 +74,7 @@ class AlignedDoc:
         return Bounds(*(bisect_left(self._token_indices, i) for i in (span.start, span.end)))
 
     def span(self, bounds: Bounds, label: str = "", kb_id: str = "") -> Span:
+        """The Doc's span of these words, with any white space between them."""
         start, last = (
             self._token_indices[bounds.start_word],
             self._token_indices[bounds.end_word - 1],
@@ -99,6 +100,7 @@ class Aligner:
         self._types: tuple[Store | None, int, frozenset[str]] = None, 0, frozenset()
 
     def align(self, doc: Doc, kb: KnowledgeBase | Store) -> tuple[AlignedDoc, Lookup]:
+        """The Doc's words and windows, and its view of `kb`, which is indexed if need be."""
         aligned, limits = (
             AlignedDoc(doc, self.agent, self._get_spans([doc])[0]),
             self.agent.architecture,

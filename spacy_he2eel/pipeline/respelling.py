@@ -38,6 +38,8 @@ def mended(name: str, vectors: EntityVectors, tokenizer: PieceTokenizer) -> str 
 
 
 def written_out(names: Sequence[str], index: WordIndex) -> list[str]:
+    """Each name, with a shortened word such as "Univ." as the table's commonest that starts so."""
+
     def fetch(starts: list[str]) -> dict[str, str]:
         return {start: _commonest_word(start, index) for start in starts}
 

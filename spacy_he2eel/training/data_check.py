@@ -9,12 +9,13 @@ from spacy.training import Example
 
 from spacy_he2eel.candidates import document
 from spacy_he2eel.candidates.batch import Outcomes, Spans
+from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.open_tables import open_table
 from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
-from spacy_he2eel.training.corpora import by_table, labelled_texts
+from spacy_he2eel.training.corpora import GIVEN_LINKS, by_table, labelled_texts
 
 _SAMPLED_DOCS, _IDS_SHOWN = 300, 5
 
@@ -72,7 +73,8 @@ def _recall(linker: Linker, examples: Sequence[Example]) -> Iterator[str]:
         outcomes = Outcomes(spans, [document.find(p, p.matches, None) for p in spans.parts])
         ids = [mention.entity and mention.entity.id for mention in gold.mentions.values()]
         n_found += int((outcomes.are(ids) & ~outcomes.is_nil).sum())
-    if n_links := _count_links(sample):
+    given = (span for eg in sample for span in eg.reference.spans.get(GIVEN_LINKS, ()))
+    if n_links := _count_links(sample) + sum(span.kb_id_ not in ("", NIL) for span in given):
         part = f", in {len(sample)} of the documents" * (len(sample) < len(examples))
         yield f"candidate recall by alias: {n_found / n_links:.1%} ({n_found} of {n_links}{part})"
 
