@@ -111,7 +111,7 @@ def test_each_optional_part_can_be_left_out(new, parts, tmp_path):
     [
         ({"parts": ["bags"]}, r"name_generator, not 'bags'"),
         ({"span_budget": 0}, "`span_budget` must be above 0"),
-        ({"span_cost": 1.5}, "the cost at most 1"),
+        ({"span_cost": 1.0}, "the cost below 1"),
     ],
 )
 def test_a_bad_setting_of_the_model_is_refused_by_name(new, model, message):

@@ -1,5 +1,6 @@
 """What is shared holds no word of the training text, and nothing that was removed."""
 
+import pickle
 import shutil
 import sqlite3
 from pathlib import Path
@@ -122,7 +123,7 @@ def test_a_removed_entity_is_in_no_file_and_no_bytes(saved, tmp_path):
     nlp, words = spacy.load(saved), (*UNLINKED, "zebby")
     (kb := nlp.get_pipe("he2eel").kb).remove("P1")
     kb.to_disk(tmp_path / "alone")
-    serialised = kb.to_bytes().lower() + nlp.to_bytes().lower()
+    serialised = (pickle.dumps(kb) + kb.to_bytes() + nlp.to_bytes()).lower()
     nlp.to_disk(saved)
     assert not files_with(words, saved) | files_with(words, tmp_path / "alone")
     assert not [word for word in words if word.encode() in serialised]

@@ -160,6 +160,11 @@ def test_a_layer_that_the_encoder_lacks_is_refused_before_training(config, tmp_p
     assert not (tmp_path / "out/model-last").exists()
 
 
+def test_a_corpus_that_is_not_named_by_its_section_is_refused(config, tmp_path):
+    with pytest.raises(He2eelError, match=r"corpora\.train"):
+        tiny.train(config, tmp_path / "out", "--stages.supervised.corpus=train")
+
+
 def test_every_stage_is_logged_and_dev_is_a_mean_over_its_tables(output):
     log = list(srsly.read_jsonl(output / "log.jsonl"))
     stages = ["word_vectors", "distil", *["supervised"] * 3, "low_level", "rl", "tuning"]

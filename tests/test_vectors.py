@@ -20,13 +20,13 @@ from spacy_he2eel.candidates.found import Source
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.episode.vectors import MENTION_WIDTH, VECTOR_WIDTH
-from spacy_he2eel.evidence.nearest import nearest_matches
 from spacy_he2eel.kb import DiskKB, clusters, indexing, products
 from spacy_he2eel.kb.embedding import Embedder, Sample
 from spacy_he2eel.kb.hashes import hash_strings, one_letter_off
 from spacy_he2eel.kb.reader import AliasRow, EntityRecord
 from spacy_he2eel.learning.samples import forgetting
 from spacy_he2eel.learning.typos import with_typos
+from spacy_he2eel.released.nearest import nearest_matches
 
 CROWD = [f"{a} {b}" for a in tiny.TOWNS for b in ("Tower", "United", "Monday", "tanker", "judge")]
 

@@ -133,6 +133,9 @@ def keep_layers(transformer: Any, layers: Sequence[int]) -> None:
     """Keep only these layers, in place, of a Hugging Face encoder that is laid out as BERT is."""
     transformer.encoder.layer = nn.ModuleList(transformer.encoder.layer[n] for n in layers)
     transformer.config.num_hidden_layers = len(layers)
+    for name in ("attention_window", "layer_types"):  # They may have a value for each layer.
+        if isinstance(values := getattr(transformer.config, name, None), list):
+            setattr(transformer.config, name, [values[n] for n in layers])
 
 
 def last_layer(owner: HasTransformer, device: torch.device, inputs: Mapping[str, Tensor]) -> Tensor:

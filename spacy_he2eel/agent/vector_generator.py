@@ -23,10 +23,6 @@ class Queries(NamedTuple):
     inputs: Tensor  # [mentions, inputs, vector width], each in its own part
     nil_logits: Tensor  # [mentions]
 
-    def take(self, rows: Tensor) -> "Queries":
-        """The queries in `rows`, which are `[rows]` indices."""
-        return Queries(*(tensor.index_select(0, rows) for tensor in self))
-
 
 class VectorGenerator(nn.Module):
     """A gated sum of the inputs, which carries over to any KB, and a learned correction."""

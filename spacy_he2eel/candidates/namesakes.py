@@ -43,6 +43,7 @@ from spacy_he2eel.kb.table_index import weights
 _POINTED_TO, _FEW_NAMESAKES, _BASES_KEPT = 3, 3, 1_000
 _NEAR_WORDS, _NEXT_WORDS, _NEXT_MATCHES, _WEIGHT_ELSEWHERE = 16, 3, 3, 0.3
 _LEAST_LETTERS = 4  # Of a word in lower case. Shorter ones are such as "in" and "the".
+_CONSIDERED = 32  # Of a span's thousands. Only a few more can still be ruled out.
 
 
 class _Namesakes(NamedTuple):
@@ -125,6 +126,8 @@ def _as_matches(surfaces: Surfaces, firsts: Array, spans: Array, rows: Bags) -> 
     is_inexact = np.isin(firsts["source"], (Source.WORDS, Source.SPELLING))
     kept = is_own | (rows.total(is_own) == 0)[rows.owners] & is_inexact[owners]
     kept &= surfaces.allow(owners, table.aliases(rows.items)["number"])
+    n_before = np.append(0, (rows.total(kept) > 0).cumsum())
+    kept &= (n_before[:-1] - n_before[spans.searchsorted(spans)] < _CONSIDERED)[rows.owners]
     found = of_rows(surfaces, owners[kept], rows.items[kept], Source.ALIAS)
     is_other = table.keys(found["alias_row"]) != surfaces.keys[found["span"]]
     sources = firsts["source"][found["span"]]

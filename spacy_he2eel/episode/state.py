@@ -85,11 +85,6 @@ class State:
         """The links that are not NIL, in the text's order."""
         return [link for _, link in sorted(self.links.items()) if link.entity.id != NIL]
 
-    @cached_property
-    def linked_pieces(self) -> Pieces:
-        """The distinct piece ids of the linked entities' names, sorted."""
-        return tuple(sorted({piece for link in self.links.values() for piece in link.name_pieces}))
-
 
 def word_runs(flags: NDArray[np.bool_], max_words: int) -> NDArray[np.bool_]:
     """`[words]` to `[words, max_words]`: each word's flag and the next ones, false past the end."""

@@ -79,11 +79,6 @@ class Text:
         blanks = _BLANK_LINE.finditer(self.chars)
         return frozenset(bisect_right(self.start_chars, blank.start()) - 1 for blank in blanks)
 
-    @cached_property
-    def distinct_pieces(self) -> Pieces:
-        """The piece ids that occur in the text, sorted, each once."""
-        return tuple(sorted({piece for word in self.pieces for piece in word}))
-
 
 def without_long_tails(chars: str, start_chars: Sequence[int], end_chars: Sequence[int]) -> str:
     """`chars` at the same length, with spaces for all but the start of each huge word.

@@ -8,6 +8,5 @@ Vectors = NDArray[np.float32]
 # An entity vector is its mention vector, then its context vector.
 MENTION_WIDTH, CONTEXT_WIDTH = 128, 64
 VECTOR_WIDTH = MENTION_WIDTH + CONTEXT_WIDTH
-NO_VECTOR: Vectors = np.zeros(VECTOR_WIDTH, np.float32)
 # A mention's vector is generated from these. The first two are mention vectors.
 QUERY_INPUTS = ("mention", "fuller_form", "sentence", "document", "links")

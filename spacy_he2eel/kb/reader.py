@@ -34,6 +34,7 @@ _TOTALS = {
     "counted_texts": "SELECT count(*) FROM counted_texts",
 }
 _ROW = "key, alias, entity_id"
+_MOST_CACHES = 48
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _ENTITIES = """
 SELECT id, name, description, types, count, corpus_count, own_count, number FROM entities
@@ -108,6 +109,8 @@ class Reader:
         It is emptied when it passes `limit` entries, which costs less than keeping track of use.
         """
         known = self._caches.get(kind)
+        if known is None and len(self._caches) >= _MOST_CACHES:
+            self._caches = {}  # Each opening of an index leaves a few behind.
         if known is None or len(known) > limit:
             known = self._caches[kind] = {}
         return known

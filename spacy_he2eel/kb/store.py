@@ -20,6 +20,7 @@ from spacy_he2eel.kb.reader import Reader
 from spacy_he2eel.kb.table import Table
 from spacy_he2eel.kb.table_index import DIGEST, build_table_index, open_segment
 from spacy_he2eel.kb.turns import turn
+from spacy_he2eel.kb.workers import is_starting_a_worker
 from spacy_he2eel.kb.writer import IS_EDITED, Writer
 
 _LOCK_FILE = ".lock"
@@ -128,7 +129,9 @@ class Store(Reader):
             return srsly.msgpack_dumps((self._database.to_bytes(), indexes))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._database, self.index_files)
+        # An outdated index holds what was removed. Our own workers may still search it.
+        indexes = self.index_files if is_starting_a_worker() else self._current_indexes()
+        return type(self), (self._database, indexes)
 
     def unchanging(self) -> AbstractContextManager[object]:
         """Edits wait until the block ends. Any number of threads may be in such a block."""

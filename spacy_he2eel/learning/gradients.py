@@ -19,12 +19,12 @@ _Item = TypeVar("_Item")
 _UPDATE_BATCH_PIECES = 4096
 
 
-def learn_from_texts(agent: Agent, texts: Sequence[LabelledText]) -> float:
+def learn_from_texts(agent: Agent, texts: Sequence[LabelledText], noise: Noise) -> float:
     """Add the supervised gradients of all the texts' windows, and return the loss.
 
-    The noise is the supervised stage's default. No optimizer is stepped.
+    No optimizer is stepped.
     """
-    noise, rng, loss = Noise(), Random(random()), 0.0
+    rng, loss = Random(random()), 0.0
     losses = partial(supervised_losses, agent.train(), noise=noise, rng=rng)
     samples = [
         draw_sample(agent, labelled, window, noise, rng)

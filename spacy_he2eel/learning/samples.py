@@ -44,6 +44,10 @@ class Noise:
     drop_gold: float = 0.02
 
 
+# A pretrained model copes with poor tables already, and a few texts have nothing to spare.
+FINE_TUNING_NOISE = Noise(drop_aliases=0, drop_counts=0, drop_description=0, drop_gold=0)
+
+
 class LabelledText(NamedTuple):
     text: Text
     gold: Gold

@@ -23,7 +23,7 @@ from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.urls import entity_url
 from spacy_he2eel.learning.gradients import learn_from_texts
-from spacy_he2eel.learning.samples import LabelledText
+from spacy_he2eel.learning.samples import FINE_TUNING_NOISE, LabelledText, Noise
 from spacy_he2eel.pipeline import explanation
 from spacy_he2eel.pipeline.alignment import UNTYPED
 from spacy_he2eel.pipeline.annotation import Links, Predicted, annotate
@@ -226,7 +226,8 @@ class Linker(SavableLinker):
         validate_examples(examples, "he2eel.update")
         losses = {} if losses is None else losses
         losses.setdefault(self.name, 0.0)
-        losses[self.name] += learn_from_texts(self.agent, self.labelled_texts(examples))
+        noise = Noise() if self.settings.pretrained is None else FINE_TUNING_NOISE
+        losses[self.name] += learn_from_texts(self.agent, self.labelled_texts(examples), noise)
         if sgd not in (None, False):
             self.finish_update(sgd)
         return losses

@@ -41,9 +41,9 @@ class AgentShim(Shim):
         super().__init__(None)
         if unknown := set(settings["parts"]).difference(OPTIONAL_PARTS):
             raise He2eelError(f"`parts` takes {', '.join(OPTIONAL_PARTS)}, not {min(unknown)!r}.")
-        if not (0 < settings["span_cost"] <= 1 and settings["span_budget"] > 0):
+        if not (0 < settings["span_cost"] < 1 and settings["span_budget"] > 0):
             raise He2eelError(
-                "`span_cost` and `span_budget` must be above 0, and the cost at most 1."
+                "`span_cost` and `span_budget` must be above 0, and the cost below 1."
             )
         self.get_spans, self.settings = get_spans, settings
         self._asked = {key for key, value in settings.items() if value != defaults[key]}

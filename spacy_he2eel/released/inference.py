@@ -1,6 +1,6 @@
 """The steps in which a `FirstAgent` differs. Importing this registers them for that class."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 
 import numpy as np
@@ -12,7 +12,6 @@ from spacy_he2eel.candidates.lexicon import Array
 from spacy_he2eel.episode.entities import NIL, Entity
 from spacy_he2eel.episode.state import NIL_ENTITY, Link
 from spacy_he2eel.episode.text import Bounds, Pieces
-from spacy_he2eel.evidence.nearest import nearest_matches
 from spacy_he2eel.inference import high_level, loop, low_level
 from spacy_he2eel.inference.decisions import links_of
 from spacy_he2eel.inference.high_level import SpanScores, View
@@ -20,6 +19,7 @@ from spacy_he2eel.inference.loop import Episode, Procedure
 from spacy_he2eel.pauses import pause
 from spacy_he2eel.released.agent import FirstAgent
 from spacy_he2eel.released.discriminator import Bags, Outcomes, PieceBags
+from spacy_he2eel.released.nearest import nearest_matches
 from spacy_he2eel.released.sentence_encoder import read_topic
 
 _CONFIDENT, _SHORTLIST, _SPANS_AT_ONCE = 0.9, 5, 128
@@ -113,9 +113,10 @@ def _link(agent: FirstAgent, vectors: Tensor, spans: Spans, shortlist: int) -> l
     states = [spans.documents[owner].state for owner in spans.owners]
     if "piece_bags" in agent.architecture.parts:
         said = [names.mentions[row] for row in outcomes.owners]
+        links = [document.state.links.values() for document in spans.documents]
         bags = PieceBags(
-            agent.bags([d.state.text.distinct_pieces for d in spans.documents])[spans.owners],
-            agent.bags([d.state.linked_pieces for d in spans.documents])[spans.owners],
+            agent.bags([_distinct(d.state.text.pieces) for d in spans.documents])[spans.owners],
+            agent.bags([_distinct(x.name_pieces for x in own) for own in links])[spans.owners],
             *_entity_bags(agent, said, names.pieces, entities),
         )
     if agent.sentence_encoder:
@@ -129,6 +130,10 @@ def _link(agent: FirstAgent, vectors: Tensor, spans: Spans, shortlist: int) -> l
     scores = low_level.LinkScores(read, agent.low_level.discriminator(vectors, own, bags, topic))
     log_probs, _ = scores.decided(agent.architecture.name_weight)
     return list(links_of(agent, vectors, outcomes, log_probs, spans.logits).values())
+
+
+def _distinct(words: Iterable[Pieces]) -> Pieces:
+    return tuple(sorted({piece for word in words for piece in word}))
 
 
 def _entity_bags(

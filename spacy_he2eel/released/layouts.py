@@ -76,6 +76,7 @@ def upgraded(
     if "selector" in parts:
         layout, lift, parts = Agent.LAYOUT, _LIFT, ["word_matches", *parts]
         parts.remove("selector")
+        architecture["name_weight"] = 0.0  # A selector took no notice of it.
         architecture["span_features"] = [*architecture["span_features"], *_LIFT_BY_MATCH]
         lifts += _LIFT_BY_MATCH.values()
         tensors["high_level.evidence.weight"] = torch.nn.functional.pad(

@@ -78,7 +78,8 @@ class Corpora:
         return examples
 
     def _files(self, name: str) -> Iterator[Path]:
-        role = name.removeprefix("corpora.")
+        if (role := name.removeprefix("corpora.")) == name:
+            raise He2eelError(f'A corpus is named by its section, as in "corpora.{name}".')
         if (section := self._config.get("corpora", {}).get(role)) is None:
             raise He2eelError(f"The config has no [{name}] section.")
         if (reader := section.get("@readers")) not in (_SPACYS_READER, _OUR_READER):

@@ -3,6 +3,7 @@
 That makes a step cheap, and lets each mix spans from hundreds of tables.
 """
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from itertools import groupby
 from random import Random
 
 import torch
+from pydantic import PositiveFloat
 from spacy.training import Example
 from spacy.training.batchers import minibatch_by_words
 from tqdm import tqdm
@@ -29,13 +31,16 @@ class LowLevelPlan:
     steps_per_epoch: int = 550
     batch_size: int = 256
     learn_rate: float = 1e-3
-    emphasis: Mapping[str, float] = field(default_factory=dict)
+    emphasis: Mapping[str, PositiveFloat] = field(default_factory=dict)
 
 
 def fit_low_level(
     linker: Linker, examples: Sequence[Example], plan: LowLevelPlan, rng: Random
 ) -> dict[str, float]:
     """Fit the agent's discriminator, and return the figures to log."""
+    if unknown := plan.emphasis.keys() - {_kind_and_table(example)[0] for example in examples}:
+        problem = f"stages.low_level.emphasis names {min(unknown)!r}, which is no text's kind."
+        warnings.warn(problem, stacklevel=2)
     if not (read := list(read_lessons(linker, examples, rng))):
         return {}
     return {"loss_link": fit_to_lessons(linker, read, plan)}
