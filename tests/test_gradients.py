@@ -60,6 +60,7 @@ def start(bert, table, tmp_path):
                 settings |= dict.fromkeys({"epochs", "steps"} & settings.keys(), 0)
         if "low_level" in config["stages"]:
             config["stages"]["low_level"] |= {"steps_per_epoch": 2, "batch_size": 16}
+            del config["stages"]["low_level"]["emphasis"]  # These texts have no kinds.
             config["stages"]["word_vectors"] |= {"names": 5, "descriptions": 5, "runs_of_words": 5}
         return Run(config, tmp_path / "out", gpu_id=-1, resume=False, with_dev=False)
 

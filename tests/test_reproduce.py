@@ -68,7 +68,7 @@ def test_each_method_trains_by_its_own_losses(folder):
     means = {m: srsly.read_json(folder / f"results/rl/{m}-0.json")["means"] for m in METHODS}
     assert means["reward"]["reward"] < 0 == means["no-reward"]["reward"]
     assert [m for m in METHODS if "actor" in means[m]] == ["algorithm-1"]
-    assert [m for m in METHODS if "spelling" in means[m]] == ["control"]
+    assert [m for m in METHODS if "link" in means[m] and "reward" not in means[m]] == ["control"]
 
 
 def test_each_arm_has_its_own_row_and_differences(folder, tmp_path):

@@ -43,7 +43,7 @@ def crowded(tmp_path):
 def spelt(bert, table):
     """A pipeline without the word index, which finds a misspelt name by its other words."""
     nlp, config = spacy.blank("xx"), tiny.linker_config(bert, table)
-    config["model"]["parts"] = []
+    config["model"]["parts"] = ["entity_vectors"]
     nlp.add_pipe("he2eel", config={**config, "device": "cpu"})
     nlp.initialize()
     return nlp

@@ -14,7 +14,7 @@ from spacy.util import minibatch
 from terms import Terms, acronym, inverted
 
 from spacy_he2eel.episode.entities import NIL
-from spacy_he2eel.evidence.links import name_evidence
+from spacy_he2eel.evidence.names import name_evidence
 from spacy_he2eel.formats.corpora.docs import record_to_doc
 from spacy_he2eel.formats.wiki.wiki_site import split_qualifier
 from spacy_he2eel.kb.keys import alias_key
