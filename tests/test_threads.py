@@ -121,7 +121,8 @@ def test_no_edit_is_lost_and_each_document_sees_one_version(unloaded, seed, tmp_
         assert len(names) == 3 and names[0] == names[1] == names[2]
     assert all(id in linker.kb for id in some + more)
     assert len(linker.kb) == 5 + len(some + more) + ("W" in linker.kb)
-    assert some[-1] in tiny.offered(unloaded, f"[Zorblat A {some[-1][1:]}|] rose.")
+    with linker.configured(mentions="given"):  # Or it may link "Zorblat" alone instead.
+        assert some[-1] in tiny.offered(unloaded, f"[Zorblat A {some[-1][1:]}|] rose.")
     assert tiny.links(linker.from_disk(tmp_path / "saved")(unloaded.make_doc("Café Lumo rose.")))
 
 
