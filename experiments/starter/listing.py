@@ -1,10 +1,13 @@
 """A table as a user's register has it, and the passages that are read with it."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from passages import Passage
 
+from spacy_he2eel.episode.language import ENGLISH
+from spacy_he2eel.formats.tables.entities import read_entity_table
 from spacy_he2eel.kb.store import Store
 
 # In place of an id: nothing is known of these words.
@@ -26,6 +29,14 @@ class Reading(NamedTuple):
     kind: str
     rows: Sequence[Listed]
     passages: Sequence[Passage]
+    language: str = ENGLISH
+
+
+def read_rows(folder: Path) -> list[Listed]:
+    lines = read_entity_table(folder / "entities.tsv.gz")
+    return [
+        Listed(r.id, r.name.replace("_", " "), r.aliases, r.types, r.description) for r in lines
+    ]
 
 
 def listed_store(rows: Iterable[Listed]) -> Store:

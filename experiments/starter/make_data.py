@@ -8,22 +8,26 @@ from pathlib import Path
 from random import Random
 from typing import Annotated
 
+import regex
+import srsly
 import typer
 from make_corpus import Material, build_broad_kb, name_docs, name_groups
 from make_tables import table_docs
 from spacy.tokens import Doc
 from spacy.util import minibatch
+from unlabelled import write_unlabelled
 
 from spacy_he2eel.formats.corpora.doc_bin import write_doc_bin
+from spacy_he2eel.formats.jsonl import read_numbered_texts
 from spacy_he2eel.training.corpora import KIND, OWN_KB
 
-_SHARE_OF_TABLES, _TEXTS_A_RUN = 1 / 3, 25
+_SHARE_OF_TABLES, _TEXTS_A_RUN = 0.5, 12
 
 
 def main(
-    data: Annotated[Path, typer.Argument(help="Holds wikipedia/, aida/ and domains/train/.")],
-    output: Annotated[Path, typer.Argument(help="For train.spacy, tables.spacy and the tables.")],
-    texts: Annotated[int, typer.Option(help="How many train.spacy holds.")] = 11_700,
+    data: Annotated[Path, typer.Argument(help="Holds wikipedia/, aida/ and domains/.")],
+    output: Annotated[Path, typer.Argument(help="For the corpora and their tables.")],
+    names: Annotated[int, typer.Option(help="Texts of the encyclopedia in train.spacy.")] = 4_000,
     domains: Annotated[bool, typer.Option(help="Without, only train.spacy is made.")] = True,
 ) -> None:
     material, rng = Material.read(data), Random(0)
@@ -33,13 +37,33 @@ def main(
     broad, runs = build_broad_kb(material, groups, output / "kb"), []
     if domains:
         copy_synonyms(data / "domains/train", output / "synonyms")
-        tables = by_table(table_docs(material, broad, output / "tables"))
+        write_unlabelled(data, output / "unlabelled.jsonl")
+        write_dev(data / "domains/benchmark", output / "dev.jsonl")
+        of_tables, documents = table_docs(material, broad, output / "tables")
+        tables = by_table(of_tables)
         write(list(chain(*tables)), output / "tables.spacy")
+        write(documents, output / "documents.spacy")
         runs = list(share_of_each_kind(in_runs(tables), Random(0)))
-    names = name_docs(material, groups, broad, output / "tables/names", rng)
-    runs += in_runs(by_table(islice(names, max(texts - sum(map(len, runs)), 0))))
+    of_names = name_docs(material, groups, broad, output / "tables/names", rng)
+    runs += in_runs(by_table(islice(of_names, names)))
     rng.shuffle(runs)  # Not the texts: an epoch then opens few tables.
     write(list(chain(*runs)), output / "train.spacy")
+
+
+def write_dev(benchmark: Path, path: Path) -> None:
+    """The benchmark's dev texts, each with its table and its language."""
+    records = (
+        record | {"kb": str(table.resolve()), "lang": language_of(table.parent)}
+        for table in sorted(benchmark.glob("*/entities.tsv.gz"))
+        for _, record in read_numbered_texts(table.with_name("dev.jsonl.gz"))
+    )
+    srsly.write_jsonl(path, records)
+
+
+def language_of(folder: Path) -> str:
+    """Of a benchmark's texts, by the name of its folder."""
+    found = regex.search(r"-([a-z]{2})$", folder.name)
+    return found[1] if found else "de" if folder.name.startswith("german") else "en"
 
 
 def copy_synonyms(domains: Path, folder: Path) -> None:

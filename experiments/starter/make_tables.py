@@ -10,32 +10,40 @@ import regex
 import spacy
 from contrasts import THING, Contrasts
 from encyclopedia import Encyclopedia
+from foreign import foreign_readings
 from labels import Labeller
+from layout import laid_out
 from listing import UNKNOWN, Reading, listed_store, up_to
 from make_corpus import NEWS, BroadKB, Material, docs, wikipedia_groups
+from more_readings import document_readings, translated_readings, wording_readings
 from ontologies import glossary_readings, index_readings, ontology_readings
 from passages import Page, Passage, Run, read_news
 from phrases import Phrases
 from registers import Registers
 from spacy.tokens import Doc
 
+from spacy_he2eel.formats.corpora.records import LANGUAGE
 from spacy_he2eel.training.corpora import KIND, OWN_KB
 
-_SMALL_TABLE_TEXTS, _NAMESAKE_TEXTS, _BROAD_WORDS = 2_200, 2_200, 40_000
+_SMALL_TABLE_TEXTS, _NAMESAKE_TEXTS, _BROAD_WORDS = 1_500, 1_800, 25_000
 _LOOSE_MARK = regex.compile(r" (?=[.,;:!?)](?: |$)|'s\b|n't\b)|(?<=\() ")
 
 
-def table_docs(material: Material, broad: BroadKB, tables: Path) -> list[Doc]:
-    """Docs of every kind. Their tables are written into `tables`."""
+def table_docs(material: Material, broad: BroadKB, tables: Path) -> tuple[list[Doc], list[Doc]]:
+    """Docs of every kind, and other whole documents for the reviser. `tables` gets their tables."""
     (encyclopedia, pages, news, data), rng = material, Random(0)
     prose = [story for story in news if sum(map(str.isdigit, story.text)) < len(story.text) / 25]
-    registers = Registers(encyclopedia, data / NEWS, rng)
+    registers, domains = Registers(encyclopedia, data / NEWS, rng), data / "domains/train"
     labeller = Labeller(spacy.blank("en"), (p.text for page in pages for p in page.paragraphs))
+    typed, phrases = list(map(_as_typed, prose)), Phrases(registers, rng)
     readings = [
-        *ontology_readings(data / "domains/train", rng),
-        *index_readings(data / "domains/train", rng),
-        *register_readings(registers, list(map(_as_typed, prose)), pages, rng),
-        *phrase_readings(Phrases(registers, rng), data / "domains/train/bitcoin-topics", rng),
+        *ontology_readings(domains, rng, 4_500),
+        *index_readings(domains, rng),
+        *register_readings(registers, typed, pages, rng),
+        *phrase_readings(phrases, domains / "bitcoin-topics", rng),
+        *wording_readings(material, registers, rng),
+        *translated_readings(registers, typed, domains, rng),
+        *foreign_readings(domains, rng),
     ]
     made = list(labelled(readings, labeller, tables, rng))
     groups = [group for group in wikipedia_groups(pages, rng) if not group.is_broad]
@@ -65,18 +73,20 @@ def table_docs(material: Material, broad: BroadKB, tables: Path) -> list[Doc]:
         made.append(doc)
     surnames = (Contrasts(registers, rng).surnames(5) for _ in range(90))
     made += labelled(surnames, labeller, tables, rng)
-    return made
+    documents = document_readings(registers, typed, domains, rng)
+    return made, list(labelled(documents, labeller, tables / "documents", rng))
 
 
 def labelled(
     readings: Iterable[Reading], labeller: Labeller, tables: Path, rng: Random
 ) -> Iterator[Doc]:
-    for number, (kind, rows, passages) in enumerate(readings):
-        listed_store(rows).save(folder := tables / f"{kind}-{number}")
+    for number, reading in enumerate(readings):
+        kind, rows, passages, language = laid_out(reading, rng)
+        listed_store(rows).save(folder := tables / f"{kind.replace(' ', '-')}-{number}")
         known = {row.id for row in rows} | {UNKNOWN}
         for passage in passages:
             doc = _less_unknown(labeller.doc(passage, known.__contains__, rng, is_broad=False))
-            doc.user_data |= {OWN_KB: str(folder), KIND: kind}
+            doc.user_data |= {OWN_KB: str(folder), KIND: kind, LANGUAGE: language}
             yield doc
 
 
@@ -92,7 +102,7 @@ def register_readings(
 
     for size in (15_000, 8_000, 8_000, 4_000, 4_000, 1_000, 100, 20):
         scale = 1 if size > 500 else 0.3
-        yield registers.places(drawn(news, int(7_000 * scale), int(3_000 * scale), "place"), size)
+        yield registers.places(drawn(news, int(5_000 * scale), int(2_000 * scale), "place"), size)
     for size in (3_000, 3_000, 1_000, 300, 30):
         yield registers.organisations(drawn(business, 4_000, 1_200, "company"), size, "company")
     for size in (8_000, 4_000, 300):

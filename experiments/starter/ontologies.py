@@ -6,14 +6,15 @@ from pathlib import Path
 from random import Random
 
 import regex
-from listing import UNKNOWN, Listed, Reading, up_to
+from listing import UNKNOWN, Listed, Reading, read_rows, up_to
 from passages import Passage, Run, read_news
+from phrases import FRAMES
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.formats.tables.entities import read_entity_table
 from spacy_he2eel.kb.keys import plain_words, term_of
 
-_ONTOLOGIES = ("uberon", "cl", "so", "go-bp", "go-cc", "chebi")
+ONTOLOGIES = ("uberon", "cl", "so", "go-bp", "go-cc", "chebi")
 _MERGED = ("uberon", "cl", "chebi", "go-bp")
 _MAX_ROWS, _WORDS_A_TABLE, _REPLACED, _COMMON = 12_000, 6_000, 0.5, 6
 _GLOSSARIES = 16
@@ -28,26 +29,28 @@ def _title_case(name: str) -> str:
     return " ".join(w if w in ("of", "and", "the") else _sentence_case(w) for w in name.split())
 
 
-def ontology_readings(folder: Path, rng: Random) -> Iterator[Reading]:
-    tables = {name: _rows(folder / f"craft-{name}") for name in _ONTOLOGIES}
-    texts = {name: _paragraphs(folder / f"craft-{name}/train.jsonl.gz") for name in _ONTOLOGIES}
+def ontology_readings(
+    folder: Path, rng: Random, n_words: int = _WORDS_A_TABLE
+) -> Iterator[Reading]:
+    tables = {name: read_rows(folder / f"craft-{name}") for name in ONTOLOGIES}
+    texts = {name: paragraphs_of(folder / f"craft-{name}/train.jsonl.gz") for name in ONTOLOGIES}
     merged = [_merged(same) for same in zip(*(texts[name] for name in _MERGED), strict=True)]
-    jobs = [(tables[name], texts[name]) for name in _ONTOLOGIES for _ in range(2)]
+    jobs = [(tables[name], texts[name]) for name in ONTOLOGIES for _ in range(2)]
     jobs += [([row for name in _MERGED for row in tables[name]], merged)] * 4
     for number, (rows, paragraphs) in enumerate(jobs):
         linked = [p for p in paragraphs if len(p.links) > 1 or (p.links and rng.random() < 0.3)]
-        passages = up_to(rng.sample(linked, len(linked)), _WORDS_A_TABLE)
+        passages = up_to(rng.sample(linked, len(linked)), n_words)
         casing = (str, _sentence_case, _title_case, _sentence_case, _title_case)[number % 5]
         yield _restyled(rows, passages, casing, rng)
 
 
 def glossary_readings(folder: Path, rng: Random) -> Iterator[Reading]:
     """A handful of terms, and a few sentences in which most give way to longer ones."""
-    for name in _ONTOLOGIES:
-        rows = {row.id: row for row in _rows(folder / f"craft-{name}")}
+    for name in ONTOLOGIES:
+        rows = {row.id: row for row in read_rows(folder / f"craft-{name}")}
         long = [row for row in rows.values() if " " in row.name and _is_plain(row.name)]
         long += [row for row in long if " of " in row.name] * 3
-        paragraphs = _paragraphs(folder / f"craft-{name}/train.jsonl.gz")
+        paragraphs = paragraphs_of(folder / f"craft-{name}/train.jsonl.gz")
         sentences = [s for p in paragraphs if p.links for s in p.sentences() if s.links]
         for _ in range(_GLOSSARIES):
             passages = [s._replace(is_complete=True) for s in rng.sample(sentences, 5)]
@@ -57,11 +60,58 @@ def glossary_readings(folder: Path, rng: Random) -> Iterator[Reading]:
             yield _restyled(few, passages, casing, rng, common=0)._replace(kind="glossaries")
 
 
+def as_a_classification(reading: Reading, rng: Random) -> Reading:
+    """Long titles and no aliases. A term means the title that leaves it unspecified."""
+    meant = {link.kb_id for passage in reading.passages for link in passage.links}
+    rows = [
+        row for row in reading.rows if row.id in meant or rng.random() < 4_000 / len(reading.rows)
+    ]
+    names, listed = [row.name.lower() for row in rows if len(row.name) < 25], list[Listed]()
+    said = {
+        link.kb_id: link.text
+        for p in reading.passages
+        for link in p.links
+        if not link.text.isupper()
+    }
+
+    def titled(frames: str, name: str) -> str:
+        others = rng.choice(names), rng.choice(names).split()[0]
+        return _sentence_case(rng.choice(FRAMES[frames]).format(name, *others))
+
+    for row in rows:
+        name = (said[row.id] if row.id in said and rng.random() < 0.6 else row.name).lower()
+        title = titled("qualified", name) if rng.random() < 0.65 else _sentence_case(name)
+        listed.append(
+            Listed(row.id, title, description=titled("qualified", rng.choice([name, *names[:2]])))
+        )
+        for number in range(rng.choice([0, 0, 1, 2, 4])):
+            listed.append(
+                listed[-1]._replace(id=f"{row.id}.{number}", name=titled("narrowed", name))
+            )
+    return Reading("classifications", listed, reading.passages)
+
+
+def plain_terms(folder: Path) -> list[str]:
+    """Names of a word or two, from the tables of chemicals, processes and conditions."""
+    paths = [
+        "craft-chebi/entities.tsv.gz",
+        "craft-uberon/entities.tsv.gz",
+        *["synonyms/efo.tsv.gz"] * 3,
+    ]
+    names = (row.name for path in paths for row in read_entity_table(folder / path))
+    return [name for name in names if regex.fullmatch(r"[a-z]{5,13}( [a-z]{4,10})?", name)]
+
+
+def species_names(folder: Path) -> list[str]:
+    names = (row.name for row in read_entity_table(folder / "synonyms/ncbi-taxonomy.tsv.gz"))
+    return [name for name in names if regex.fullmatch(r"[A-Z][a-z]+ [a-z]{4,}", name)]
+
+
 def index_readings(folder: Path, rng: Random) -> Iterator[Reading]:
     """Their writers leave many mentions unlinked, so an unlinked alias teaches nothing."""
     files = {"attack": {"train": 9_000}, "bitcoin-topics": {"en": 9_000, "de": 3_000, "fr": 2_000}}
     for name, sizes in files.items():
-        rows, passages = _rows(folder / name), []
+        rows, passages = read_rows(folder / name), []
         terms = {frozenset(_terms(alias)) for row in rows for alias in (row.name, *row.aliases)}
         for file, n_words in sizes.items():
             texts = read_news(folder / name / f"{file}.jsonl.gz")
@@ -69,14 +119,7 @@ def index_readings(folder: Path, rng: Random) -> Iterator[Reading]:
         yield Reading("indexes", rows, [_doubting(passage, terms) for passage in passages])
 
 
-def _rows(folder: Path) -> list[Listed]:
-    lines = read_entity_table(folder / "entities.tsv.gz")
-    return [
-        Listed(r.id, r.name.replace("_", " "), r.aliases, r.types, r.description) for r in lines
-    ]
-
-
-def _paragraphs(path: Path) -> list[Passage]:
+def paragraphs_of(path: Path) -> list[Passage]:
     paragraphs: list[list[Run]] = []
     for paper in read_news(path):
         paragraphs.append([])

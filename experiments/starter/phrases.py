@@ -9,6 +9,7 @@ from random import Random
 
 import regex
 from anyascii import anyascii
+from layout import joined
 from listing import UNKNOWN, Listed, Reading
 from passages import Passage, Run
 from registers import LEGAL_FORMS, Registers
@@ -165,12 +166,16 @@ class Phrases:
     def about_towns(self, n_texts: int, bystanders: int) -> Reading:
         """A town is one of the story's region or, where nothing says, drawn by its size."""
         rng, regions = self._rng, self._rng.sample(self._registers.regions, 3 + bystanders // 20)
-        country, has_counts = self._name("place"), rng.random() < 0.85
+        home, has_counts = self._name("place"), rng.random() < 0.85
+        abroad = [self._name("place") for _ in range(len(regions) // 4)]
+        countries = {r: rng.choice([home, rng.choice([home, *abroad])]) for r in regions}
         codes = {region: (region[0] + region[-1]).upper() for region in regions}
         noun = rng.choice(["City", "Town", "populated place"])
         scale = rng.random() < 0.5  # Many tables count only towns.
         listed = [
-            Listed(r, r, [codes[r]], (), f"State of {country}", scale * rng.lognormvariate(15, 1))
+            Listed(
+                r, r, [codes[r]], (), f"State of {countries[r]}", scale * rng.lognormvariate(15, 1)
+            )
             for r in regions
         ]
 
@@ -180,7 +185,12 @@ class Phrases:
                 size = rng.lognormvariate(9.5 if region == home else 8.5, 1.8)
                 listed.append(
                     Listed(
-                        f"town {len(listed)}", name, (), (), f"{noun} in {region}, {country}", size
+                        f"town {len(listed)}",
+                        name,
+                        (),
+                        (),
+                        f"{noun} in {region}, {countries[region]}",
+                        size,
                     )
                 )
             return listed[len(listed) - len(where) :]
@@ -189,7 +199,8 @@ class Phrases:
             bearers(region, None, 2)
         for _ in range(bystanders):
             bearers(self._invented(), None, 1)
-        texts = [self._story(bearers, regions, codes) for _ in range(n_texts)]
+        near = [region for region in regions if countries[region] == home] or regions
+        texts = [self._story(bearers, near, codes) for _ in range(n_texts)]
         return Reading(
             "phrases", [row if has_counts else row._replace(size=None) for row in listed], texts
         )
@@ -198,7 +209,7 @@ class Phrases:
         self, bearers: Callable[..., list[Listed]], regions: list[str], codes: dict[str, str]
     ) -> Passage:
         rng, home = self._rng, self._rng.choice(regions)
-        n_sentences, towns, people = rng.choice([1, 1, 2, 5, 9]), list[Listed](), list[str]()
+        n_sentences, towns, people = rng.choice([1, 1, 2, 5, 9, 14]), list[Listed](), list[str]()
         is_local = n_sentences > 1
 
         def town(
@@ -211,14 +222,23 @@ class Phrases:
             )
             is_named, is_home = rng.random() < with_region, is_local and rng.random() < 0.8
             rows = bearers(
-                form.format(name), home if is_home else None, rng.choice([1, 1, 2, 4, 8]) - is_home
+                form.format(name),
+                home if is_home else None,
+                rng.choice([1, 1, 2, 4, 8, 16]) - is_home,
             )
             (row,) = (
                 rows[:1] if is_home or is_named else rng.choices(rows, [r.size or 0 for r in rows])
             )
             towns.extend([row] * (form == "{}"))
             region = row.description.partition(" in ")[2].partition(",")[0]
-            tail = [Run(", "), Run(rng.choice([region, region, codes[region]]), region)] * is_named
+            short = " ".join(f"{word[: rng.choice([3, 4, 5])]}." for word in region.split())
+            forms = [
+                region,
+                region,
+                codes[region],
+                *[short] * (" " not in region and len(region) > 6),
+            ]
+            tail = [Run(", "), Run(rng.choice(forms), region)] * is_named
             return [Run(case(row.name), row.id), *tail]
 
         def someone() -> list[Run]:
@@ -240,7 +260,7 @@ class Phrases:
             "surname": surname,
         }
         frames = rng.sample(FRAMES["about_towns"], n_sentences)
-        return _joined([self._filled(frame, **slots) for frame in frames])
+        return joined([self._filled(frame, **slots) for frame in frames])
 
     def letters(self, size: int, n_texts: int, language: str, filler: Sequence[str]) -> Reading:
         """An edition's index. The titles of its works are words from the `filler` text."""
@@ -283,7 +303,7 @@ class Phrases:
         for _ in range(n_texts):
             parts = [self._filled(frame, **slots) for frame in rng.sample(FRAMES[language], 3)]
             parts += [Passage([Run(text)], True) for text in rng.sample(filler, 2)]
-            texts.append(_joined(rng.sample(parts, len(parts))))
+            texts.append(joined(rng.sample(parts, len(parts))))
         return Reading("letters", list(listed.values()), texts)
 
     def spellings(self, n_texts: int) -> Reading:
@@ -356,8 +376,3 @@ class Phrases:
         elif not frame.endswith(".") and "firm" in slots and rng.random() < 0.15:
             runs = [run if run.kb_id else Run(run.text.title()) for run in runs]
         return Passage(runs, is_complete=True)
-
-
-def _joined(sentences: Sequence[Passage]) -> Passage:
-    runs = [run for sentence in sentences for run in (*sentence.runs, Run(" "))]
-    return Passage(runs[:-1], is_complete=True)

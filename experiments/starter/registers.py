@@ -72,11 +72,11 @@ _LEGAL_TAIL = regex.compile(
 class Registers:
     def __init__(self, encyclopedia: Encyclopedia, news: Path, rng: Random) -> None:
         self._rows, self._rng = encyclopedia.rows, rng
-        self.kinds, self._nouns = dict[str, str](), dict[str, str]()
+        self.kinds, self.nouns = dict[str, str](), dict[str, str]()
         for row in encyclopedia.described:
             head = _HEAD.split(row.description, maxsplit=1)[0].split()[-1:]
             if head and head[0] in _KIND_OF_WORD and len(row.name) < 60:
-                self.kinds[row.id], self._nouns[row.id] = _KIND_OF_WORD[head[0]], head[0]
+                self.kinds[row.id], self.nouns[row.id] = _KIND_OF_WORD[head[0]], head[0]
         tails = Counter(row.name.partition(", ")[2] for row in self._rows.values())
         self.regions = sorted(
             name
@@ -112,7 +112,7 @@ class Registers:
     def has(self, passage: Passage, *kinds: str) -> int:
         return sum(self.kinds.get(link.kb_id) in kinds for link in passage.links)
 
-    def places(self, passages: Sequence[Passage], size: int) -> Reading:
+    def places(self, passages: Sequence[Passage], size: int, local_share: float = 0.3) -> Reading:
         """Many towns bear a person's name, a common word or another town's name."""
         rng, has_counts = self._rng, self._rng.random() < 0.75
         table = {row.id: self._place(row) for row in self._drawn(passages, size, 0.93, "place")}
@@ -137,7 +137,8 @@ class Registers:
         for town in table.values():
             bearers[town.name].append(town)
         changed = [
-            self._with_towns(self._known(p, table, "place"), table, bearers) for p in passages
+            self._with_towns(self._known(p, table, "place"), table, bearers, local_share)
+            for p in passages
         ]
         uncounted = set(self.regions if rng.random() < 0.5 else ())  # Many count only towns.
         rows = [
@@ -184,7 +185,7 @@ class Registers:
         inverts, describes = rng.random() < 0.4, rng.random() < 0.7
         table = {}
         for row in self._drawn(passages, size, rng.choice([0.6, 0.95]), *kinds):
-            name, noun = split_qualifier(row.name)[0], self._nouns.get(row.id, "")
+            name, noun = split_qualifier(row.name)[0], self.nouns.get(row.id, "")
             *given, surname = name.split()
             if self.kinds[row.id] == "place":
                 name = name.partition(",")[0]
@@ -209,7 +210,7 @@ class Registers:
         if self.kinds.get(row.id) == "institution":
             aliases += [alias for alias in row.aliases if len(alias) > 14 and rng.random() < 0.2]
             where = ", ".join(_CAPITALISED.findall(row.description)[-2:])
-            return Listed(row.id, name, aliases, [self._nouns[row.id]] * style["typed"], where)
+            return Listed(row.id, name, aliases, [self.nouns[row.id]] * style["typed"], where)
         name = _LEGAL_TAIL.sub("", name)
         letters = regex.sub(r"[^A-Z]", "", anyascii(name).upper())
         ticker = rng.choice(
@@ -249,7 +250,7 @@ class Registers:
         noun = (
             "state or country"
             if name in self.regions and not region
-            else self._nouns.get(row.id, "town")
+            else self.nouns.get(row.id, "town")
         )
         where = region or qualifier.title() or ", ".join(_CAPITALISED.findall(row.description)[-2:])
         aliases = [
@@ -281,11 +282,15 @@ class Registers:
         )
 
     def _with_towns(
-        self, passage: Passage, table: dict[str, Listed], bearers: dict[str, list[Listed]]
+        self,
+        passage: Passage,
+        table: dict[str, Listed],
+        bearers: dict[str, list[Listed]],
+        share: float,
     ) -> Passage:
         """Local news: a town gives way to a small namesake, whose region the text then names."""
         rng, runs, swapped = self._rng, list[Run](), dict[str, Listed]()
-        is_local, home = rng.random() < 0.3, rng.choice(self.regions)
+        is_local, home = rng.random() < share, rng.choice(self.regions)
         for run in passage.runs:
             row = table.get(run.kb_id)
             if not (row and is_local and row.name == run.text and row.name not in self.regions):

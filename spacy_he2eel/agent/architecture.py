@@ -47,6 +47,7 @@ class Architecture:
     span_features: Sequence[str]
     link_features: Sequence[str]
     margins: Margins = Margins()
+    segments_text: bool = False  # Whether it was trained on our own words and passages.
     layers: Sequence[int] = ()  # Those that are left of the encoder's, if some were dropped.
     origin: Mapping[str, Any] = field(default_factory=dict)
 

@@ -11,9 +11,11 @@ batch, as rows of `found.FOUND` in order of span, and returns them with its own.
 
 from types import ModuleType
 
-from spacy_he2eel.candidates import alias, document, spelling, vector, words
+from spacy_he2eel.candidates import alias, document, own_name, short_forms, spelling, vector, words
 
-SOURCES = [alias, words, spelling, document, vector]
+SOURCES = [alias, short_forms, words, spelling, own_name, document, vector]
+# Those that a new model has only with the word index.
+WITH_WORDS = ("short_forms", "words", "own_name")
 
 
 def all_sources() -> dict[str, ModuleType]:

@@ -16,11 +16,11 @@ from spacy_he2eel.candidates.found import of_spans
 from spacy_he2eel.candidates.lookup import Lookup, Words
 from spacy_he2eel.candidates.matching import matches
 from spacy_he2eel.candidates.scope import Scope, Surfaces
+from spacy_he2eel.episode.acronyms import MAX_SHORT_WORDS
 from spacy_he2eel.episode.entities import NIL, Entity
 from spacy_he2eel.episode.state import State
-from spacy_he2eel.episode.text import Text
+from spacy_he2eel.episode.text import Bounds, Text
 from spacy_he2eel.kb.arrays import Array, Bags, grouped, look_up, paired
-from spacy_he2eel.kb.keys import words_of
 
 _Kept = TypeVar("_Kept")
 _MAX_FULLER_FORMS = 4
@@ -63,6 +63,7 @@ class Context:
         forms: The number of each (document, words).
         n_mentioned: How many forms are those of mentions.
         form_documents: `[mentioned forms]`
+        form_starts: `[mentioned forms]`: the word at which each first stands.
         matches: `[candidates]` of `FOUND`, whose "span" is a mentioned form.
         matched_spans: The spans, with their `[candidates]` of `FOUND`.
         definitions: What a form that is an abbreviation in brackets stands for.
@@ -75,7 +76,7 @@ class Context:
         self._kept: dict[Any, Any] = {}
         firsts = [first for row in range(len(documents)) for first in self._read_mentions(row)]
         self.n_mentioned, table = len(firsts), np.array(firsts, np.int64).reshape(-1, 3)
-        self.form_documents = table[:, 0]
+        self.form_documents, self.form_starts = table[:, 0], table[:, 1]
         # Most mentions are among the spans, so the two are matched together.
         owners, bounds = (
             np.concatenate([table[:, 0], owners]),
@@ -119,28 +120,29 @@ class Context:
 
     def _read_mentions(self, row: int) -> list[tuple[int, int, int]]:
         """Numbers a document's forms. Returns the document and bounds of each one's first."""
-        _, state, known, *_ = self.documents[row]
+        lookup, state, known, *_ = self.documents[row]
         text, firsts, forms = state.text, [], dict[tuple[int, int], int]()
-        for start, end in sorted(
-            [*map(tuple, known.tolist()), *(x.bounds for x in state.links.values())]
-        ):
-            if (key := (row, words_of(text.surface(start, end)))) not in self.forms:
+        mentions = [*map(tuple, known.tolist()), *(x.bounds for x in state.links.values())]
+        defined = _with_long_forms(lookup) if lookup.reads_forms else {}
+        for start, end in sorted([*mentions, *defined, *defined.values()]):
+            if (key := (row, lookup.form(start, end))) not in self.forms:
                 self.forms[key] = len(self.forms)
                 firsts.append((row, start, end))
                 for word in set(key[1]):
                     self._containing[row, word].append(key[1])
             forms[start, end] = self.forms[key]
         self.definitions |= _definitions(text, forms)
+        self.definitions |= {forms[short]: forms[full] for short, full in defined.items()}
         return firsts
 
     def _read_links(self) -> tuple[Links, Linked]:
         places, entities, links = dict[tuple[int, str], int](), dict[int, Entity](), []
-        for row, (_, state, *_) in enumerate(self.documents):
+        for row, (lookup, state, *_) in enumerate(self.documents):
             for bounds, entity, *_ in state.links.values():
                 place = -1
                 if entity.id != NIL:
                     entities[place := places.setdefault((row, entity.id), len(places))] = entity
-                links.append((self.forms[row, words_of(state.text.surface(*bounds))], place))
+                links.append((self.forms[row, lookup.form(*bounds)], place))
         links.sort(key=lambda link: link[0])
         documents, linked = np.array([row for row, _ in places], np.int64), list(entities.values())
         return (
@@ -166,8 +168,8 @@ class InContext:
         surfaces, found = context.matched_spans
         documents, bounds = surfaces.documents, surfaces.bounds
         firsts, groups = grouped(paired(documents, surfaces.strings.codes))
-        words = map(words_of, surfaces.strings.take(firsts).tolist())
-        keys = list(zip(documents[firsts].tolist(), words, strict=True))
+        lookups, places = context.scope.lookups, np.c_[documents, bounds][firsts].tolist()
+        keys = [(row, lookups[row].form(start, end)) for row, start, end in places]
         forms = np.array([context.forms.setdefault(key, len(context.forms)) for key in keys])
         fuller = Bags.of_lists([context.fuller_forms(*key) for key in keys])
         logits = _logits(context, documents, bounds)
@@ -201,6 +203,18 @@ def _logits(context: Context, documents: Array, bounds: Array) -> Array:
     keys = paired(firsts[owners] + proposals[:, 0], proposals[:, 1])
     order, wanted = keys.argsort(), paired(firsts[documents] + bounds[:, 0], bounds[:, 1])
     return np.append(np.inf, logits)[look_up(keys[order], order + 1, wanted)]
+
+
+def _with_long_forms(lookup: Lookup) -> dict[Bounds, Bounds]:
+    """The first place of each acronym that the text defines, and what it stands for."""
+    if (found := lookup.text_cache.get("long forms")) is None:
+        words, left = lookup.text.words, dict(lookup.text.long_forms)
+        found = lookup.text_cache["long forms"] = {}
+        for start in range(len(words) if left else 0):
+            for end in range(start + 1, min(start + MAX_SHORT_WORDS, len(words)) + 1):
+                if full := left.pop("".join(words[start:end]), None):
+                    found[Bounds(start, end)] = full
+    return found
 
 
 def _definitions(text: Text, forms: Mapping[tuple[int, int], int]) -> dict[int, int]:

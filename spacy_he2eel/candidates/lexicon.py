@@ -1,7 +1,7 @@
 """The words of many phrases as one table sees them, and how well two phrases match, in arrays."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -11,13 +11,14 @@ from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.kb.arrays import Array, Bags, encode, greatest, look_up, spread
 from spacy_he2eel.kb.embedding import has_synonyms, term_weights
 from spacy_he2eel.kb.keys import term_of
+from spacy_he2eel.kb.variants import has_variants, variants_of
 from spacy_he2eel.kb.word_index import WordIndex
 from spacy_he2eel.pauses import pause
 
-_SYNONYMS, _LEAST_SIMILARITY, _SHORTENED = 2, 0.68, 0.75
+_SYNONYMS, _VARIANTS, _LEAST_SIMILARITY, _SHORTENED = 2, 3, 0.68, 0.75
 _MAX_WORDS, _WORDS_AT_ONCE = 64, 128
-_Synonyms = tuple[float, ...]  # Their hashes, and then their similarities.
-_NO_SYNONYMS: _Synonyms = (0,) * 2 * _SYNONYMS
+_Alike = tuple[float, ...]  # Some terms' hashes, and then their similarities.
+_Near = dict[str, list[tuple[float, int]]]  # For each word, similarities with hashes.
 
 
 class Comparison(NamedTuple):
@@ -45,7 +46,7 @@ class Lexicon:
         self._index, rows = index, {"": 0}
         items = [rows.setdefault(w, len(rows)) for phrase in phrases for w in phrase[:_MAX_WORDS]]
         self.phrases = Bags.of(items, np.minimum(list(map(len, phrases)), _MAX_WORDS))
-        self.words = list(rows)
+        self.words, self._rows = list(rows), rows
         self.terms = np.array(list(map(hash_of, self.words)), np.uint32)
         self.meanings = index.subwords.meanings(self.words)
         self.meanings[0] = 0
@@ -62,24 +63,59 @@ class Lexicon:
         """`[rows, mention width]`: the meanings at length 1."""
         return self.meanings / (self.lengths[:, None] + 1e-6)
 
-    def with_synonyms(self, rows: Array) -> tuple[Array, Array]:
-        """`[rows, 1 + synonyms]` hashes and similarities: each one's term, then the table's."""
-        distinct, places = encode(rows)
-        asked = {self.words[row]: row for row in distinct.tolist()}
-        found = [_NO_SYNONYMS] * len(asked)
-        if (store := self._index.store) is not None:
-            kind = ("synonyms", self._index.subwords.digest)
-            known = store.cached(kind, asked, lambda new: self._synonyms(new, asked), 100_000)
-            found = [known[word] or _NO_SYNONYMS for word in asked]
-        table = np.ones((len(asked), 2, 1 + _SYNONYMS))
-        table[:, 0, 0], table[:, :, 1:] = (
-            self.terms[distinct],
-            np.reshape(found, (-1, 2, _SYNONYMS)),
-        )
-        return table[:, 0].astype(np.uint32)[places], table[:, 1].astype(np.float32)[places]
+    def with_synonyms(self, rows: Array, spelt_alike: Array | None = None) -> tuple[Array, Array]:
+        """The terms of the table that each of some words may stand for.
 
-    def _synonyms(self, new: list[str], rows: dict[str, int]) -> dict[str, _Synonyms]:
-        near: dict[str, list[tuple[float, int]]] = {}
+        Args:
+            rows: `[words]`
+            spelt_alike: `[words]`: the rows whose variants are wanted, if they are not the same.
+
+        Returns:
+            `[words, 1 + others]` hashes and similarities: each one's own term, and then the others.
+        """
+        parts = [
+            np.stack([self.terms[rows], np.ones(len(rows))], axis=1)[..., None],
+            self._alike(rows, self._synonyms, _SYNONYMS),
+        ]
+        if self._index.has_variants:
+            variants = self._alike(
+                rows if spelt_alike is None else spelt_alike, self._variants, _VARIANTS
+            )
+            is_twice = parts[1][:, 0, :, None] == variants[:, 0, None, :]
+            similarities = np.maximum(parts[1][:, 1, :, None], variants[:, 1, None, :]) * is_twice
+            variants[:, 1] = np.maximum(variants[:, 1], similarities.max(1))
+            parts[1] *= ~is_twice.any(2)[:, None]
+            parts.append(variants)
+        table = np.concatenate(parts, axis=2)
+        return table[:, 0].astype(np.uint32), table[:, 1].astype(np.float32)
+
+    def _alike(self, rows: Array, find: Callable[[list[str]], _Near], count: int) -> Array:
+        """`[rows, 2, count]`: the hashes and similarities of the best that `find` has for each."""
+        distinct, places = encode(rows)
+        asked, nothing = [self.words[row] for row in distinct.tolist()], (0,) * 2 * count
+
+        def fetch(new: list[str]) -> dict[str, _Alike]:
+            found = {}
+            for word, pairs in find(new).items():
+                best = [*sorted(set(pairs), reverse=True), *[(0.0, 0)] * count][:count]
+                found[word] = (*(term for _, term in best), *(min(c, 0.95) for c, _ in best))
+            return found
+
+        if (store := self._index.store) is None:
+            return np.zeros((len(rows), 2, count))
+        known = store.cached((find.__name__, self._index.subwords.digest), asked, fetch, 100_000)
+        return np.array([known[w] or nothing for w in asked], float).reshape(-1, 2, count)[places]
+
+    def _variants(self, new: list[str]) -> _Near:
+        near, words = _Near(), [word for word in new if has_variants(term_of(word))]
+        for segment in self._index.segments if words else ():
+            pause()
+            for place, term, likeness in variants_of(segment.letters, list(map(term_of, words))):
+                near.setdefault(words[place], []).append((likeness, zlib.crc32(term.encode())))
+        return near
+
+    def _synonyms(self, new: list[str]) -> _Near:
+        near, rows = _Near(), self._rows
         new = list(filter(has_synonyms, new))
         for words in (new[i : i + _WORDS_AT_ONCE] for i in range(0, len(new), _WORDS_AT_ONCE)):
             pause()
@@ -92,11 +128,7 @@ class Lexicon:
                 for place, cosine, term in zip(*(c.tolist() for c in columns), strict=True):
                     if term != hash_of(words[place]):
                         near.setdefault(words[place], []).append((cosine, term))
-        found = {}
-        for word, pairs in near.items():
-            best = [*sorted(pairs, reverse=True), *[(0.0, 0)] * _SYNONYMS][:_SYNONYMS]
-            found[word] = (*(term for _, term in best), *(min(c, 0.95) for c, _ in best))
-        return found
+        return near
 
     def compare(self, mentions: Bags, names: Bags) -> Comparison:
         """Compares each mention with its name. Both are `[pairs]` bags of rows."""

@@ -6,8 +6,10 @@ from types import ModuleType
 from typing import Any
 
 from spacy_he2eel.candidates.withheld import Withheld
+from spacy_he2eel.episode.language import ENGLISH, stem_in
 from spacy_he2eel.episode.text import Bounds, Text
 from spacy_he2eel.kb.index import EntityVectors, Entry
+from spacy_he2eel.kb.keys import words_of
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.word_index import WordIndex
 
@@ -42,6 +44,18 @@ class Lookup:
     # Answers that depend on the entities withheld, and those that do not.
     cache: dict[Hashable, Any] = field(default_factory=dict)
     text_cache: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def reads_forms(self) -> bool:
+        """Whether the model knows a word's variants and stem, and a text's acronyms."""
+        return self.words is not None and self.words.has_variants
+
+    def form(self, start: int, end: int) -> Words:
+        """These words of the text, as they are compared with its other mentions."""
+        words, language = words_of(self.text.surface(start, end)), self.text.language
+        if language == ENGLISH or not self.reads_forms:  # "Williams" is no form of "William".
+            return words
+        return tuple([stem_in(word, language) for word in words])
 
     @property
     def withholds(self) -> bool:

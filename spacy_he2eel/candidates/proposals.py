@@ -22,29 +22,36 @@ class Resembling(NamedTuple):
     cosines: Array  # [runs]
 
 
-def resembling(lookup: Lookup) -> Resembling:
-    """The document's runs of words that resemble an alias. It has none without the word index."""
+def resembling(lookup: Lookup, *, all_runs: bool = False) -> Resembling:
+    """The document's promising runs of words that resemble an alias, or with `all_runs` every one.
+
+    It has none without the word index.
+    """
     if "resembling" not in lookup.text_cache:
         find_resembling([lookup])
-    return lookup.text_cache["resembling"]
+    return lookup.text_cache["resembling"][all_runs]
 
 
 def find_resembling(lookups: Iterable[Lookup]) -> None:
     """Works out what `resembling` will answer, for many documents at once."""
     new = {id(x.text_cache): x for x in lookups if "resembling" not in x.text_cache}
     for _, group in groupby(new.values(), key=lambda lookup: id(lookup.words)):
-        together, (starts, ends, cosines) = list(group), (NO_ROWS, NO_ROWS, np.zeros(0))
+        together, starts, ends = list(group), NO_ROWS, NO_ROWS
+        cosines, is_promising = np.zeros(0), np.zeros(0, bool)
         firsts = np.cumsum([0, *(len(x.text) + 1 for x in together)])
         if (index := together[0].words) is not None and index.segments:
             # No run crosses a full stop, so one keeps the documents apart.
             tokens = [token for x in together for token in (*x.text.words, ".")]
-            starts, ends, cosines = Runs(index, tokens).promising()
+            stops = [
+                first + b for x, first in zip(together, firsts, strict=False) for b in x.text.breaks
+            ]
+            starts, ends, cosines, is_promising = Runs(index, tokens, stops).resembling()
         for x, first, (a, b) in zip(
             together, firsts, pairwise(starts.searchsorted(firsts)), strict=False
         ):
-            x.text_cache["resembling"] = Resembling(
-                starts[a:b] - first, ends[a:b] - first, cosines[a:b]
-            )
+            every = Resembling(starts[a:b] - first, ends[a:b] - first, cosines[a:b])
+            promising = Resembling(*(column[is_promising[a:b]] for column in every))
+            x.text_cache["resembling"] = promising, every
 
 
 def likely_mentions(lookup: Lookup, proposals: Array, logits: Array) -> Array:

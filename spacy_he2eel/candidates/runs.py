@@ -7,6 +7,7 @@ import numpy as np
 
 from spacy_he2eel.candidates.lexicon import Lexicon
 from spacy_he2eel.candidates.word_search import may_hold, postings_of
+from spacy_he2eel.episode.language import ENGLISH, commonness
 from spacy_he2eel.kb.arrays import Array, encode, greatest, paired, spread
 from spacy_he2eel.kb.keys import plain_words, term_of
 from spacy_he2eel.kb.word_index import Segment, WordIndex, holds_terms
@@ -25,9 +26,12 @@ _FIRSTS, _LASTS = np.array(
 
 
 class Runs:
-    """Tokens as plain words. The arrays have one row for each, and `_REACH` blanks at both ends."""
+    """Tokens as plain words. The arrays have one row for each, and `_REACH` blanks at both ends.
 
-    def __init__(self, index: WordIndex, tokens: Sequence[str]) -> None:
+    No run reaches back from a token in `breaks`.
+    """
+
+    def __init__(self, index: WordIndex, tokens: Sequence[str], breaks: Sequence[int]) -> None:
         self._index, kinds = index, dict[str, int]()
         self._kinds = np.array([kinds.setdefault(token, len(kinds)) for token in tokens])
         lexicon = Lexicon(index, list(map(plain_words, kinds)))
@@ -42,9 +46,12 @@ class Runs:
         self._lengths, self._squares = lexicon.lengths[rows], lexicon.weights[rows] ** 2
         # Synonyms are costly to find, and one of a word in lower case is seldom in a name.
         is_asked = self._has_capital[self._owners] | holds_terms(index)
-        self._hashes, self._similarities = lexicon.with_synonyms(rows * is_asked)
+        # The terms are English stems, which an ordinary English word has reached already.
+        may_vary = is_asked | np.array([not commonness(w, ENGLISH) for w in lexicon.words])[rows]
+        self._hashes, self._similarities = lexicon.with_synonyms(rows * is_asked, rows * may_vary)
         self._hashes[:, 0], self._similarities[:, 0] = lexicon.terms[rows], rows > 0
         self._synonyms = np.asfortranarray(self._hashes), np.asfortranarray(self._similarities)
+        is_break[list(breaks)] = True
         self._clauses = np.where(rows > 0, is_break.cumsum()[self._owners], -1)
         self._says_something = is_alpha & (
             is_upper[self._owners] | is_long & (self._lengths > _LEAST_LENGTH)
@@ -52,11 +59,12 @@ class Runs:
         # No run starts or ends with a word such as "of".
         self._may_end = (rows > 0) & ~(is_alpha & is_its_term & (self._lengths < _LIGHT))
 
-    def promising(self) -> tuple[Array, Array, Array]:
-        """The runs worth linking. Most partial matches are ordinary words, or lie in a better one.
+    def resembling(self) -> tuple[Array, Array, Array, Array]:
+        """The runs that resemble an alias. Most are ordinary words, or lie in a better one.
 
         Returns:
-            `[runs]` each, in order: the first token, the one after the last, and the cosine.
+            `[runs]` each, in order: the first token, the one after the last, the cosine, and
+            whether it is a promising one.
         """
         parts = [part for s in self._index.segments for part in (self._lone(s), *self._longer(s))]
         firsts, lasts, found = map(np.concatenate, zip(*parts, strict=True))
@@ -80,7 +88,7 @@ class Runs:
         holds = (other != own) & (ends[other] >= ends[own])
         is_kept &= greatest(own, cosines[other] * holds, len(keys)) < cosines - 0.02
         is_kept |= cosines > _SURE
-        return starts[is_kept], ends[is_kept], cosines[is_kept]
+        return starts, ends, cosines, is_kept
 
     def _lone(self, segment: Segment) -> tuple[Array, Array, Array]:
         """`[runs]` first words, last words and cosines, of runs of one word.

@@ -113,7 +113,7 @@ class Frame(NamedTuple):
 
     @property
     def lead_pieces(self) -> int:
-        """Room for the text's first words, which tell a later window what the text is about."""
+        """Room for a passage's first words, which tell a later window what it is about."""
         return min(16, self.capacity // 16)
 
     @property
@@ -142,7 +142,7 @@ def mark_up(state: State, window: Window, frame: Frame) -> Markup:
 
     lead, links, name_length, _ = _plan(state, window, frame)
     write(frame.opening)
-    if window.words.start:
+    if window.words.start > lead.start:
         for word in lead:
             write(text.pieces[word], text.shapes[word])
         write(frame.closing)
@@ -170,14 +170,15 @@ def marked_length(state: State, window: Window, frame: Frame) -> int:
 
 def _plan(state: State, window: Window, frame: Frame) -> tuple[range, list[Link], int, int]:
     """The lead's words, the links to mark, their names' length, and the pieces without them."""
-    pieces, used, n_lead = state.text.pieces, len(frame.opening), 0
-    if window.words.start:
-        while n_lead < window.words.start and used + len(pieces[n_lead]) <= frame.lead_pieces:
-            used += len(pieces[n_lead])
-            n_lead += 1
+    pieces, used = state.text.pieces, len(frame.opening)
+    first = stop = state.text.passage_at(window.words.start).start
+    if window.words.start > first:
+        while stop < window.words.start and used + len(pieces[stop]) <= frame.lead_pieces:
+            used += len(pieces[stop])
+            stop += 1
         used += len(frame.closing)
     used += sum(map(len, pieces[window.words.start : window.words.stop])) + len(frame.closing)
-    return range(n_lead), *_links_that_fit(state, window, frame.capacity - used), used
+    return range(first, stop), *_links_that_fit(state, window, frame.capacity - used), used
 
 
 def _links_that_fit(state: State, window: Window, room: int) -> tuple[list[Link], int]:

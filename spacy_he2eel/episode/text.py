@@ -1,15 +1,20 @@
-"""A document as the agent sees it: words, their pieces and case, and the windows over them."""
+"""A document as the agent sees it: words, their pieces and case, and its passages."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import regex
+from numpy.typing import NDArray
+
+from spacy_he2eel.episode.acronyms import long_forms
+from spacy_he2eel.episode.language import ENGLISH, commonness
 
 Pieces = tuple[int, ...]
 
@@ -17,11 +22,12 @@ _LONGEST_ACRONYM = 3
 # Caches count their entries and not their size, and each mention reads the words around it.
 _MAX_WORD_CHARS = 1_000
 _PILED_MARKS = regex.compile(r"([\p{M}\uff9e\uff9f]{30})[\p{M}\uff9e\uff9f]")
+_LINE_WORDS, _SHARE_OF_LINES = 22, 0.8
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 
 
 class Bounds(NamedTuple):
-    """A run of words, end exclusive. Words are the Doc's tokens other than white space."""
+    """A run of words, end exclusive. A word is a token, or a part of one, but no white space."""
 
     start_word: int
     end_word: int
@@ -48,7 +54,10 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Text:
-    """A document's characters, each word's offsets, piece ids and `Shape`, and its windows."""
+    """A document's characters, each word's offsets, piece ids and `Shape`, and its windows.
+
+    `breaks` has the first word of each passage but the first. `language` is spaCy's code.
+    """
 
     chars: str
     start_chars: Sequence[int]
@@ -56,6 +65,8 @@ class Text:
     pieces: Sequence[Pieces]
     shapes: Sequence[int]
     windows: Sequence[Window]
+    breaks: Sequence[int] = ()
+    language: str = ENGLISH
 
     def __len__(self) -> int:
         return len(self.pieces)
@@ -72,6 +83,29 @@ class Text:
         """Each word's characters, up to the first thousand."""
         ends = zip(self.start_chars, self.end_chars, strict=True)
         return [self.chars[start : min(end, start + _MAX_WORD_CHARS)] for start, end in ends]
+
+    @cached_property
+    def commonness(self) -> NDArray[np.float32]:
+        """`[words]`: of each in the text's language, from 0 to 1."""
+        return np.array([commonness(word, self.language) for word in self.words], np.float32)
+
+    @cached_property
+    def long_forms(self) -> dict[str, Bounds]:
+        """What the text's acronyms stand for. An acronym's words are joined with no spaces."""
+        return {short: Bounds(*bounds) for short, bounds in long_forms(self.words).items()}
+
+    def passage_at(self, word: int) -> range:
+        """The words of the passage that holds this one."""
+        place = bisect_right(self.breaks, word)
+        stop = self.breaks[place] if place < len(self.breaks) else len(self)
+        return range(self.breaks[place - 1] if place else 0, stop)
+
+    @cached_property
+    def is_list(self) -> bool:
+        """Whether its passages are short lines, which may have nothing to do with each other."""
+        sizes = [stop - start for start, stop in pairwise([0, *self.breaks, len(self)])]
+        n_lines = sum(size <= _LINE_WORDS for size in sizes)
+        return len(sizes) > 1 and n_lines >= _SHARE_OF_LINES * len(sizes)
 
     @cached_property
     def paragraph_ends(self) -> frozenset[int]:
@@ -138,67 +172,3 @@ def respell_capitals(words: Sequence[str]) -> list[str]:
         return word
 
     return [respell(index, word) for index, word in enumerate(words)]
-
-
-def plan_windows(
-    piece_counts: Sequence[int],
-    proposed: Iterable[range],
-    *,
-    max_pieces: int,
-    max_mention_words: int,
-) -> list[Window]:
-    """Fit the proposed word ranges to the encoder, and give every word one owner.
-
-    Args:
-        piece_counts: How many pieces each word has.
-        proposed: The span getter's ranges of words. Words that none covers get a window of their
-            own.
-        max_pieces: A range with more is split into windows that overlap.
-        max_mention_words: Sets that overlap, and the room that a window keeps after the words it
-            owns.
-
-    Returns:
-        The windows, in the text's order.
-    """
-    ranges: list[range] = []
-    for words in _covering(proposed, len(piece_counts)):
-        for part in _split(words, piece_counts, max_pieces, overlap=2 * max_mention_words):
-            while ranges and ranges[-1].start >= part.start and ranges[-1].stop <= part.stop:
-                ranges.pop()
-            if not ranges or part.stop > ranges[-1].stop:
-                ranges.append(part)
-    handovers = [0]
-    for before, after in pairwise(ranges):
-        middle = (after.start + before.stop) // 2
-        last_with_room = before.stop - max_mention_words + 1
-        handovers.append(max(min(middle, last_with_room), after.start, handovers[-1]))
-    handovers.append(len(piece_counts))
-    owned = [range(start, stop) for start, stop in pairwise(handovers)]
-    return [Window(*pair) for pair in zip(ranges, owned, strict=False) if pair[1]]
-
-
-def _covering(proposed: Iterable[range], n_words: int) -> Iterator[range]:
-    covered = 0
-    for words in sorted(filter(None, proposed), key=lambda words: words.start):
-        if words.start > covered:
-            yield range(covered, words.start)
-        if words.stop > covered:
-            yield words
-            covered = words.stop
-    if covered < n_words:
-        yield range(covered, n_words)
-
-
-def _split(
-    words: range, piece_counts: Sequence[int], max_pieces: int, *, overlap: int
-) -> Iterator[range]:
-    start = words.start
-    while True:
-        stop, used = start + 1, piece_counts[start]
-        while stop < words.stop and used + piece_counts[stop] <= max_pieces:
-            used += piece_counts[stop]
-            stop += 1
-        yield range(start, stop)
-        if stop == words.stop:
-            return
-        start = stop - min(overlap, (stop - start) // 2)

@@ -17,8 +17,11 @@ def described(entity: Entity) -> str:
 def passages(text: Text, bounds: Bounds) -> list[str]:
     """Three strings: the text's headline, its first passage, and the passage around `bounds`.
 
-    Mentions share them, to save encoding.
+    Mentions share them, to save encoding. In a list, a mention's own line is all three.
     """
+    if text.is_list:
+        line = text.passage_at(bounds.start_word)
+        return [text.surface(line.start, min(line.stop, line.start + _PASSAGE_WORDS))] * 3
     start = bounds.start_word - bounds.start_word % _PASSAGE_WORDS
     # A short last passage reaches back.
     start = max(min(start, len(text) - _PASSAGE_WORDS), 0)

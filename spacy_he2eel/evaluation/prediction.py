@@ -12,8 +12,8 @@ from tqdm import tqdm
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.pipeline.annotation import Links
 from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.pipeline.examples import unlabelled
 from spacy_he2eel.pipeline.open_tables import open_table
-from spacy_he2eel.tokenizing import make_doc
 
 _BATCH_DOCS = 64
 
@@ -64,7 +64,7 @@ def _paired(predicted: Iterable[Doc], references: Sequence[Doc]) -> list[Example
 
 
 def _fresh(nlp: Language, reference: Doc, give_mentions: bool) -> Doc:
-    doc = make_doc(nlp, reference.text)
+    doc = unlabelled(nlp, reference)
     if give_mentions:
         spans = (doc.char_span(e.start_char, e.end_char, e.label_) for e in reference.ents)
         doc.set_ents([span for span in spans if span is not None])

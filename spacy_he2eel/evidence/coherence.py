@@ -245,8 +245,11 @@ def _kernels(text: Text, links: Sequence[Link], neighbours: Sequence[Link]) -> V
     is_twin = same(words) > 0
     share_words = _overlap(list(map(words, links)), list(map(words, neighbours))) > 0
     is_longer = their_end - their_start > (end - start)[:, None]
+    in_reach = (is_apart & ~is_twin) * np.exp(-np.abs(distance) / _LIST_WORDS)
+    is_overlapping = ~is_apart & ~is_itself
+    if text.is_list:  # Another line counts only by what it has in common as a row of a list.
+        is_apart &= same(lambda link: text.passage_at(link.bounds.start_word)) > 0
     is_other, is_kin = is_apart & ~is_twin, is_apart & ~is_twin & share_words
-    in_reach = is_other * np.exp(-np.abs(distance) / _LIST_WORDS)
     kernels = [
         is_other,
         is_other * np.exp(-np.abs(distance) / _NEAR_WORDS),
@@ -256,7 +259,7 @@ def _kernels(text: Text, links: Sequence[Link], neighbours: Sequence[Link]) -> V
         is_apart & is_twin,
         is_kin & is_longer,
         is_kin & ~is_longer,
-        ~is_apart & ~is_itself,
+        is_overlapping,
     ]
     return np.stack(kernels, axis=1, dtype=np.float32)
 

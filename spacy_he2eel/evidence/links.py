@@ -7,7 +7,16 @@ import numpy as np
 
 from spacy_he2eel.candidates.batch import Outcomes
 from spacy_he2eel.episode.vectors import Vectors
-from spacy_he2eel.evidence import document, matches, names, proposals, sources, surroundings
+from spacy_he2eel.evidence import (
+    document,
+    matches,
+    names,
+    proposals,
+    setting,
+    sources,
+    spelling,
+    surroundings,
+)
 from spacy_he2eel.evidence.candidates import Candidates
 from spacy_he2eel.kb.arrays import Array
 
@@ -35,6 +44,9 @@ GROUPS = [
     Group(matches.MatchEvidence, matches.of_matches, goes_with_words=True),
     Group(surroundings.SurroundingsEvidence, surroundings.of_surroundings, goes_with_words=True),
     Group(matches.Meanings, matches.of_meanings, goes_with_words=True),
+    Group(spelling.SpellingEvidence, spelling.of_spellings, goes_with_words=True),
+    Group(setting.SettingEvidence, setting.of_setting, True, goes_with_words=True),
+    Group(setting.FitEvidence, setting.of_fit, goes_with_words=True),
 ]
 
 

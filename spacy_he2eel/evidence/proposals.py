@@ -93,7 +93,7 @@ def of_proposals(batch: Candidates) -> ProposalEvidence:
     lengths = lexicon.lengths[said.items].clip(max=2)
     shares = np.log1p(1000 * lexicon.frequencies[said.items] / (table.size + 20)) / 3
     follows_capital = np.roll(capitals, 1) & ~opens
-    nearby = beside(starts, ends, 6)
+    nearby = documents.in_passage(beside(starts, ends, 6), starts)
 
     def of_twins(flags: Array) -> Array:
         return twins.total(flags) / (twins.sizes + 0.5)

@@ -8,10 +8,12 @@ import numpy as np
 from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.candidates.matching import matches
 from spacy_he2eel.candidates.proposals import find_resembling, resembling
-from spacy_he2eel.candidates.scope import Scope, Surfaces, runs_of_one_table
+from spacy_he2eel.candidates.scope import runs_of_one_table
 from spacy_he2eel.episode.text import Window
 from spacy_he2eel.episode.vectors import Vectors
-from spacy_he2eel.kb.arrays import Array, Coded, greatest, grouped, spread
+from spacy_he2eel.evidence.grid import Grid
+from spacy_he2eel.evidence.span_words import WordEvidence, by_own_words
+from spacy_he2eel.kb.arrays import Array, greatest, grouped
 from spacy_he2eel.kb.hashes import hash_strings, joined_hashes, mixed
 from spacy_he2eel.kb.keys import can_name, key_of
 from spacy_he2eel.kb.word_index import holds_terms
@@ -47,7 +49,19 @@ class ResemblanceEvidence(NamedTuple):
     table_holds_terms: Array
 
 
-FEATURES = (*AliasEvidence._fields, *ResemblanceEvidence._fields)
+class NameEvidence(NamedTuple):
+    """Likewise: whether the span is an entity's own name, letter for letter."""
+
+    is_own_name: Array
+    inside_own_name: Array
+
+
+FEATURES = (
+    *AliasEvidence._fields,
+    *ResemblanceEvidence._fields,
+    *NameEvidence._fields,
+    *WordEvidence._fields,
+)
 
 
 def span_evidence(
@@ -71,7 +85,7 @@ def span_evidence(
     ]
     for run in runs_of_one_table([lookup for lookup, *_ in new]):
         own = new[run.start : run.stop]
-        words = _Words([(lookup, window) for lookup, window, _ in own], max_words)
+        words = Grid([(lookup, window) for lookup, window, _ in own], max_words)
         values = np.zeros((*words.shape, len(features)), np.float32)
         for name, column in _columns(words).items():
             if name in features:
@@ -85,43 +99,7 @@ def span_evidence(
     return evidence
 
 
-class _Words:
-    """The words of some windows that share a table, end to end. A span is a word and an extent.
-
-    Attributes:
-        firsts: `[windows]`: each one's first word.
-        owners: `[words]`: each one's window, which is also its document in the scope.
-        in_text: `[words]`: its place in its text.
-        room: `[words]`: how many its window has from it on.
-        tokens: `[words]`
-    """
-
-    def __init__(self, windows: Sequence[tuple[Lookup, Window]], max_words: int) -> None:
-        self.windows, self.scope = windows, Scope([lookup for lookup, _ in windows])
-        starts, stops = np.array([(w.words.start, w.words.stop) for _, w in windows]).T
-        self.owners, self.in_text = spread(starts, sizes := stops - starts)
-        self.firsts, self.room = sizes.cumsum() - sizes, stops[self.owners] - self.in_text
-        parts = (x.text.words[w.words.start : w.words.stop] for x, w in windows)
-        self.tokens = Coded.of(token for part in parts for token in part)
-        self.shape = len(self.owners), max_words
-
-    def surfaces(self, starts: Array, extents: Array) -> Surfaces:
-        """Of the spans at `[spans]` words, with `[spans]` further ones."""
-        bounds = np.column_stack([self.in_text[starts], self.in_text[starts] + extents + 1])
-        return Surfaces.of(self.scope, self.owners[starts], bounds)
-
-    def best_around(self, values: Array) -> Array:
-        """`[words, lengths]`: the greatest of these values of a longer span that holds each."""
-        best, around = values.copy(), np.zeros_like(values)
-        follows = self.room[:-1] > 1
-        for extent in reversed(range(self.shape[1] - 1)):
-            around[:, extent] = best[:, extent + 1]
-            around[1:, extent] = np.maximum(around[1:, extent], best[:-1, extent + 1] * follows)
-            best[:, extent] = np.maximum(best[:, extent], around[:, extent])
-        return around
-
-
-def _columns(words: _Words) -> dict[str, Array]:
+def _columns(words: Grid) -> dict[str, Array]:
     """`[words, lengths]` each, by name: the features that are not all zeros."""
     if not words.scope.settings.uses_aliases:
         return {}
@@ -129,10 +107,15 @@ def _columns(words: _Words) -> dict[str, Array]:
     if words.scope.words is not None:
         is_alias = columns.get("is_alias", np.zeros(words.shape)) > 0
         columns |= _by_words(words, is_alias)._asdict()
+    if words.scope.settings.reads_forms:
+        columns |= by_own_words(words)._asdict()
+        columns |= (
+            _by_name(words, columns["is_exact_alias"])._asdict() if "asked" in columns else {}
+        )
     return columns
 
 
-def _by_alias(words: _Words) -> AliasEvidence:
+def _by_alias(words: Grid) -> AliasEvidence:
     scope, table = words.scope, words.scope.own_table
     starts, extents, keys, ends_in_a_word = _spans_with_a_key(words)
     surfaces = words.surfaces(starts, extents)
@@ -178,7 +161,19 @@ def _by_alias(words: _Words) -> AliasEvidence:
     )
 
 
-def _spans_with_a_key(words: _Words) -> tuple[Array, Array, Array, Array]:
+def _by_name(words: Grid, is_exact_alias: Array) -> NameEvidence:
+    """`is_exact_alias` is `[words, lengths]`."""
+    (starts, extents), table = is_exact_alias.nonzero(), words.scope.own_table
+    surfaces, is_name = words.surfaces(starts, extents), np.zeros(words.shape, bool)
+    spans, rows = table.rows_under(surfaces.keys)
+    numbers = table.aliases(rows)["number"]
+    is_own = table.facts(numbers)["name_hash"] == surfaces.hashes[spans]
+    spans = spans[is_own][surfaces.allow(spans[is_own], numbers[is_own])]
+    is_name[starts[spans], extents[spans]] = True
+    return NameEvidence(is_name, words.best_around(is_name))
+
+
+def _spans_with_a_key(words: Grid) -> tuple[Array, Array, Array, Array]:
     """The spans whose words' keys, joined, may be a key of the table.
 
     Returns:
@@ -194,25 +189,19 @@ def _spans_with_a_key(words: _Words) -> tuple[Array, Array, Array, Array]:
     return starts, extents, keys[starts, extents], sizes[starts + extents] > 0
 
 
-def _by_words(words: _Words, is_alias: Array) -> ResemblanceEvidence:
+def _by_words(words: Grid, is_alias: Array) -> ResemblanceEvidence:
     """`is_alias` is `[words, lengths]`."""
-    scope, parts = words.scope, []
-    find_resembling(scope.lookups)
-    for first, (lookup, window) in zip(words.firsts, words.windows, strict=True):
-        runs = resembling(lookup)
-        own = slice(*runs.starts.searchsorted([window.owned.start, window.owned.stop]))
-        starts, ends, found = (column[own] for column in runs)
-        parts.append((starts + first - window.words.start, ends - starts - 1, found))
-    starts, extents, found = map(np.concatenate, zip(*parts, strict=True))
-    starts, extents, found = (a[extents < words.shape[1]] for a in (starts, extents, found))
+    find_resembling((scope := words.scope).lookups)
+    cosines = words.of_runs(list(map(resembling, scope.lookups)))
+    starts, extents = cosines.nonzero()
     if scope.withholding:
         # The index has a training text's own mentions, which a new text's would not be among.
         surfaces = words.surfaces(starts, extents)
         is_own = scope.withholding.has_linked(surfaces.documents, surfaces.hashes)
         if len(rows := np.flatnonzero(is_own & ~is_alias[starts, extents])):
             others = matches(surfaces.take(rows))
-            found[rows] = greatest(others["span"], others["closeness"], len(rows))
-    (cosines := np.zeros(words.shape))[starts, extents] = found
+            best = greatest(others["span"], others["closeness"], len(rows))
+            cosines[starts[rows], extents[rows]] = best
     is_word, has_terms = np.arange(words.shape[1]) == 0, holds_terms(scope.words)
     is_lower_word = words.tokens.map(str.islower)[:, None] & is_word
     is_whole = is_alias & ~is_lower_word | (cosines >= _WHOLE)

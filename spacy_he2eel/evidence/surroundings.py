@@ -8,10 +8,9 @@ from spacy_he2eel.candidates.context import Context
 from spacy_he2eel.candidates.found import Source, first_few, of_spans, where
 from spacy_he2eel.evidence.candidates import Candidates
 from spacy_he2eel.evidence.forms import about
-from spacy_he2eel.evidence.tokens import NEAR_WORDS, beside
+from spacy_he2eel.evidence.tokens import NEAR_WORDS
 from spacy_he2eel.evidence.wording import Wording, dot
 from spacy_he2eel.kb.arrays import Array, Bags, Tally, grouped, paired, places_of
-from spacy_he2eel.kb.keys import words_of
 
 _NEXT_WORDS, _NEXT_MATCHES = 3, 3
 
@@ -53,7 +52,7 @@ def of_surroundings(batch: Candidates) -> SurroundingsEvidence:
     wording, owners, in_document = batch.once(Wording), batch.owners, batch.documents
     documents, lexicon, said, abouts = wording.tokens, wording.lexicon, wording.said, wording.abouts
     spans, own = np.arange(len(batch.spans)), Tally(said.owners, lexicon.terms[said.items])
-    near = beside(wording.starts, wording.ends, NEAR_WORDS)
+    near = documents.near(wording.starts, wording.ends)
     nearby = documents.terms_of(spans.repeat(near.shape[1]), near.ravel())
 
     of_entities = Bags.of_lists([about.names for about in abouts.values])
@@ -152,11 +151,9 @@ def _is_in_next_mention(batch: Candidates, names: Bags) -> Array:
     documents, forms = spans.documents[asked[firsts]], []
     first_words = starts[asked[firsts]] - wording.tokens.firsts[documents]
     for document, start in zip(documents.tolist(), first_words.tolist(), strict=True):
-        text = context.documents[document].state.text
+        lookup = context.documents[document].lookup
         forms += [
-            context.mentioned(document, words_of(text.surface(start, end)))
-            if end <= len(text)
-            else -1
+            context.mentioned(document, lookup.form(start, end)) if end <= len(lookup.text) else -1
             for end in range(start + 1, start + _NEXT_WORDS + 1)
         ]
     runs = np.array(forms, np.int64).reshape(-1, _NEXT_WORDS)[groups].ravel()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +48,8 @@ class Tokens:
         are_lower: `[documents]`
         meaning: `[documents, mention width]`, of length 1.
         capitalised: The terms of each document's names.
+        passages: `[tokens]`: each one's, counted through all the documents.
+        fences, stops: `[passages]`: the place of each one's first token, and that after its last.
         kinds: `[tokens]`: each one's place among the distinct ones.
         flags: `[tokens]` each.
         is_joined: `[tokens]`: whether no space parts it from the one before.
@@ -67,6 +69,14 @@ class Tokens:
         sizes = np.array(list(map(len, texts)))
         self.firsts = (sizes + NEAR_WORDS).cumsum() - sizes
         owners, places = spread(self.firsts, sizes)
+        self.fences, self.stops = np.array(
+            [
+                (first + start, first + stop)
+                for first, text in zip(self.firsts.tolist(), texts, strict=True)
+                for start, stop in pairwise([0, *text.breaks, len(text)])
+            ]
+        ).T
+        self.passages = self.fences.searchsorted(np.arange(len(tokens)), "right") - 1
         *flags, lower_case = np.array(list(map(_token, kinds)))[self.kinds].T
         self.flags = _Token._make([*np.array(flags, bool), lower_case])
         self.are_lower = np.array([text.chars.islower() for text in texts])
@@ -100,6 +110,14 @@ class Tokens:
         order = np.argsort(keys, kind="stable")
         self._twin_keys, self._twin_places = keys[order], places[order]
         self._sums = np.append(0, lower_case.cumsum())
+
+    def near(self, starts: Array, ends: Array) -> Array:
+        """`[spans, 2 * NEAR_WORDS]`: the tokens on both sides of the `[spans]`, in their passages."""
+        return self.in_passage(beside(starts, ends, NEAR_WORDS), starts)
+
+    def in_passage(self, places: Array, starts: Array) -> Array:
+        """The `[spans, tokens]` places, with a blank's for those outside the span's passage."""
+        return np.where(self.passages[places] == self.passages[starts, None], places, 0)
 
     def terms_of(self, owners: Array, places: Array) -> Tally:
         """The terms of the tokens at some `[places]`, by their `[places]` owners."""

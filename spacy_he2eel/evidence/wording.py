@@ -21,7 +21,8 @@ class Wording:
         span_forms: `[spans]` each.
         said: `[spans]` phrases.
         meaning: `[spans, mention width]`, of length 1.
-        mention_forms, alias_forms: `[candidates]` each. The alias is the one it was found by.
+        aliases: `[candidates]`: the one that each was found by.
+        mention_forms, alias_forms: `[candidates]` each.
         mentions, written: `[candidates]` phrases, of the span and of that alias.
         comparison: Of those two.
         cosines: `[candidates]`, likewise.
@@ -48,6 +49,7 @@ class Wording:
         aliases = Coded(
             [*found_by, *bare], np.where(codes > 0, codes, len(found_by) + of_entity)
         ).used()
+        self.aliases = aliases
         texts, codes = Coded.of([*surfaces.values, *aliases.values])
         of_span, of_alias = codes[surfaces.codes], codes[len(surfaces.values) + aliases.codes]
         forms = list(map(form_of, texts))

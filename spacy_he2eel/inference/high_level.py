@@ -20,6 +20,7 @@ from spacy_he2eel.evidence.spans import span_evidence
 from spacy_he2eel.inference.batching import batch_by_length, in_halves_if_need_be
 from spacy_he2eel.pauses import pause
 
+_OWN_NAME = "is_own_name"
 _SPANS_OUTSIDE_THE_BUDGET = 8  # Or a name or a headline would have next to none.
 
 
@@ -38,6 +39,7 @@ class SpanScores:
     views: Sequence[View]
     encoding: Encoding
     evidence: Tensor  # A grid of span features.
+    host_evidence: Array
     legal: Tensor  # A grid.
     logits: Tensor  # A grid: the log-odds of a mention.
     lifts: Tensor  # A grid: added to the logits, they say what is worth linking.
@@ -51,6 +53,15 @@ class SpanScores:
     def first_words(self) -> Array:
         """`[views]`: where in its text each one starts."""
         return np.array([view.window.words.start for view in self.views], np.int64)
+
+    @cached_property
+    def is_owned(self) -> Array:
+        """`[views, start word]`: whether a mention that starts there is that view's."""
+        words = self.first_words[:, None] + np.arange(self.logits.shape[1])
+        starts, stops = np.array(
+            [(v.window.owned.start, v.window.owned.stop) for v in self.views]
+        ).T
+        return (starts[:, None] <= words) & (words < stops[:, None])
 
     def spans_at(self, grid: Array) -> tuple[Array, Array]:
         """The spans that are flagged in `grid`, `[views, start word, length - 1]`.
@@ -111,19 +122,33 @@ def score_spans(
         torch.from_numpy(by_table).to(agent.device),
     )
     return SpanScores(
-        views, encoding, evidence, legal, *agent.high_level(encoding, evidence, legal)
+        views, encoding, evidence, by_table, legal, *agent.high_level(encoding, evidence, legal)
     )
+
+
+def _within(scores: SpanScores, flags: Array) -> Array:
+    """A grid: the spans that are part of a longer legal one which is flagged in the grid `flags`."""
+    within = np.zeros_like(flags)
+    # A name that another window owns is not legal here, and yet it is one.
+    is_open = (scores.host_logits > -np.inf) | ~scores.is_owned[:, :, None]
+    for view, start, extent in np.argwhere((flags & is_open)[:, :, 1:]).tolist():
+        for first in range(start, start + extent + 2):
+            within[view, first, : start + extent + 2 - max(first, start + 1)] = True
+    return within
 
 
 def worth_linking(agent: Agent, scores: SpanScores) -> Array:
     """Flags, `[views, start word, length - 1]`: the spans that should gain more than they cost.
 
-    Where a view has more of them than its budget allows, the best are kept.
+    Where a view has more of them than its budget allows, the best are kept. A model that reads the
+    entities' own names never takes a part of one, such as "Norvik" in "Norvik Cargo".
     """
     # The lift is for what the table's aliases can achieve.
     has_lift = np.array([view.lookup.uses_aliases for view in scores.views])[:, None, None]
     worth = scores.host_logits + scores.lifts.numpy(force=True) * has_lift
     is_worth = worth > 0
+    if _OWN_NAME in (features := agent.architecture.span_features):
+        is_worth &= ~_within(scores, scores.host_evidence[..., features.index(_OWN_NAME)] > 0)
     n_words = np.array([len(view.window.owned) for view in scores.views])
     budgets = (agent.architecture.span_budget * n_words).astype(int) + _SPANS_OUTSIDE_THE_BUDGET
     for row in np.flatnonzero(is_worth.sum((1, 2)) > budgets):

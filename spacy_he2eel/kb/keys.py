@@ -116,6 +116,12 @@ def initials_of(name: str) -> str:
     return alias_key("".join([word[0] for word in name.split() if word[0].isupper()]))
 
 
+def is_short_for(short: str, word: str) -> bool:
+    """As "calif", "fla" and "st" are for "california", "florida" and "saint"."""
+    letters = iter(word)
+    return len(short) < len(word) and short[0] == word[0] and all(c in letters for c in short)
+
+
 def names_in(description: str) -> set[tuple[str, ...]]:
     """The plain words of each run of words that start with a capital."""
     return {plain_words(name) for name in _NAME.findall(description)}

@@ -23,6 +23,7 @@ from spacy_he2eel.kb.keys import initials_of, names_in, plain_words, split_plain
 from spacy_he2eel.kb.products import quantise
 from spacy_he2eel.kb.reader import EntityRecord
 from spacy_he2eel.kb.store import Store
+from spacy_he2eel.kb.variants import KEY_BYTES, TERM_BYTES, Letters, sort_terms
 
 # An alias is known by its heaviest terms. A term leads to the aliases that it is most of.
 ALIAS_TERMS = 8
@@ -50,6 +51,7 @@ class Segment(NamedTuple):
     initialled: NDArray[np.uint32]  # [initials]: each one's entity
     spelling_starts: NDArray[np.uint32]  # [aliases + 1]
     spellings: NDArray[np.uint8]  # Of all the aliases, in UTF-8.
+    letters: Letters
 
 
 class Profile(NamedTuple):
@@ -89,6 +91,7 @@ class WordIndex(NamedTuple):
 
     subwords: Subwords
     table: Profile
+    has_variants: bool  # Whether a word also finds the terms that are spelt much like it.
     segments: Sequence[Segment] = ()
     last_numbers: Sequence[int] = ()
     store: Store | None = None
@@ -96,7 +99,9 @@ class WordIndex(NamedTuple):
     version: object = None  # Its own, for the caches that hold rows of these segments.
 
 
-_LAYOUT = dict.fromkeys(Segment._fields, "<u4") | {
+_KEYS = {"spelt": TERM_BYTES, "sounds": KEY_BYTES, "endings": KEY_BYTES}
+_LAYOUT = dict.fromkeys((*Segment._fields[:-1], *Letters._fields), "<u4") | {
+    **dict.fromkeys(_KEYS, "u1"),
     "shares": "<f2",
     "counts": "<f4",
     "lengths": "<f4",
@@ -110,7 +115,9 @@ UNKNOWN_TABLE = Profile(0, 0, 0, 0, 0, 0, 0, 0, _ZEROS, _ZEROS, {})
 
 def digest_of(subwords: Subwords) -> str:
     """Another version of the stemmer may give other terms."""
-    return hashlib.sha256(f"terms {Stemmer.version()} {subwords.digest}".encode()).hexdigest()[:16]
+    return hashlib.sha256(f"letters {Stemmer.version()} {subwords.digest}".encode()).hexdigest()[
+        :16
+    ]
 
 
 def holds_terms(index: WordIndex | None) -> bool:
@@ -128,7 +135,7 @@ def spellings_in(index: WordIndex, rows: Array) -> Coded:
     return Coded(spellings, codes)
 
 
-def open_words(store: Store, subwords: Subwords) -> WordIndex:
+def open_words(store: Store, subwords: Subwords, *, has_variants: bool) -> WordIndex:
     """From the store's index for these subwords, which is built if there is none."""
     if (data := store.index_files.get(digest_of(subwords))) is None:
         whole = _read(store, subwords, store.numbers())
@@ -138,8 +145,10 @@ def open_words(store: Store, subwords: Subwords) -> WordIndex:
     arrays = split_parts(header, data, _LAYOUT)
     arrays |= {name: arrays[name].reshape(-1, width) for name, width in _WIDTHS.items()}
     arrays["meanings"] = unit(arrays["meanings"].astype(np.float32))
-    segment = Segment(**arrays)
-    return WordIndex(subwords, Profile(*header["table"]), [segment], [header["last_number"]], store)
+    arrays |= {name: arrays[name].view(f"S{width}") for name, width in _KEYS.items()}
+    letters = Letters(*map(arrays.pop, Letters._fields))
+    segments, table = [Segment(**arrays, letters=letters)], Profile(*header["table"])
+    return WordIndex(subwords, table, has_variants, segments, [header["last_number"]], store)
 
 
 def caught_up(index: WordIndex) -> WordIndex:
@@ -155,13 +164,22 @@ def caught_up(index: WordIndex) -> WordIndex:
     # The sample of a small table is all of it, so an edit may change what kind it is.
     is_stale = len(segments) > 1 and index.table.size < _SAMPLE_SIZE
     table = describe(store, index.subwords) if is_stale else index.table
-    return WordIndex(index.subwords, table, segments, lasts, store, store.revision, object())
+    return index._replace(
+        table=table,
+        segments=segments,
+        last_numbers=lasts,
+        revision=store.revision,
+        version=object(),
+    )
 
 
 def build_word_index(store: Store, subwords: Subwords, whole: TermPage, table: Profile) -> Bytes:
     """`[bytes]`: the file for a whole KB, from all of its aliases and its profile."""
     segment = _segment(store, subwords, whole, ())
-    arrays = segment._asdict() | {"meanings": quantise(segment.meanings)}
+    arrays = (
+        segment._asdict() | segment.letters._asdict() | {"meanings": quantise(segment.meanings)}
+    )
+    arrays |= {name: arrays[name].view(np.uint8) for name in _KEYS}
     parts = {name: np.asarray(arrays[name], kind) for name, kind in _LAYOUT.items()}
     return join_parts({"last_number": store.last_number, "table": table}, parts)
 
@@ -270,6 +288,7 @@ def _segment(
         initials[:, 1],
         np.append(0, whole.spelling_sizes).cumsum(dtype=np.uint32),
         np.frombuffer(whole.spellings, np.uint8),
+        sort_terms(whole.terms),
     )
 
 

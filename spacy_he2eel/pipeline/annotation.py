@@ -1,6 +1,6 @@
 """The entities already on a Doc going into an episode, and its links coming back out."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -16,10 +16,12 @@ from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.inference.loop import Episode
 from spacy_he2eel.pipeline import entities, span_groups
-from spacy_he2eel.pipeline.alignment import UNTYPED, AlignedDoc
+from spacy_he2eel.pipeline.aligned_doc import AlignedDoc
+from spacy_he2eel.pipeline.alignment import UNTYPED
 from spacy_he2eel.pipeline.scorer import CharSpan
 from spacy_he2eel.pipeline.settings import Settings, Tuning
 from spacy_he2eel.pipeline.span_groups import Layer
+from spacy_he2eel.pipeline.splitting import split_at
 from spacy_he2eel.pipeline.upstream import Roles, may_yield, roles_of
 
 # The agent's links as it scored them, by character offsets, with those that `keep_nil` hides.
@@ -27,10 +29,10 @@ Links = dict[CharSpan, Link]
 
 
 class Predicted(NamedTuple):
-    """A link on a Doc's tokens. `upstream` is the place of a mention that is there already."""
+    """A link on a Doc's characters. `upstream` is the place of a mention that is there already."""
 
-    start: int
-    end: int
+    start_char: int
+    end_char: int
     link: Link
     upstream: int | None
 
@@ -86,12 +88,15 @@ class Annotation:
         return self.episode
 
     def result(self) -> list[Predicted]:
-        """The episode's links on the Doc's tokens, in the order of the decisions."""
+        """The episode's links on the Doc's characters, in the order of the decisions."""
         results = []
         for link in self.episode.state.links.values():
             place = self._places[link.bounds] if link.bounds in self._upstream else None
-            span = self._aligned.span(link.bounds) if place is None else self._upstream[link.bounds]
-            results.append(Predicted(span.start, span.end, link, place))
+            if place is None:
+                results.append(Predicted(*self._aligned.offsets(link.bounds), link, place))
+            else:
+                span = self._upstream[link.bounds]
+                results.append(Predicted(span.start_char, span.end_char, link, place))
         return results
 
     def _with(self, roles: Roles, state: State) -> State:
@@ -114,27 +119,30 @@ def layers_of(doc: Doc, spans_key: str | None) -> list[Layer]:
     return span_groups.layers(doc, spans_key)
 
 
-def annotate(doc: Doc, predicted: Iterable[Predicted], settings: Settings, tuning: Tuning) -> Links:
+def annotate(doc: Doc, predicted: Sequence[Predicted], settings: Settings, tuning: Tuning) -> Links:
     """Write links into `doc.ents` or the span group, calibrated, and set the spans' extensions.
 
     Returns:
         The agent's own links as it scored them, by character offsets, the hidden ones too.
     """
     links, steps, key = Links(), count(1), settings.spans_key
+    own = (x for x in predicted if x.upstream is None and _is_shown(x.link, settings, tuning))
+    token_at = split_at(doc, [(x.start_char, x.end_char) for x in own])
     spans = doc.ents if key is None else doc.spans.get(key, ())
     given: dict[tuple[int | None, int, int], Span] = {
-        (n, s.start, s.end): s for n, s in enumerate(spans)
+        (n, s.start_char, s.end_char): s for n, s in enumerate(spans)
     }
     linked, found = dict[int, Span](), list[Span]()
     ranks: dict[tuple[int, int], tuple[bool, float]] = {}
-    for start, end, link, place in predicted:
-        span, upstream = doc[start:end], given.get((place, start, end))
+    for start_char, end_char, link, place in predicted:
+        upstream, chars = given.get((place, start_char, end_char)), (start_char, end_char)
+        start, end = (upstream.start, upstream.end) if upstream else token_at(*chars)
         if link.is_from_outside:
             if upstream and place is not None and upstream.kb_id_ != link.entity.id:
                 linked[place] = _with_link(upstream, link)
-            (upstream or span)._.kb_name = link.entity.name
+            (upstream or doc[start:end])._.kb_name = link.entity.name
             continue
-        links[span.start_char, span.end_char], step = link, next(steps)
+        links[chars], step = link, next(steps)
         if not (upstream or _is_shown(link, settings, tuning)):
             continue
         link = _final(link, settings, tuning)

@@ -198,7 +198,11 @@ class Linker(SavableLinker):
             aligner, held = aligner_for(kb), _held(self.kb if kb is None else kb)
             in_group = links_of is None and self.settings.spans_key in reference.spans
             labelled.append(
-                labelled_text(aligner, example, held, links, problems, is_in_group=in_group)
+                labelled_text(
+                    *(aligner, example, held, links, problems),
+                    is_in_group=in_group,
+                    split_tokens=self.settings.split_tokens,
+                )
             )
         for problem, count in problems.items() if warn else ():
             warnings.warn(f"{count} gold mention(s) {problem}.", stacklevel=2)

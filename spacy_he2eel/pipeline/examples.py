@@ -10,6 +10,7 @@ from spacy.training import Example
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.corpus import corpus_parts, read_docs
 from spacy_he2eel.formats.corpora.own_tables import KIND, OWN_KB, table_folders
+from spacy_he2eel.formats.corpora.records import LANGUAGE
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.open_tables import open_table
@@ -25,7 +26,15 @@ def read_examples(path: str | None, split: str | None, nlp: Language) -> Iterato
         raise He2eelError("A corpus has no path. Pass one, as in --paths.train FILE.")
     for reference in _references(Path(path), split, nlp):
         if len(reference):
-            yield Example(make_doc(nlp, reference.text), reference)
+            yield Example(unlabelled(nlp, reference), reference)
+
+
+def unlabelled(nlp: Language, reference: Doc) -> Doc:
+    """A new Doc of the reference's text, which keeps any language of its own."""
+    doc = make_doc(nlp, reference.text)
+    if LANGUAGE in reference.user_data:
+        doc.user_data[LANGUAGE] = reference.user_data[LANGUAGE]
+    return doc
 
 
 def _references(path: Path, split: str | None, nlp: Language) -> Iterator[Doc]:

@@ -36,6 +36,7 @@ def labelled_text(
     problems: Counter[str],
     *,
     is_in_group: bool = False,
+    split_tokens: bool = True,
 ) -> LabelledText:
     """`links` are spans of the reference. `problems` tallies those that cannot be used."""
     doc, reference, text = example.predicted, example.reference, example.reference.text
@@ -44,7 +45,7 @@ def labelled_text(
             f"An example's two Docs have different texts, so its offsets cannot be matched: "
             f"{text[:60]!r} and {doc.text[:60]!r}."
         )
-    aligned, lookup = aligner.align(doc, kb)
+    aligned, lookup = aligner.align(doc, kb, split_tokens=split_tokens)
     if lookup.store is not None:
         counted = reference.ents if lookup.store.has_counted(text) else ()
         known = lookup.store.numbers_of(ent.kb_id_ for ent in counted)
@@ -54,19 +55,18 @@ def labelled_text(
     gold = _gold(lookup, reference, links, problems, is_in_group)
 
     def respelt(words: list[str]) -> Lookup:
-        spaces = [bool(token.whitespace_) for token in doc]
-        _, variant = aligner.align(Doc(doc.vocab, words, spaces), kb)
+        _, variant = aligner.align(aligned.rewritten(words), kb, split_tokens=False)
         return replace(variant, withheld=lookup.withheld, altered=lookup.altered)
 
     @cache
     def lower_cased() -> Lookup:
-        return respelt([token.lower_ for token in doc])
+        return respelt([word.lower() for word in aligned.text.words])
 
     @cache
     def misspelt() -> Lookup:
-        mentions = (range(span.start, span.end) for span in map(aligned.span, gold.mentions))
+        mentions = (bounds.words for bounds in gold.mentions)
         # Seeded by the text, so that a resumed run sees the same typos.
-        return respelt(with_typos([token.text for token in doc], mentions, Random(text)))
+        return respelt(with_typos(aligned.text.words, mentions, Random(text)))
 
     return LabelledText(aligned.text, gold, lookup, lower_cased, misspelt)
 
@@ -85,7 +85,7 @@ def _gold(
     for ent in links:
         bounds = _touching(text, ent.start_char, ent.end_char)
         if not bounds.words or text.surface(*bounds) != ent.text.strip():
-            problems["start or end inside a token, and are not trained on"] += 1
+            problems["start or end inside a word, and are not trained on"] += 1
             annotated[bounds.words] = False
         else:
             ents[bounds] = ent

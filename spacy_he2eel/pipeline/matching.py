@@ -14,8 +14,10 @@ from spacy.util import minibatch
 from spacy.vocab import Vocab
 
 from spacy_he2eel.episode.entities import NIL
+from spacy_he2eel.episode.language import ENGLISH
 from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.corpora.records import LANGUAGE
 from spacy_he2eel.formats.lines import SURROGATE
 from spacy_he2eel.inference.names import Name, Ranking, rank_entities
 from spacy_he2eel.kb.processes import collection_paused
@@ -169,7 +171,8 @@ class NameMatcher:
             [text.startswith(" ", token.end()) for token in tokens],
             sent_starts=[not place for place in range(len(tokens))],
         )
-        _, lookup = self.aligner.align(doc, self.kb)
+        doc.user_data[LANGUAGE] = self.vocab.lang or ENGLISH
+        _, lookup = self.aligner.align(doc, self.kb, split_tokens=False)
         n_words = sum(token.end() <= len(query.name) for token in tokens)
         if types := self.settings.types_by_label.get(None):
             # The context may name anything, as the state beside a town.

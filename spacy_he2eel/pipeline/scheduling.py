@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from itertools import chain
 
 from spacy.kb import KnowledgeBase
@@ -47,12 +48,13 @@ def link_batch(
         Each Doc's links, for `annotate`.
     """
     agent, procedure = aligner.agent, procedure_of(settings, tuning)
+    align = partial(aligner.align, kb=kb, split_tokens=settings.split_tokens)
     with kb.unchanging() if isinstance(kb, Store) else nullcontext():
         # Before collection is paused, since the first may have to index the KB.
-        aligned = [aligner.align(doc, kb) for doc in docs[:1]]
+        aligned = list(map(align, docs[:1]))
         aligner.check_types(settings, kb)
         with collection_paused():
-            aligned += [aligner.align(doc, kb) for doc in docs[1:]]
+            aligned += map(align, docs[1:])
             by_doc = [
                 [
                     Annotation(*pair, agent.tokenizer, settings, tuning, layer)

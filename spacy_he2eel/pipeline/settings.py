@@ -63,6 +63,7 @@ class Settings:
         _Auto | Annotated[float, Field(ge=0, le=1)], "'auto' or a number from 0 to 1"
     ]
     keep_nil: bool
+    split_tokens: bool
     top_k: Annotated[int, Field(ge=0), "0 or more"]
     device: Annotated[
         str, Field(pattern="^(auto|cpu|cuda(:[0-9]+)?)$"), "'auto', 'cpu', 'cuda' or 'cuda:N'"

@@ -17,7 +17,7 @@ from spacy_he2eel.agent.architecture import OPTIONAL_PARTS, ORIGIN, Architecture
 from spacy_he2eel.agent.hugging_face import load_encoder
 from spacy_he2eel.agent.serialization import agent_to_bytes
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
-from spacy_he2eel.candidates import all_sources
+from spacy_he2eel.candidates import WITH_WORDS, all_sources
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.evidence import catalogue
 from spacy_he2eel.inference.loop import Episode, Procedure, infer
@@ -66,7 +66,8 @@ class AgentShim(Shim):
         architecture = Architecture(
             **settings,
             parts=parts + ["name_states"] * ("name_generator" in parts),
-            sources=[name for name in all_sources() if matches_words or name != "words"],
+            sources=[name for name in all_sources() if matches_words or name not in WITH_WORDS],
+            segments_text=True,
             origin=origin,
             **catalogue.features_of_a_new_model(word_matches=matches_words),  # type: ignore[arg-type]
         )

@@ -16,7 +16,7 @@ from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.episode.state import Markup, State, mark_up
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.inference.batching import batch_by_length
-from spacy_he2eel.pipeline.alignment import AlignedDoc
+from spacy_he2eel.pipeline.aligned_doc import AlignedDoc
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.training.plan import DistilPlan
 
@@ -70,7 +70,8 @@ def _markups(
     """The windows of random texts, with no links, until they hold `n_pieces`."""
     agent, get_spans, markups = linker.agent, linker.model.shims[0].get_spans, []
     for example in rng.sample(examples, len(examples)):
-        text = AlignedDoc(example.predicted, agent, get_spans([example.predicted])[0]).text
+        doc = example.predicted
+        text = AlignedDoc(doc, agent, get_spans([doc])[0], split_tokens=True).text
         own = [mark_up(State(text), window, agent.frame) for window in text.windows]
         markups += own
         if (n_pieces := n_pieces - sum(len(markup.pieces) for markup in own)) <= 0:

@@ -8,7 +8,7 @@ from spacy.tokens import Doc
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.own_tables import KIND, OWN_KB
-from spacy_he2eel.formats.corpora.records import DEFAULT_LABEL, LabelledText, Mention
+from spacy_he2eel.formats.corpora.records import DEFAULT_LABEL, LANGUAGE, LabelledText, Mention
 from spacy_he2eel.tokenizing import make_doc
 
 _INSIDE_A_TOKEN = "Kept for scoring, not for training: a span that starts or ends inside a token"
@@ -41,6 +41,8 @@ def record_to_doc(record: LabelledText, nlp: Language, findings: Findings | None
         doc.user_data[OWN_KB] = record.table
     if record.kind:
         doc.user_data[KIND] = record.kind
+    if record.language:
+        doc.user_data[LANGUAGE] = record.language
     return doc
 
 

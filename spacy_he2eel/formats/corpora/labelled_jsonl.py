@@ -32,5 +32,6 @@ def read_labelled_jsonl(path: Path, findings: Findings) -> Iterator[LabelledText
         mentions = [mention_from_json(span, text, where, findings) for span in spans]
         table = table_path(record.get("kb"), path, where)
         kind = string_from_json(record.get("kind"), "kind", where) if table else ""
-        yield LabelledText(id, text, mentions, where, table=table, kind=kind)
+        language = string_from_json(record.get("lang"), "lang", where) if table else ""
+        yield LabelledText(id, text, mentions, where, table=table, kind=kind, language=language)
     yield from tasks.texts()

@@ -10,6 +10,8 @@ from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.limits import MAX_LINE_CHARS
 
 DEFAULT_LABEL = "ENTITY"
+# The key in `Doc.user_data` of a text's own language, where it is not its pipeline's.
+LANGUAGE = "he2eel_lang"
 DISCONTINUOUS = "Not used: a discontinuous span"
 # A data frame writes 7 as 7.0, and a spreadsheet as "7".
 _WHOLE = re.compile(r"(-?[0-9]{1,18})(\.0)?")
@@ -28,6 +30,7 @@ class LabelledText(NamedTuple):
     """`place` names the file and line. With `is_partial`, unmarked text may hold mentions.
 
     `table` is the absolute path of the text's own table, and `kind` names a group of like tables.
+    `language` is spaCy's code for its own, if it gives one.
     """
 
     id: str
@@ -37,6 +40,7 @@ class LabelledText(NamedTuple):
     is_partial: bool = False
     table: str | None = None
     kind: str = ""
+    language: str = ""
 
 
 def mention_from_json(span: Any, text: str, place: str, findings: Findings) -> Mention:
