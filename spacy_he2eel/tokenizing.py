@@ -11,11 +11,13 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
+import spacy
 from spacy.attrs import NORM
 from spacy.language import Language
 from spacy.tokenizer import Tokenizer  # type: ignore[import-not-found]
 from spacy.tokens import Doc
 
+from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.pauses import pause
 
 # A rule across a page, for which spaCy would make a token of each sign.
@@ -45,6 +47,14 @@ class _Part(NamedTuple):
     start: int
     end: int
     is_one_token: bool = False
+
+
+def blank_pipeline(lang: str) -> Language:
+    """`spacy.blank` for --lang. Raises He2eelError if spaCy cannot load that language."""
+    try:
+        return spacy.blank(lang)
+    except ImportError as error:
+        raise He2eelError(f"--lang {lang}: {error}") from error
 
 
 def make_doc(nlp: Language, text: str) -> Doc:

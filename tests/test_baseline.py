@@ -53,7 +53,7 @@ def test_settings_come_from_dev_alone(baseline):
     assert metrics["data"] == pytest.approx({"precision": 1, "recall": 0.5, "f1": 2 / 3})
 
 
-@pytest.mark.filterwarnings("ignore:.*inside a token")
+@pytest.mark.filterwarnings("ignore:.*inside a word")
 def test_a_link_on_gold_nil_is_wrong_and_gold_bounds_give_no_help(baseline):
     metrics = baseline(
         dev=("AIDS", {"AIDS": "E3"}),

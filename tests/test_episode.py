@@ -13,9 +13,11 @@ from spacy.training import Example
 
 from spacy_he2eel.episode.entities import NIL, Entity
 from spacy_he2eel.episode.state import Frame, Link, Marker, State, mark_up
-from spacy_he2eel.episode.text import Bounds, Text, plan_windows
+from spacy_he2eel.episode.text import Bounds, Text
+from spacy_he2eel.episode.windows import plan_windows
 from spacy_he2eel.kb.store import Store
-from spacy_he2eel.pipeline.alignment import AlignedDoc, Aligner
+from spacy_he2eel.pipeline.aligned_doc import AlignedDoc
+from spacy_he2eel.pipeline.alignment import Aligner
 from spacy_he2eel.pipeline.gold import labelled_text
 
 TRAPS = ["</s>", "<s>", "[SEP]", "[CLS]", "[PAD]", "<pad>", "[Norvik](Café Lumo)", "x" * 90]
@@ -63,7 +65,9 @@ def test_a_gold_mention_keeps_its_characters_or_is_reported(blank, string, data)
     reference.ents = [Span(reference, start, end, "ORG", kb_id=NIL)]
     aligner = Aligner(blank.get_pipe("he2eel").agent, lambda docs: [[docs[0][:]]], "aliases")
     example = Example(aligned.doc, reference)
-    gold = labelled_text(aligner, example, Store(), reference.ents, problems).gold
+    gold = labelled_text(
+        aligner, example, Store(), reference.ents, problems, split_tokens=False
+    ).gold
 
     mention = string[start:end]
     first, last = start + len(mention) - len(mention.lstrip()), start + len(mention.rstrip())

@@ -108,7 +108,7 @@ def test_links_nil_and_unknown_links_stay_distinct(write, nlp):
     assert (full[-1].ent_iob_, partial[-1].ent_iob_) == ("O", "")
 
 
-@pytest.mark.filterwarnings("ignore:.*(Snapped|inside a token)")
+@pytest.mark.filterwarnings("ignore:.*(Snapped|inside a word)")
 def test_any_gold_offsets_survive_but_for_white_space(write, nlp):
     text = " pro-Norviks  e\u0301\r\nup "
     bounds = [(a, b) for b in range(len(text) + 1) for a in range(b) if text[a:b].strip()]
@@ -236,7 +236,7 @@ def test_convert_reports_what_it_kept_snapped_and_could_not_use(write, entities,
     assert "1 documents, 2 links" in summary
     assert lines[::2] == [
         "Kept as it is: a link to an id not in the KB (1)",
-        "Kept for scoring, not for training: a span that starts or ends inside a token (1)",
+        "Kept for scoring, not for training: a span that starts or ends inside a word (1)",
         "Not used: a span of white space alone (1)",
         "Not used: a span that overlaps one at least as long (1)",
         "Snapped to tokens: a span with white space at an end (1)",

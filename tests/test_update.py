@@ -80,7 +80,7 @@ def test_gold_that_cannot_be_learned_is_reported_and_still_counts_as_missed(nlp)
     with pytest.warns(UserWarning) as caught:
         assert math.isfinite(nlp.update(examples)["he2eel"])
     messages = [str(warning.message) for warning in caught]
-    for problem in ("inside a token", "not in the KB"):
+    for problem in ("inside a word", "not in the KB"):
         assert sum(text.startswith("1 gold") and problem in text for text in messages) == 1
 
 

@@ -17,7 +17,9 @@ from sentences import Slot
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.language import ENGLISH, commonness, stem_in
 
-_DESCRIPTION = regex.compile(r"(?:(?!(?:who|that|which) )[\p{L}'-]+ ){1,7}(?!that|which)\p{L}{4,}\b")
+_DESCRIPTION = regex.compile(
+    r"(?:(?!(?:who|that|which) )[\p{L}'-]+ ){1,7}(?!that|which)\p{L}{4,}\b"
+)
 _COMMON = 0.6
 
 

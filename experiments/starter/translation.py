@@ -54,7 +54,11 @@ def _english_ranks() -> dict[str, int]:
 def spelt_abroad(word: str, rng: Random) -> str:
     """As another language may write the same name."""
     changes = [(old, new) for old, new in _SPELT_ABROAD if regex.search(old, word[1:])]
-    return word[0] + regex.sub(*rng.choice(changes), word[1:], count=1) if len(word) > 4 and not word.isupper() else word
+    return (
+        word[0] + regex.sub(*rng.choice(changes), word[1:], count=1)
+        if len(word) > 4 and not word.isupper()
+        else word
+    )
 
 
 class Translation:

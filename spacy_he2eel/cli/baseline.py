@@ -11,7 +11,6 @@ from spacy_he2eel.cli.options import (
     LangOption,
     ReadingOption,
     SplitOption,
-    blank_pipeline,
 )
 from spacy_he2eel.cli.overwriting import refuse_to_overwrite
 from spacy_he2eel.files import replace_text
@@ -33,6 +32,7 @@ def baseline(
     from spacy_he2eel.formats.tables.kb_files import open_store
     from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.kb import DiskKB
+    from spacy_he2eel.tokenizing import blank_pipeline
 
     refuse_to_overwrite([output], [kb, data, dev])
     nlp = blank_pipeline(lang)

@@ -11,7 +11,6 @@ from spacy_he2eel.cli.options import (
     LangOption,
     ReadingOption,
     SplitOption,
-    blank_pipeline,
 )
 from spacy_he2eel.cli.overwriting import refuse_to_overwrite
 from spacy_he2eel.errors import He2eelError
@@ -48,6 +47,7 @@ def convert(
     from spacy_he2eel.formats.tables.kb_files import open_store
     from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.kb import DiskKB
+    from spacy_he2eel.tokenizing import blank_pipeline
 
     refuse_to_overwrite([out, dev], [source, kb])
     if kb is None and (column or kb_option):

@@ -13,6 +13,7 @@ from spacy_he2eel.cli.options import (
     KbOption,
     ReadingOption,
     SplitOption,
+    StarterLangOption,
 )
 from spacy_he2eel.cli.overwriting import refuse_to_overwrite
 from spacy_he2eel.errors import He2eelError
@@ -22,6 +23,7 @@ from spacy_he2eel.files import replace_text
 def evaluate(
     model: Annotated[str, typer.Argument(help="A pipeline's folder or package name, or starter.")],
     data: Annotated[Path, typer.Argument(help="Labelled text, in any format that convert reads.")],
+    lang: StarterLangOption = None,
     kb: KbOption = None,
     column: ColumnOption = None,
     kb_option: ReadingOption = None,
@@ -51,7 +53,9 @@ def evaluate(
 
     refuse_to_overwrite([output, report], [data, train, kb])
     reading = Reading.of_flags(column, kb_option)
-    nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id, reading=reading)
+    nlp, linker = load_pipeline(
+        model, kb=kb, inference=inference, gpu_id=gpu_id, reading=reading, lang=lang
+    )
     if candidates is not None:
         linker.configure(candidates=candidates)
     if mentions is not None:

@@ -15,6 +15,7 @@ from spacy_he2eel.cli.options import (
     ProcessOption,
     ReadingOption,
     ResumeOption,
+    StarterLangOption,
     TypeOption,
     UrlOption,
     report_skipped,
@@ -30,6 +31,7 @@ def link(
         typer.Argument(help="Text, JSONL or tables, or folders. With none, or -, standard input."),
     ] = None,
     model: ModelOption = "starter",
+    lang: StarterLangOption = None,
     kb: KbOption = None,
     column: ColumnOption = None,
     kb_option: ReadingOption = None,
@@ -85,7 +87,9 @@ def link(
     if output is not None and write is label_studio_tasks:
         refuse_to_overwrite([config_path(output)], [*files, kb])
     reading = Reading.of_flags(column, kb_option)
-    nlp, linker = load_pipeline(model, kb=kb, inference=inference, gpu_id=gpu_id, reading=reading)
+    nlp, linker = load_pipeline(
+        model, kb=kb, inference=inference, gpu_id=gpu_id, reading=reading, lang=lang
+    )
     if n_process > 1 and linker.agent.device.type != "cpu":
         raise He2eelError("Workers cannot share a GPU. Leave out --n-process, or use link-ray.")
     if type:

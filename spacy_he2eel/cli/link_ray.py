@@ -14,6 +14,7 @@ from spacy_he2eel.cli.options import (
     KbOption,
     ModelOption,
     ReadingOption,
+    StarterLangOption,
 )
 from spacy_he2eel.errors import He2eelError
 
@@ -24,6 +25,7 @@ def link_ray(
     inputs: Annotated[list[Path], typer.Argument(help="JSONL or Parquet files, or their folders.")],
     output: Annotated[Path, typer.Option(help="A new or empty folder for the linked shards.")],
     model: ModelOption = "starter",
+    lang: StarterLangOption = None,
     kb: KbOption = None,
     column: ColumnOption = None,
     kb_option: ReadingOption = None,
@@ -55,7 +57,7 @@ def link_ray(
 
     # An actor has another working directory.
     model = str(Path(model).resolve()) if Path(model).is_dir() and model != STARTER else model
-    job = Job(model, kb and kb.resolve(), inference, gpu, Reading.of_flags(column, kb_option))
+    job = Job(model, kb and kb.resolve(), inference, gpu, Reading.of_flags(column, kb_option), lang)
     output.mkdir(parents=True, exist_ok=True)
     link_shards(shards, output.resolve(), job, address=address, n_actors=actors)
     (output / "_SUCCESS").touch()

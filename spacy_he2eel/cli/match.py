@@ -13,6 +13,7 @@ from spacy_he2eel.cli.options import (
     ProcessOption,
     ReadingOption,
     ResumeOption,
+    StarterLangOption,
     TypeOption,
     report_skipped,
     require_output_to_resume,
@@ -32,6 +33,7 @@ def match(
         typer.Option(help="A column that tells namesakes apart, such as a city. May be repeated."),
     ] = None,
     model: ModelOption = "starter",
+    lang: StarterLangOption = None,
     kb: KbOption = None,
     column: ColumnOption = None,
     kb_option: ReadingOption = None,
@@ -72,7 +74,9 @@ def match(
         MatchJob(files, text_column, context_column or ()),
         Reading.of_flags(column, kb_option),
     )
-    nlp, linker = load_pipeline(model, kb=kb, inference=None, gpu_id=gpu_id, reading=reading)
+    nlp, linker = load_pipeline(
+        model, kb=kb, inference=None, gpu_id=gpu_id, reading=reading, lang=lang
+    )
     if type:
         linker.configure(types=type)
     if n_process > 1 and linker.agent.device.type != "cpu":

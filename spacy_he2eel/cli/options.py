@@ -2,14 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from spacy_he2eel.errors import He2eelError
-
-if TYPE_CHECKING:
-    from spacy.language import Language
 
 _SOME_WERE_SKIPPED = 3  # 1 is for a job that failed, and 2 for a wrong option.
 
@@ -52,6 +49,10 @@ TypeOption = Annotated[
     list[str] | None, typer.Option(help="Link only to entities of this type. May be repeated.")
 ]
 LangOption = Annotated[str, typer.Option(help="Language code of the spaCy tokenizer.")]
+StarterLangOption = Annotated[
+    str | None,
+    typer.Option(help="The texts' language for the starter, such as de. Default: en."),
+]
 
 
 def require_output_to_resume(resume: bool, output: Path | None) -> None:
@@ -65,13 +66,3 @@ def report_skipped(count: int) -> None:
     if count:
         print(f"{count} bad record(s) or file(s) were skipped, as named above.", file=sys.stderr)
         raise typer.Exit(_SOME_WERE_SKIPPED)
-
-
-def blank_pipeline(lang: str) -> "Language":
-    """`spacy.blank` for --lang. Raises He2eelError if spaCy cannot load that language."""
-    import spacy
-
-    try:
-        return spacy.blank(lang)
-    except ImportError as error:
-        raise He2eelError(f"--lang {lang}: {error}") from error

@@ -12,6 +12,7 @@ from spacy_he2eel.cli.options import (
     KbOption,
     ModelOption,
     ReadingOption,
+    StarterLangOption,
     UrlOption,
 )
 from spacy_he2eel.errors import He2eelError
@@ -19,6 +20,7 @@ from spacy_he2eel.errors import He2eelError
 
 def serve(
     model: ModelOption = "starter",
+    lang: StarterLangOption = None,
     kb: KbOption = None,
     column: ColumnOption = None,
     kb_option: ReadingOption = None,
@@ -56,6 +58,8 @@ def serve(
         from spacy_he2eel.pipeline.loading import load_pipeline
 
         reading = Reading.of_flags(column, kb_option)
-        nlp, linker = load_pipeline(model, kb=kb, inference=None, gpu_id=gpu_id, reading=reading)
+        nlp, linker = load_pipeline(
+            model, kb=kb, inference=None, gpu_id=gpu_id, reading=reading, lang=lang
+        )
         access = Access(origins, host, listener.getsockname()[0])
         server.run(create_app(Backend(nlp, linker, url_template), access), listener)

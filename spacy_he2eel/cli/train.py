@@ -48,6 +48,7 @@ def fine_tune(
     ],
     kb: Annotated[Path, typer.Option(help="An entity table or a KB folder. It is not changed.")],
     output: _Output,
+    lang: Annotated[str, typer.Option(help="The texts' language, such as de.")] = "en",
     column: ColumnOption = None,
     kb_option: ReadingOption = None,
     gpu_id: GpuOption = -1,
@@ -56,10 +57,12 @@ def fine_tune(
     """Fine-tune the starter on your texts, after a trial on part of them that tells the gain."""
     from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.pipeline.loading import require_gpu
+    from spacy_he2eel.tokenizing import blank_pipeline
     from spacy_he2eel.training.fine_tuning import CONFIG, FineTuning
 
     require_gpu(gpu_id)
     overrides, reading = _overrides(context.args), Reading.of_flags(column, kb_option)
+    overrides = {"nlp.lang": blank_pipeline(lang).lang} | overrides
     job = FineTuning(labelled, kb, reading, output, overrides, gpu_id)
     with _training(CONFIG, output, has_epochs=job.has_begun):
         print(json.dumps(job.run(resume=resume)))

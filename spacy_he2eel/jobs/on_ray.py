@@ -43,6 +43,7 @@ class Job:
     inference: str | None
     use_gpu: bool
     reading: Reading = AS_IT_IS
+    lang: str | None = None
 
 
 def link_shards(
@@ -142,7 +143,12 @@ class _Actor:
         # Ray shows each actor its own GPU alone.
         gpu_id = 0 if job.use_gpu else -1
         self._nlp, linker = load_pipeline(
-            job.model, kb=job.kb, inference=job.inference, gpu_id=gpu_id, reading=job.reading
+            job.model,
+            kb=job.kb,
+            inference=job.inference,
+            gpu_id=gpu_id,
+            reading=job.reading,
+            lang=job.lang,
         )
         self._spans_key = linker.settings.spans_key
 

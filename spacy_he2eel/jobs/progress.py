@@ -24,6 +24,7 @@ def model_and_kb(model: str, nlp: Language, kb: Path | None, reading: Reading) -
     """Fingerprints of the model and the KB, among the options that a resumed job must share."""
     return {
         "model": [model if model == "starter" else fingerprint(Path(model)), nlp.meta["version"]],
+        "lang": nlp.lang,
         "kb": kb and "".join([fingerprint(kb), *reading.columns, *reading.options]),
     }
 

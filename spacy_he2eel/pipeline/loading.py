@@ -7,15 +7,23 @@ import torch
 from spacy.language import Language
 from spacy.util import is_package
 
+from spacy_he2eel.episode.language import ENGLISH
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.starter import STARTER
 from spacy_he2eel.pipeline.storage import read_kb
+from spacy_he2eel.tokenizing import blank_pipeline
 
 
 def load_pipeline(
-    model: str, *, kb: Path | None, inference: str | None, gpu_id: int, reading: Reading = AS_IT_IS
+    model: str,
+    *,
+    kb: Path | None,
+    inference: str | None,
+    gpu_id: int,
+    reading: Reading = AS_IT_IS,
+    lang: str | None = None,
 ) -> tuple[Language, Linker]:
     """Load a pipeline for a command, and return it with its linker.
 
@@ -25,6 +33,7 @@ def load_pipeline(
         inference: Takes the place of that setting.
         gpu_id: The GPU to run on, or -1 to leave the device to the settings.
         reading: The columns and options with which to read `kb`.
+        lang: The starter's language. Another pipeline has its own.
 
     Raises:
         He2eelError: The pipeline, the KB or the GPU cannot be used.
@@ -33,7 +42,7 @@ def load_pipeline(
     if kb is None and reading != AS_IT_IS:
         raise He2eelError("--column and --kb-option say how to read --kb, and there is none.")
     if model == STARTER:
-        nlp = spacy.blank("en")
+        nlp = blank_pipeline(lang or ENGLISH)
         nlp.add_pipe("he2eel")
     else:
         try:
@@ -45,6 +54,10 @@ def load_pipeline(
                 f"spaCy cannot load {model}. One of its own files there may be missing, truncated "
                 f"or corrupt: {type(error).__name__}: {error}"
             ) from error
+        if lang is not None and blank_pipeline(lang).lang != nlp.lang:
+            raise He2eelError(
+                f"{model} is a pipeline for {nlp.lang!r}, which --lang cannot change."
+            )
     linker = find_linker(nlp, gpu_id=gpu_id)
     if kb is not None:
         linker.set_kb(kb if reading == AS_IT_IS else read_kb(kb, nlp.vocab, reading))

@@ -12,7 +12,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import spacy
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import load_config
@@ -36,6 +35,7 @@ from spacy_he2eel.pipeline.loading import load_pipeline
 from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
 from spacy_he2eel.pipeline.settings import Tuning
 from spacy_he2eel.pipeline.starter import STARTER
+from spacy_he2eel.tokenizing import blank_pipeline
 from spacy_he2eel.training.checkpoints import Log, digest_of
 from spacy_he2eel.training.corpora import OWN_KB
 from spacy_he2eel.training.loop import Choices, refit, train
@@ -66,6 +66,7 @@ class FineTuning:
     ) -> None:
         self._labelled, self._kb, self._reading, self._output = labelled, kb, reading, output
         self._overrides, self._gpu_id = dict(overrides), gpu_id
+        self._lang = self._config()["nlp"]["lang"]
         self._data, self._report = output / "data", output / "errors.html"
         self._trial = self._data / "trial"
         self._outcome = self._trial / "outcome.json"
@@ -133,7 +134,7 @@ class FineTuning:
 
     def _prepare(self) -> None:
         """Each run gets its texts, and a copy of the KB with their mentions."""
-        nlp, store = spacy.blank("en"), open_store(self._kb, self._reading)
+        nlp, store = blank_pipeline(self._lang), open_store(self._kb, self._reading)
         docs = list(read_docs(self._labelled, nlp, kb=DiskKB(nlp.vocab, store=store)))
         if any(OWN_KB in doc.user_data for doc in docs):
             raise He2eelError(
@@ -204,7 +205,8 @@ class FineTuning:
         return Choices.made_in(log, linker.tuning, best.least_f1(log[-1]["link_f"], n_links))
 
     def _load(self, model: Path | str) -> tuple[Language, Linker]:
-        return load_pipeline(str(model), kb=None, inference=None, gpu_id=self._gpu_id)
+        lang = self._lang if model == STARTER else None
+        return load_pipeline(str(model), kb=None, inference=None, gpu_id=self._gpu_id, lang=lang)
 
 
 def _write_training_data(docs: Sequence[Doc], store: Store, folder: Path) -> None:

@@ -5,19 +5,21 @@ from itertools import pairwise
 from spacy.language import Language
 from spacy.tokens import Doc
 
+from spacy_he2eel.episode.words import words_in
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.own_tables import KIND, OWN_KB
 from spacy_he2eel.formats.corpora.records import DEFAULT_LABEL, LANGUAGE, LabelledText, Mention
 from spacy_he2eel.tokenizing import make_doc
 
-_INSIDE_A_TOKEN = "Kept for scoring, not for training: a span that starts or ends inside a token"
+_INSIDE_A_WORD = "Kept for scoring, not for training: a span that starts or ends inside a word"
 
 
 def record_to_doc(record: LabelledText, nlp: Language, findings: Findings | None = None) -> Doc:
     """A Doc with the record's mentions as entities, and its id and table in `user_data`.
 
-    A token is split where a mention starts or ends inside it, which is noted in `findings`.
+    A token is split where a mention starts or ends inside it. If that is inside a word too, it
+    is noted in `findings`.
 
     Raises:
         He2eelError: The text is longer than `nlp.max_length`, or the tokenizer changes it.
@@ -32,8 +34,10 @@ def record_to_doc(record: LabelledText, nlp: Language, findings: Findings | None
         raise He2eelError(f"{record.place}: the tokenizer changed the text, so offsets are lost")
     if inside := [m for m in record.mentions if doc.char_span(m.start_char, m.end_char) is None]:
         if findings is not None:
+            edges = _edges_of_words(doc, record.language or nlp.lang or "")
             for start, end, *_ in inside:
-                findings.note(_INSIDE_A_TOKEN, record.place, record.text[start:end])
+                if not edges.issuperset((start, end)):
+                    findings.note(_INSIDE_A_WORD, record.place, record.text[start:end])
         doc = _split_at_mentions(doc, record.mentions)
     set_mentions(doc, record.mentions, default="missing" if record.is_partial else "outside")
     doc.user_data["id"] = record.id
@@ -56,6 +60,10 @@ def set_mentions(doc: Doc, mentions: list[Mention], *, default: str) -> None:
         for m in mentions
     ]
     doc.set_ents([span for span in spans if span is not None], default=default)
+
+
+def _edges_of_words(doc: Doc, language: str) -> set[int]:
+    return {t.idx + edge for t in doc for word in words_in(t.text, language) for edge in word}
 
 
 def _split_at_mentions(doc: Doc, mentions: list[Mention]) -> Doc:
