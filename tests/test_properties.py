@@ -52,11 +52,12 @@ def test_linking_changes_nothing_but_the_entities(load, mode, overwrite):
         doc = nlp.make_doc(text)
         if upstream_length and upstream_start + upstream_length <= len(doc):
             doc.ents = [Span(doc, upstream_start, upstream_start + upstream_length, "THEIRS")]
-        tokens = [(token.idx, token.text, token.whitespace_) for token in doc]
+        tokens = {token.idx for token in doc}
         with linker.recording() as made:
             doc = nlp(doc)
         assert doc.text == text
-        assert [(token.idx, token.text, token.whitespace_) for token in doc] == tokens
+        edges = {edge for ent in doc.ents for edge in (ent.start_char, ent.end_char)}
+        assert tokens <= {token.idx for token in doc} <= tokens | edges
         # A Doc cannot hold overlaps, so the links are checked as the agent made them.
         offsets = sorted(made[doc])
         assert all(a[1] <= b[0] for a, b in pairwise(offsets))

@@ -85,11 +85,11 @@ def test_many_edits_leave_few_segments_and_lose_no_name(nlp, linker):
     assert all(name in found for name, found in zip(names, matches(nlp, *names), strict=True))
 
 
-@pytest.mark.parametrize(("budget", "n_linked"), [(0.25, 13), (1, 28), (3, 57)])
+@pytest.mark.parametrize(("budget", "n_linked"), [(0.25, 13), (1, 28), (3, 55)])
 def test_the_budget_bounds_the_spans_that_are_linked_and_keeps_the_best(
     load, monkeypatch, budget, n_linked
 ):
-    """Twenty words have 57 spans. Eight of a window's are outside the budget."""
+    """Twenty words have 55 spans that are no part of a name. Eight are outside the budget."""
     nlp, linked, link_spans = (
         load(model={"span_budget": budget}, inference="pipeline"),
         [],

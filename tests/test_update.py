@@ -58,6 +58,7 @@ def test_unannotated_words_nil_and_an_unknown_link_are_three_different_things(un
     def terms(marked):
         return loss_terms(untrained, tiny.gold_doc(untrained, marked, default="missing"))
 
+    untrained.get_pipe("he2eel").agent.high_level.lift.bias.data -= 100  # It proposes nothing.
     assert terms("Norvik rose.") == set()
     assert terms("[Norvik|] rose.") == {"mention"}
     assert terms("[Norvik|NIL] rose.") >= {"mention", "link"}

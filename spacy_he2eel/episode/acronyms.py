@@ -24,7 +24,7 @@ def _defined(words: Sequence[str]) -> Iterator[tuple[str, tuple[int, int]]]:
         inside = words[place + 1 : place + MAX_SHORT_WORDS + 2]
         size = next((n for n, word in enumerate(inside) if word in ")）,;"), 0)
         short = "".join(inside[:size])
-        is_short = len(short) in _SHORT_CHARS and not (short.istitle() and len(short) > 4)
+        is_short = len(short) in _SHORT_CHARS and not (short.istitle() and short[4:].isalpha())
         if is_short and short != short.lower():
             start = _start_of_long_form(words, place, short)
             if start is not None and len("".join(words[start:place])) > len(short):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from math import log10
 from typing import Any
 
@@ -16,6 +16,7 @@ _IN_WORDFREQ = {"hr": "sh", "sr": "sh", "nn": "nb", "tl": "fil", "xx": ENGLISH}
 _IN_SNOWBALL = {"hr": "sr", "nb": "no", "nn": "no", "xx": ENGLISH}
 # The lists end at one in a million words, and the commonest word is about one in twenty.
 _RAREST, _RANGE = -6.5, 5
+_LANGUAGES_KEPT = 100
 
 
 @lru_cache(maxsize=200_000)
@@ -39,7 +40,7 @@ def stem_in(word: str, language: str) -> str:
     return stemmer.stemWord(word) if (stemmer := _stemmer(language)) else word
 
 
-@cache
+@lru_cache(maxsize=_LANGUAGES_KEPT)
 def _frequencies(language: str) -> Mapping[str, float]:
     """The small lists, since every language has one, and they are read in milliseconds."""
     code = _IN_WORDFREQ.get(language, language)
@@ -47,7 +48,7 @@ def _frequencies(language: str) -> Mapping[str, float]:
     return wordfreq.get_frequency_dict(code, "small") if is_listed else {}
 
 
-@cache
+@lru_cache(maxsize=_LANGUAGES_KEPT)
 def _stemmer(language: str) -> Stemmer.Stemmer | None:
     with suppress(KeyError):
         return Stemmer.Stemmer(_IN_SNOWBALL.get(language, language), 0)

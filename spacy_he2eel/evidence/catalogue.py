@@ -1,8 +1,10 @@
 """The names of the features that a new model reads, and of all that saved weights may list."""
 
-from spacy_he2eel.evidence import links, spans
+from spacy_he2eel.evidence import links, span_words, spans
 
 ALIAS_FEATURES, SPAN_FEATURES = spans.AliasEvidence._fields, spans.FEATURES
+# Those that are zeros where the KB cannot be asked, as one of another class cannot.
+TABLE_FEATURES = frozenset(SPAN_FEATURES) - frozenset(span_words.WordEvidence._fields)
 LINK_FEATURES = tuple(name for group in links.GROUPS for name in group.names._fields)
 
 

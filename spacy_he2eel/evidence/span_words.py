@@ -15,16 +15,13 @@ from spacy_he2eel.evidence.grid import Grid
 from spacy_he2eel.kb.arrays import Array
 from spacy_he2eel.kb.keys import plain_words
 
-_WHOLE = 0.85
+_WHOLE, _NONE = 0.85, 99
 _SENTENCE_ENDS = frozenset('.!?:"“•*|。')
 
 
 class WordEvidence(NamedTuple):
     """`[words, lengths]` each, or `[words, 1]` where the first word or the window decides."""
 
-    any_cosine: Array  # Of every run that resembles an alias, however unlikely a mention.
-    any_cosine_around: Array
-    any_cosine_inside: Array
     first_commonness: Array
     last_commonness: Array
     least_commonness: Array
@@ -47,6 +44,16 @@ class WordEvidence(NamedTuple):
     touches_previous: Array
     touches_next: Array
     fills_passage: Array
+    is_acronym: Array  # The text has what it stands for.
+    is_long_form: Array
+
+
+class WordsInTableEvidence(NamedTuple):
+    """Likewise."""
+
+    any_cosine: Array  # Of every run that resembles an alias, however unlikely a mention.
+    any_cosine_around: Array
+    any_cosine_inside: Array
     first_in_table: Array  # How many entities have the word, or one like it.
     last_in_table: Array
     least_in_table: Array
@@ -54,14 +61,12 @@ class WordEvidence(NamedTuple):
     next_in_table: Array
     most_like_the_table: Array
     least_like_the_table: Array
-    is_acronym: Array  # The text has what it stands for.
     long_form_cosine: Array
-    is_long_form: Array
     ends_a_match_elsewhere: Array  # As a surname does.
     starts_a_match_elsewhere: Array
 
 
-def by_own_words(grid: Grid) -> WordEvidence:
+def by_own_words(grid: Grid) -> tuple[WordEvidence, WordsInTableEvidence]:
     """Of all the grid's spans. Its table must have a word index."""
     tokens, owners, cosines = grid.tokens, grid.owners, _cosines(grid)
     texts = [lookup.text for lookup, _ in grid.windows]
@@ -88,7 +93,12 @@ def by_own_words(grid: Grid) -> WordEvidence:
         ]
 
     def least(values: Array) -> Array:
-        return np.minimum.accumulate(grid.last(np.where(is_sign, 2, values)), axis=1)
+        return np.where(
+            (lowest := np.minimum.accumulate(grid.last(np.where(is_sign, _NONE, values)), axis=1))
+            == _NONE,
+            0,
+            lowest,
+        )
 
     def most(values: Array) -> Array:
         return np.maximum.accumulate(grid.last(values), axis=1)
@@ -100,10 +110,7 @@ def by_own_words(grid: Grid) -> WordEvidence:
         ]
         return np.array(flags)[:, None] & (lengths == 1)
 
-    return WordEvidence(
-        any_cosine=2 * cosines**2,
-        any_cosine_around=2 * grid.best_around(cosines) ** 2,
-        any_cosine_inside=2 * grid.best_inside(cosines) ** 2,
+    of_words = WordEvidence(
         first_commonness=2 * common[:, None],
         last_commonness=2 * grid.last(common),
         least_commonness=2 * least(common),
@@ -126,6 +133,13 @@ def by_own_words(grid: Grid) -> WordEvidence:
         touches_previous=touches[:, None] & ~grid.previous(is_sign),
         touches_next=grid.next(touches & ~is_sign),
         fills_passage=opens & ((stop - first)[:, None] == lengths),
+        is_acronym=is_acronym,
+        is_long_form=is_long,
+    )
+    return of_words, WordsInTableEvidence(
+        any_cosine=2 * cosines**2,
+        any_cosine_around=2 * grid.best_around(cosines) ** 2,
+        any_cosine_inside=2 * grid.best_inside(cosines) ** 2,
         first_in_table=in_table[:, None],
         last_in_table=grid.last(in_table),
         least_in_table=least(in_table),
@@ -133,9 +147,7 @@ def by_own_words(grid: Grid) -> WordEvidence:
         next_in_table=grid.next(in_table),
         most_like_the_table=most(likeness),
         least_like_the_table=least(likeness),
-        is_acronym=is_acronym,
         long_form_cosine=2 * long_cosines,
-        is_long_form=is_long,
         ends_a_match_elsewhere=elsewhere(_last_word),
         starts_a_match_elsewhere=elsewhere(_first_word),
     )
@@ -155,7 +167,8 @@ def _against_the_table(grid: Grid) -> tuple[Array, Array]:
         np.minimum(lexicon.frequencies, 1) / 2
         + np.log1p(1000 * lexicon.frequencies / (size + 20)) / 5
     )
-    likeness = 3 * words.direction(lexicon.meanings) @ np.array(index.table.names, np.float32)
+    # A matrix product would round by the batch's size.
+    likeness = 3 * (words.direction(lexicon.meanings) * index.table.names).sum(1)
     return words.best(shares[words.items])[grid.tokens.codes], likeness[grid.tokens.codes]
 
 

@@ -12,7 +12,7 @@ from spacy_he2eel.candidates.scope import runs_of_one_table
 from spacy_he2eel.episode.text import Window
 from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.evidence.grid import Grid
-from spacy_he2eel.evidence.span_words import WordEvidence, by_own_words
+from spacy_he2eel.evidence.span_words import WordEvidence, WordsInTableEvidence, by_own_words
 from spacy_he2eel.kb.arrays import Array, greatest, grouped
 from spacy_he2eel.kb.hashes import hash_strings, joined_hashes, mixed
 from spacy_he2eel.kb.keys import can_name, key_of
@@ -61,6 +61,7 @@ FEATURES = (
     *ResemblanceEvidence._fields,
     *NameEvidence._fields,
     *WordEvidence._fields,
+    *WordsInTableEvidence._fields,
 )
 
 
@@ -108,7 +109,8 @@ def _columns(words: Grid) -> dict[str, Array]:
         is_alias = columns.get("is_alias", np.zeros(words.shape)) > 0
         columns |= _by_words(words, is_alias)._asdict()
     if words.scope.settings.reads_forms:
-        columns |= by_own_words(words)._asdict()
+        for group in by_own_words(words):
+            columns |= group._asdict()
         columns |= (
             _by_name(words, columns["is_exact_alias"])._asdict() if "asked" in columns else {}
         )

@@ -15,7 +15,7 @@ from spacy_he2eel.candidates.lexicon import Array
 from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.episode.state import State, mark_up, marked_length
 from spacy_he2eel.episode.text import Bounds, Window
-from spacy_he2eel.evidence.catalogue import ALIAS_FEATURES
+from spacy_he2eel.evidence.catalogue import TABLE_FEATURES
 from spacy_he2eel.evidence.spans import span_evidence
 from spacy_he2eel.inference.batching import batch_by_length, in_halves_if_need_be
 from spacy_he2eel.pauses import pause
@@ -108,14 +108,14 @@ def score_spans(
 ) -> SpanScores:
     """Encode the views, and run the high-level policy over their legal spans.
 
-    In training, `hide_aliases` says of each view whether its evidence of aliases is withheld.
+    In training, `hide_aliases` says of each view whether its evidence of the table is withheld.
     """
     max_words, features = agent.architecture.max_mention_words, agent.architecture.span_features
     encoding = agent.encoder([mark_up(view.state, view.window, agent.frame) for view in views])
     # A GPU is still encoding, until the first copy to it. So the table's work comes first.
     by_table = span_evidence([(view.lookup, view.window) for view in views], max_words, features)
     for row in np.flatnonzero(hide_aliases):
-        by_table[row] *= [name not in ALIAS_FEATURES for name in features]
+        by_table[row] *= [name not in TABLE_FEATURES for name in features]
     by_state = [view.state.legal_spans(view.window, max_words) for view in views]
     legal, evidence = (
         pad_arrays(by_state, agent.device),
