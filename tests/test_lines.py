@@ -11,7 +11,7 @@ from spacy_he2eel.episode.windows import plan_windows
 
 PROSE = (
     "The harbour board met on Monday to hear from Ada Lund and the owners of the yard. It voted to "
-    "dredge the channel, which has silted up since the storm, and to ask Grellix Holdings for a loan."
+    "dredge the channel, which has silted up since the storm, and to ask Grellix Holdings for help."
 )
 
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import regex
 from encyclopedia import Row
-from listing import Listed, Reading
+from listing import FRAMES, Listed, Reading
 from passages import Passage, Run
-from phrases import FRAMES, SLOT, SPELLINGS, Phrases
+from phrases import SLOT, SPELLINGS, Phrases
 from registers import LEGAL_FORMS, TRADES
 
 from spacy_he2eel.episode.entities import NIL
@@ -39,13 +39,13 @@ class Contrasts(Phrases):
             if draw < 0.12 and row.aliases:
                 return [Run(row.aliases[0], row.id)]
             stem = rng.choice(stems)
-            if draw < 0.52:
+            if draw < 0.5:
                 return [Run(stem, stem)]
-            if draw < 0.8:
+            if draw < 0.74:
                 forms = ["", "", "Limited", "Company", *LEGAL_FORMS]
                 return [Run(f"{stem} {trades[stem]} {rng.choice(forms)}".strip(), stem)]
-            if draw < 0.9:
-                return [Run(f"{stem[:3]}{self._invented()[-4:].lower()} {trades[stem]}", NIL)]
+            if draw < 0.87:
+                return [Run(f"{self._lookalike(stem)} {trades[stem]}", NIL)]
             trade = rng.choice(FRAMES["other_trades"])
             return [Run(f"{stem} {trade} {rng.choice(LEGAL_FORMS[:6])}", NIL)]
 
@@ -62,11 +62,12 @@ class Contrasts(Phrases):
             for row in rng.sample(self._registers.by_kind[kind], 4)
         ]
         describes, listed = rng.random() < 0.8, []
-        for row in rng.sample(pool, rng.choice([1, 3, 6])):
+        for row in rng.sample(pool, rng.choice([1, 3, 6, 8])):
             listed.append(Listed(row.id, row.name, description=row.description * describes))
-        for word in {rng.choice(THING.findall(text)).title(): None for text in sentences}:
+        things = (word for text in sentences for word in rng.choices(THING.findall(text), k=2))
+        for word in dict.fromkeys(map(str.title, things)):
             listed.append(Listed(word, word, description=rng.choice(pool).description * describes))
-            if rng.random() < 0.4:
+            if rng.random() < 0.25:
                 texts.append(
                     self._filled(
                         rng.choice(FRAMES["about_firms"]), firm=partial(list, [Run(word, word)])

@@ -1,5 +1,6 @@
 """A table as a user's register has it, and the passages that are read with it."""
 
+import tomllib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from spacy_he2eel.kb.store import Store
 
 # In place of an id: nothing is known of these words.
 UNKNOWN = "?"
+FRAMES = tomllib.loads(Path(__file__).with_name("frames.toml").read_text(encoding="utf-8"))
 
 
 class Listed(NamedTuple):
@@ -32,8 +34,9 @@ class Reading(NamedTuple):
     language: str = ENGLISH
 
 
-def read_rows(folder: Path) -> list[Listed]:
-    lines = read_entity_table(folder / "entities.tsv.gz")
+def read_rows(path: Path) -> list[Listed]:
+    """Of a table, or of the one in a folder."""
+    lines = read_entity_table(path / "entities.tsv.gz" if path.is_dir() else path)
     return [
         Listed(r.id, r.name.replace("_", " "), r.aliases, r.types, r.description) for r in lines
     ]

@@ -129,7 +129,7 @@ def phrase_readings(phrases: Phrases, newsletters: Path, rng: Random) -> Iterato
 
 
 def contrast_readings(contrasts: Contrasts) -> Iterator[Reading]:
-    yield from (contrasts.firms(8) for _ in range(130))
+    yield from (contrasts.firms(14) for _ in range(170))
     yield from (contrasts.towns(6) for _ in range(100))
     yield from (contrasts.accents(5) for _ in range(50))
 
@@ -140,7 +140,7 @@ def ordinary_readings(
     sentences = (s.text for page in pages for p in page.paragraphs[:3] for s in p.sentences())
     short = [text for text in sentences if len(text) < 110 and THING.search(text)]
     for _ in range(130):
-        yield contrasts.ordinary_words(rng.sample(short, rng.choice([2, 4])))._replace(kind="words")
+        yield contrasts.ordinary_words(rng.sample(short, rng.choice([3, 5])))._replace(kind="words")
 
 
 def _less_own_aliases(

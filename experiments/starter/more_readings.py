@@ -1,13 +1,13 @@
-"""Which of the small tables, the translations and the reviser's documents are made, and how many."""
+"""How many of the small tables, the translations and the reviser's documents are made."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from random import Random
 
+from activities import activities
 from contrasts import Contrasts
-from families import Families
-from listing import Reading, up_to
+from listing import Reading, read_rows, up_to
 from make_corpus import Material
 from ontologies import (
     ONTOLOGIES,
@@ -30,7 +30,7 @@ def wording_readings(material: Material, registers: Registers, rng: Random) -> I
     domains, rows = material.data / "domains/train", material.encyclopedia.rows
     sentences = sentences_of(material.pages, rng)
     slots = slots_of(
-        sentences, lambda link: link.is_name and registers.kinds.get(link.kb_id) or None
+        sentences, lambda link: registers.kinds.get(link.kb_id) if link.is_name else None
     )
     papers = (
         p for name in ONTOLOGIES for p in paragraphs_of(domains / f"craft-{name}/train.jsonl.gz")
@@ -42,15 +42,26 @@ def wording_readings(material: Material, registers: Registers, rng: Random) -> I
         species_names(domains),
     )
     for make in (wordings.people, wordings.products):
-        yield from (make() for _ in range(70))
+        yield from (make() for _ in range(80))
     for make in (wordings.places, wordings.firms, wordings.institutions):
         yield from (make() for _ in range(40))
-    yield from (wordings.terms(terms) for _ in range(60))
+    yield from (wordings.terms(terms) for _ in range(45))
     yield from (wordings.species(species) for _ in range(25))
-    for language in ("ru", "ru", "cs", "pl", "uk", "de", "fi") * 4:
+    field = read_rows(domains / "synonyms/efo.tsv.gz") + rng.sample(
+        read_rows(domains / "craft-chebi"), 40_000
+    )
+    for language in ("en", "en", "en", "es", "es", "de", "it"):
+        reading = wordings.reports(rng.sample(field, 5_000), 45)
+        yield (
+            reading
+            if language == "en"
+            else Translation(language, rng).of(as_a_classification(reading, rng))
+        )
+    yield from (activities(share, 110, rng) for share in (0.9, 0.8, 0.6, 0.6, 0.3, 0.1))
+    for language in ("ru", "ru", "ru", "cs", "pl", "uk", "de", "fi") * 7:
         make = rng.choice([wordings.places, wordings.places, wordings.people, wordings.products])
         yield Translation(language, rng).of(make())
-    for language in ("es", "it", "fr", "de", "cs", "nl") * 4:
+    for language in ("es", "it", "fr", "de", "cs", "nl") * 7:
         yield Translation(language, rng, keeps_table=True).of(wordings.places())
 
     def if_described(link: Run) -> str | None:
@@ -61,7 +72,6 @@ def wording_readings(material: Material, registers: Registers, rng: Random) -> I
     senses = Senses(registers, material.encyclopedia, slots_of(sentences, if_described)["any"], rng)
     yield from (senses.strangers() for _ in range(110))
     yield from (senses.lines() for _ in range(110))
-    yield from (Families(registers, rng).chronicle(size, 50) for size in (60, 200, 500))
 
 
 def translated_readings(
@@ -109,9 +119,10 @@ def document_readings(
         return up_to(rng.sample(news, len(news)), n_words)
 
     phrases, contrasts = Phrases(registers, rng), Contrasts(registers, rng)
-    yield from (registers.places(stories(11_000), size, 0.6) for size in (8_000, 5_000, 3_000))
-    yield from (phrases.about_towns(90, bystanders) for bystanders in (900, 900, 600, 300))
-    yield from (Families(registers, rng).chronicle(size, 110) for size in (80, 300, 600))
+    yield from (
+        registers.places(stories(11_000), size, 0.6) for size in (8_000, 5_000, 3_000, 3_000)
+    )
+    yield from (phrases.about_towns(90, bystanders) for bystanders in (900, 900, 900, 600, 300))
     yield from (_mixed_register(registers, news, 8_000, rng) for _ in range(2))
     yield registers.organisations(stories(6_000), 3_000, "company")
     yield from (phrases.about_firms(size, 250) for size in (2_000, 300))

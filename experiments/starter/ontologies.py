@@ -6,9 +6,8 @@ from pathlib import Path
 from random import Random
 
 import regex
-from listing import UNKNOWN, Listed, Reading, read_rows, up_to
+from listing import FRAMES, UNKNOWN, Listed, Reading, read_rows, up_to
 from passages import Passage, Run, read_news
-from phrases import FRAMES
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.formats.tables.entities import read_entity_table

@@ -1,23 +1,21 @@
 """Headlines, chat and address lines, from model-written frames that are filled from a table."""
 
-import tomllib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from random import Random
 
 import regex
 from anyascii import anyascii
 from layout import joined
-from listing import UNKNOWN, Listed, Reading
+from listing import FRAMES, UNKNOWN, Listed, Reading
 from passages import Passage, Run
+from rapidfuzz.distance import OSA
 from registers import LEGAL_FORMS, Registers
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.kb.keys import initials_of
 
-FRAMES = tomllib.loads(Path(__file__).with_name("frames.toml").read_text(encoding="utf-8"))
 # No firm is called by one of these alone.
 _TOO_COMMON = {
     *regex.findall(r"\w+", " ".join(FRAMES["about_firms"]).lower()),
@@ -256,6 +254,7 @@ class Phrases:
             "county": partial(town, "{} County", with_region=0),
             "dateline": partial(town, case=str.upper),
             "home": lambda: [Run(home, home)],
+            "body": lambda: [Run(rng.choice(FRAMES["bodies"]))],
             "someone": someone,
             "surname": surname,
         }
@@ -350,6 +349,15 @@ class Phrases:
     def _invented(self) -> str:
         head, tail = (regex.sub(r"\P{L}", "", self._name("place")) for _ in range(2))
         return anyascii(head[:4] + tail[-4:]).title()
+
+    def _lookalike(self, name: str) -> str:
+        """Another name that starts so, and is more than a slip of the pen away."""
+        rng = self._rng
+        while True:
+            start = rng.randint(3, max(len(name) - 2, 3))
+            other = name[:start] + self._invented().lower()[-rng.choice([2, 3, 4]) :]
+            if OSA.distance(name, other) > 1:
+                return other
 
     def _name(self, kind: str) -> str:
         return regex.split(r",| \(", self._rng.choice(self._registers.by_kind[kind]).name)[0]

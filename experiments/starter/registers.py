@@ -9,7 +9,7 @@ import regex
 import srsly
 from anyascii import anyascii
 from encyclopedia import Encyclopedia, Row
-from listing import UNKNOWN, Listed, Reading
+from listing import FRAMES, UNKNOWN, Listed, Reading
 from passages import Passage, Run
 
 from spacy_he2eel.episode.entities import NIL
@@ -307,7 +307,9 @@ class Registers:
             town = swapped[row.id]
             runs.append(Run(town.name, town.id))
             region = town.description.partition(" in ")[2]
-            if is_first and (region != home or len(swapped) == 1 or rng.random() < 0.2):
+            if rng.random() < 0.15:
+                runs.append(Run(f" {rng.choice(FRAMES['bodies'])}"))
+            elif is_first and (region != home or len(swapped) == 1 or rng.random() < 0.2):
                 id = region.replace(" ", "_")
                 runs += [
                     Run(rng.choice([", ", ", ", ", ", " in "])),

@@ -8,9 +8,9 @@ from random import Random
 import regex
 from encyclopedia import Encyclopedia
 from layout import joined
-from listing import Listed, Reading
+from listing import FRAMES, Listed, Reading
 from passages import Passage, Run
-from phrases import FRAMES, Phrases
+from phrases import Phrases
 from registers import TRADES, Registers
 from sentences import Slot
 

@@ -7,9 +7,9 @@ from random import Random
 import regex
 import wordfreq
 from layout import as_a_list, joined, with_signs
-from listing import Listed, Reading
+from listing import FRAMES, Listed, Reading
 from passages import Passage, Run
-from phrases import FRAMES, SLOT, Phrases
+from phrases import SLOT, Phrases
 from registers import TRADES, Registers
 from sentences import Slot
 
@@ -34,7 +34,7 @@ class Wordings(Phrases):
         super().__init__(registers, rng)
         self._slots = slots
         self._ordinary = [
-            w for w in wordfreq.top_n_list("en", 5_000)[100:] if regex.fullmatch("[a-z]{2,8}", w)
+            w for w in wordfreq.top_n_list("en", 12_000)[100:] if regex.fullmatch("[a-z]{2,9}", w)
         ]
         self._with_ordinary = [
             s for kind in ("person", "term") for s in slots[kind] if len(s.rest) < 110
@@ -109,21 +109,44 @@ class Wordings(Phrases):
 
     def terms(self, terms: Sequence[str]) -> Reading:
         """In the other English, misspelt, and in the plural."""
+        return self._reading("term", self._spellings(self._rng.sample(terms, self._size() + 4)), [])
+
+    def reports(self, rows: Sequence[Listed], n_texts: int) -> Reading:
+        """A large table of one field, whose terms the texts use again and again."""
+        rng, casing = self._rng, self._rng.choice([str, str.capitalize, str.title])
+        plain = [row for row in rows if regex.fullmatch(r"[a-z]{5,}( [a-z]{3,}){0,2}", row.name)]
+        plain += [row for row in plain if " " not in row.name] * 3
+
+        def report() -> Passage:
+            drawn = {row.name: row.id for row in rng.sample(plain, rng.choice([2, 3, 5]))}
+            said = self._spellings(list(drawn), str)
+
+            def mention() -> list[Run]:
+                name = rng.choice(list(drawn))
+                return [Run(rng.choice([name, name, *said[name]]), drawn[name])]
+
+            frames = rng.sample(FRAMES["reports"], rng.choice([2, 4, 6]))
+            return joined([_capitalised(self._filled(frame, any=mention)) for frame in frames])
+
+        table = [
+            row._replace(name=casing(row.name), aliases=list(map(casing, row.aliases)))
+            for row in rows
+        ]
+        return Reading("reports", table, [report() for _ in range(n_texts)])
+
+    def _spellings(
+        self, terms: Sequence[str], casing: Callable[[str], str] | None = None
+    ) -> dict[str, list[str]]:
+        """By each term as a table has it, the ways in which a text may write it."""
         rng, said = self._rng, dict[str, list[str]]()
-        for term in rng.sample(terms, self._size() + 4):
+        casing = casing or rng.choice([str, str.capitalize, str.capitalize, str.title])
+        for term in terms:
             options = [(old, new) for old, new in _OTHER_ENGLISH if regex.search(old, term)]
             respelt = [regex.sub(*option, term, count=1) for option in options]
             misspelt = " ".join(with_typos(words := term.split(), [range(len(words))], rng))
-            said[term] = [
-                term,
-                term,
-                misspelt,
-                *respelt,
-                *respelt,
-                regex.sub("s?$", "s", term, count=1),
-            ]
-        casing = rng.choice([str, str.capitalize, str.capitalize, str.title])
-        return self._reading("term", {casing(term): forms for term, forms in said.items()}, [])
+            plural = regex.sub("s?$", "s", term, count=1)
+            said[casing(term)] = [term, term, misspelt, *respelt, *respelt, plural]
+        return said
 
     def firms(self) -> Reading:
         """Spaces come and go. A row's own name is not the longer one of its subsidiary."""
@@ -141,7 +164,8 @@ class Wordings(Phrases):
             if rng.random() < 0.25:
                 longer = f"{name} {rng.choice(TRADES)}"
                 said[longer] = [longer]
-        return self._reading("company", said, [self._invented() for _ in range(3)])
+        others = [self._lookalike(name) for name in said if " " not in name]
+        return self._reading("company", said, [*others[:3], self._invented()])
 
     def institutions(self) -> Reading:
         """Their words change places, and their initials follow their full names."""
@@ -171,7 +195,7 @@ class Wordings(Phrases):
         rng, said, others = self._rng, dict[str, list[str]](), list[str]()
         plain = [
             s.filled([Run(s.link.text, NIL * s.link.is_name)])
-            for s in rng.sample(self._with_ordinary, 4)
+            for s in rng.sample(self._with_ordinary, 7)
         ]
         used = [
             w
@@ -179,7 +203,7 @@ class Wordings(Phrases):
             for w in regex.findall(r"(?<= )[a-z]{2,8}\b", p.text)
             if w in self._ordinary
         ]
-        words = [*rng.sample(used, min(len(used), 6)), *rng.sample(self._ordinary, 2)]
+        words = [*rng.sample(used, min(len(used), 12)), *rng.sample(self._ordinary, 2)]
         for word in (*words, *rng.sample("bdefjkqstvxz", 2)):
             said[word.title()] = [word.title()]
         for _ in range(rng.randint(2, 6)):
@@ -188,7 +212,7 @@ class Wordings(Phrases):
                 start + "".join(rng.sample("BCDGLMNPRSTVX", rng.choice([2, 3]))) for _ in range(2)
             )
             said[name] = [name, name.lower()]
-            others += [other, other.lower()] * (other != name)
+            others += [other, other.lower(), other.lower()] * (other != name)
         product = self._invented()
         versions = sorted({f"{rng.randint(1, 12)}.{rng.randint(1, 24)}" for _ in range(3)})
         said |= {name: [name] for name in (product, *(f"{product} {v}" for v in versions))}
@@ -204,7 +228,7 @@ class Wordings(Phrases):
             return [Run(product, product), Run(f" {other}")]
 
         return reading._replace(
-            passages=[*reading.passages, *plain, *self._texts("thing", versioned, 2)]
+            kind="words", passages=[*reading.passages, *plain, *self._texts("thing", versioned, 2)]
         )
 
     def _reading(
@@ -266,3 +290,10 @@ class Wordings(Phrases):
             if regex.fullmatch(pattern, name := self._name(kind)):
                 names[name] = None
         return list(names)
+
+
+def _capitalised(sentence: Passage) -> Passage:
+    first, *rest = (run for run in sentence.runs if run.text)
+    return sentence._replace(
+        runs=[first._replace(text=first.text[0].upper() + first.text[1:]), *rest]
+    )

@@ -17,6 +17,8 @@ from spacy_he2eel.pauses import pause
 # "span" is the phrase's index. The row counts through all the index's segments.
 HIT = np.dtype([("span", "i8"), ("cosine", "f8"), ("number", "i8"), ("alias_row", "i8")])
 LEAST_COSINE, BELOW_BEST = 0.4, 0.3
+# Further below the best, which may be ruled out or be a mere ticker. By `has_variants`.
+_MARGINS = {False: 0.1, True: 0.3}
 _MAX_HITS, _MAX_ENTITIES = 24, 8
 _PHRASES_AT_ONCE, _PHRASES_KEPT = 512, 100_000
 
@@ -30,7 +32,7 @@ def closest_aliases(index: WordIndex, phrases: Sequence[Words], *, deep: bool) -
         pause()
         lexicon, found, first_row = Lexicon(index, part), [], 0
         for segment in index.segments:
-            found.append(_search(lexicon, segment, deep=deep))
+            found.append(_search(lexicon, segment, _MARGINS[index.has_variants], deep=deep))
             found[-1]["alias_row"] += first_row
             first_row += len(segment.numbers)
         hits = np.concatenate(found)
@@ -39,7 +41,7 @@ def closest_aliases(index: WordIndex, phrases: Sequence[Words], *, deep: bool) -
     return from_bytes([known[phrase] for phrase in phrases], HIT)
 
 
-def _search(lexicon: Lexicon, segment: Segment, *, deep: bool) -> Array:
+def _search(lexicon: Lexicon, segment: Segment, margin: float, *, deep: bool) -> Array:
     """`[hits]` of `HIT`, for the lexicon's phrases in one segment."""
     phrases, width = lexicon.phrases, segment.shares.shape[1]
     depth = DEPTH_FOR_TYPES if deep else 1
@@ -69,8 +71,7 @@ def _search(lexicon: Lexicon, segment: Segment, *, deep: bool) -> Array:
     of_alias = np.bincount(aliases, alike[met] * segment.shares[rows[aliases], slots], len(rows))
     of_mention = np.bincount(aliases, alike[met] * squares[words[met]], len(rows)).clip(max=1)
     cosines = np.sqrt(of_alias * of_mention).round(4)
-    # With a margin, since the best may be ruled out.
-    least = greatest(owners, cosines, len(phrases.sizes)) - depth * BELOW_BEST - 0.1
+    least = greatest(owners, cosines, len(phrases.sizes)) - depth * BELOW_BEST - margin
     kept = np.flatnonzero(cosines >= least.clip(min=LEAST_COSINE)[owners])
     kept = kept[np.lexsort((-segment.counts[rows[kept]], -cosines[kept], owners[kept]))]
     kept = kept[ranks(owners[kept]) < max_hits]

@@ -160,7 +160,8 @@ def _cosines(grid: Grid) -> Array:
 
 def _against_the_table(grid: Grid) -> tuple[Array, Array]:
     """`[words]` each: how many entities have the word, and how like their names its meaning is."""
-    assert (index := grid.scope.words) is not None
+    index = grid.scope.words
+    assert index is not None
     lexicon = Lexicon(index, list(map(plain_words, grid.tokens.values)))
     words, size = lexicon.phrases, index.table.size
     shares = (

@@ -4,12 +4,12 @@ import re
 from functools import lru_cache
 from itertools import pairwise
 from math import log1p
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import numpy as np
 import regex
 from rapidfuzz import fuzz
+from rapidfuzz.distance import Prefix
 
 from spacy_he2eel.episode.language import commonness, stem_in
 from spacy_he2eel.evidence.candidates import Candidates
@@ -110,7 +110,7 @@ def _compared(surface: str, alias: str, language: str) -> SpellingEvidence:
         / 20,
         respelt_shared_start=min(
             (
-                len(commonprefix([a.lower, b.lower])) / min(len(a.lower), len(b.lower))
+                Prefix.similarity(a.lower, b.lower) / min(len(a.lower), len(b.lower))
                 for a, b in changed
             ),
             default=0,
@@ -161,7 +161,7 @@ def _is_respelt(word: _Word, other: _Word) -> bool:
     shorter = min(len(ours), len(theirs))
     return (shorter > 2 and ours.isalpha()) and (
         fuzz.ratio(ours, theirs) >= _LEAST_RATIO
-        or len(commonprefix([ours, theirs])) >= max(shorter - 1, 2) - shorter // 7
+        or Prefix.similarity(ours, theirs) >= max(shorter - 1, 2) - shorter // 7
     )
 
 

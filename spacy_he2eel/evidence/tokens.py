@@ -112,7 +112,7 @@ class Tokens:
         self._sums = np.append(0, lower_case.cumsum())
 
     def near(self, starts: Array, ends: Array) -> Array:
-        """`[spans, 2 * NEAR_WORDS]`: the tokens on both sides of the `[spans]`, in their passages."""
+        """`[spans, 2 * NEAR_WORDS]`: the tokens beside the `[spans]`, in their passages."""
         return self.in_passage(beside(starts, ends, NEAR_WORDS), starts)
 
     def in_passage(self, places: Array, starts: Array) -> Array:

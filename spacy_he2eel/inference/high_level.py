@@ -127,7 +127,7 @@ def score_spans(
 
 
 def _within(scores: SpanScores, flags: Array) -> Array:
-    """A grid: the spans that are part of a longer legal one which is flagged in the grid `flags`."""
+    """A grid: the spans that are part of a longer legal one, flagged in the grid `flags`."""
     within = np.zeros_like(flags)
     # A name that another window owns is not legal here, and yet it is one.
     is_open = (scores.host_logits > -np.inf) | ~scores.is_owned[:, :, None]

@@ -33,7 +33,7 @@ _NOISE = Noise(
 )
 # The features that start so are hidden for this share of the spans: they soon give a table away.
 _HIDDEN_GROUPS = {"policy_": 0.1, "kind_": 0.3, "table_is_": 0.15, "log_table_": 0.3}
-_DROPOUT, _WEIGHT_DECAY, _AVERAGE_DECAY = 0.15, 0.05, 0.995
+_DROPOUT, _WEIGHT_DECAY, _AVERAGE_DECAY = 0.15, 0.5, 0.995
 
 
 class Lessons(NamedTuple):
@@ -77,7 +77,8 @@ def lessons_from(agent: Agent, texts: Sequence[LabelledText], rng: Random) -> It
 
 def _batches(agent: Agent, texts: Sequence[LabelledText], rng: Random) -> Iterator[list[Sample]]:
     batch: list[Sample] = []
-    for labelled in (text for text in texts if text.text.windows):
+    # By length, or much of a batch would be padding.
+    for labelled in sorted((t for t in texts if t.text.windows), key=_first_window_words):
         view, _ = draw_sample(agent, labelled, labelled.text.windows[0], _NOISE, rng)
         for window in view.state.text.windows:
             batch.append(Sample(view._replace(window=window), labelled.gold))
@@ -87,6 +88,10 @@ def _batches(agent: Agent, texts: Sequence[LabelledText], rng: Random) -> Iterat
                 batch = []
     if batch:
         yield batch
+
+
+def _first_window_words(labelled: LabelledText) -> int:
+    return len(labelled.text.windows[0].words)
 
 
 def fit_discriminator(
