@@ -371,7 +371,7 @@ commands:
       - "${vars.data}/wikipedia/aliases.tsv.gz"
       - "${vars.data}/wikipedia/paragraphs.jsonl.gz"
       - "${vars.data}/aida/train.jsonl"
-      - "${vars.data}/domains/train"
+      - "${vars.data}/domains"
     outputs: ["data/starter"]
 
   - name: starter-train
@@ -381,12 +381,13 @@ commands:
         python -m spacy_he2eel train configs/starter.cfg --output training/starter
         --gpu-id ${vars.gpu_id} --paths.train data/starter/train.spacy
         --paths.tables data/starter/tables.spacy --paths.synonyms data/starter/synonyms
-        --paths.dev '${vars.data}/domains/benchmark'
+        --paths.documents data/starter/documents.spacy --paths.dev data/starter/dev.jsonl
+        --paths.unlabelled data/starter/unlabelled.jsonl
     deps: ["configs/starter.cfg", "data/starter"]
     outputs: ["training/starter/model-best"]
 
   - name: domains-evaluate
-    help: "Score a model and the dictionary baseline on seven real tables"
+    help: "Score a model and the dictionary baseline on twelve real tables"
     script:
       - >-
         python experiments/benchmarks/domains.py '${vars.data}/domains/benchmark' data/domains

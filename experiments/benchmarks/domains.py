@@ -27,7 +27,9 @@ from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.loading import load_pipeline
 from spacy_he2eel.pipeline.scorer import in_kb, mentions_of, score_links
+from spacy_he2eel.pipeline.starter import STARTER
 
+_LANGUAGES = json.loads(Path(__file__).with_name("languages.json").read_text(encoding="utf-8"))
 _COLUMNS = ("dictionary", "link_f", "link_p", "link_r", "proposed", "offered")
 _HEADER = "| Table | Dictionary F1 | F1 | Precision | Recall | Proposed | With its entity |"
 
@@ -59,7 +61,8 @@ def main(
 def _measure(model: str, folder: Path, kb: Path, split: str) -> dict[str, Any]:
     if not kb.exists():
         build_kb(kb, Sources(folder / "entities.tsv.gz"))
-    nlp, linker = load_pipeline(model, kb=kb, inference=None, gpu_id=-1)
+    lang = _LANGUAGES.get(folder.name) if model == STARTER else None
+    nlp, linker = load_pipeline(model, kb=kb, inference=None, gpu_id=-1, lang=lang)
     linker.entity_vectors()
     assert isinstance(linker.kb, DiskKB)
     linker.kb.to_disk(kb)  # With its indexes, for the next run.

@@ -17,12 +17,9 @@ _WORDS = tomllib.loads(Path(__file__).with_name("activities.toml").read_text(enc
 def activities(share: float, n_texts: int, rng: Random) -> Reading:
     """The table has a `share` of all the pairs of a verb and an object."""
     pairs = [(verbs, thing) for verbs in _WORDS["verbs"] for thing in _WORDS["objects"]]
-    listed, casing = (
-        rng.sample(pairs, int(share * len(pairs))),
-        rng.choice([str, str, str.capitalize]),
-    )
+    listed, is_capitalised = rng.sample(pairs, int(share * len(pairs))), rng.choice([0, 0, 1])
     rows = [_row(verbs, thing, rng) for verbs, thing in listed]
-    rows = [row._replace(name=casing(row.name)) for row in rows]
+    rows = [row._replace(name=row.name.capitalize()) if is_capitalised else row for row in rows]
 
     def mention(slot: str) -> Run:
         if slot == "do" and rng.random() < 0.1:

@@ -1,7 +1,7 @@
 """A table as a user's register has it, and the passages that are read with it."""
 
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from spacy_he2eel.kb.store import Store
 
 # In place of an id: nothing is known of these words.
 UNKNOWN = "?"
+Casing = Callable[[str], str]
 FRAMES = tomllib.loads(Path(__file__).with_name("frames.toml").read_text(encoding="utf-8"))
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from random import Random
 from typing import Annotated
 
-import regex
 import srsly
 import typer
 from make_corpus import Material, build_broad_kb, name_docs, name_groups
@@ -52,18 +51,13 @@ def main(
 
 def write_dev(benchmark: Path, path: Path) -> None:
     """The benchmark's dev texts, each with its table and its language."""
+    languages = srsly.read_json(Path(__file__).parents[1] / "benchmarks/languages.json")
     records = (
-        record | {"kb": str(table.resolve()), "lang": language_of(table.parent)}
+        record | {"kb": str(table.resolve()), "lang": languages.get(table.parent.name, "en")}
         for table in sorted(benchmark.glob("*/entities.tsv.gz"))
         for _, record in read_numbered_texts(table.with_name("dev.jsonl.gz"))
     )
     srsly.write_jsonl(path, records)
-
-
-def language_of(folder: Path) -> str:
-    """Of a benchmark's texts, by the name of its folder."""
-    found = regex.search(r"-([a-z]{2})$", folder.name)
-    return found[1] if found else "de" if folder.name.startswith("german") else "en"
 
 
 def copy_synonyms(domains: Path, folder: Path) -> None:

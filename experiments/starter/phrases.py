@@ -164,9 +164,9 @@ class Phrases:
     def about_towns(self, n_texts: int, bystanders: int) -> Reading:
         """A town is one of the story's region or, where nothing says, drawn by its size."""
         rng, regions = self._rng, self._rng.sample(self._registers.regions, 3 + bystanders // 20)
-        home, has_counts = self._name("place"), rng.random() < 0.85
+        country, has_counts = self._name("place"), rng.random() < 0.85
         abroad = [self._name("place") for _ in range(len(regions) // 4)]
-        countries = {r: rng.choice([home, rng.choice([home, *abroad])]) for r in regions}
+        countries = {r: rng.choice([country, rng.choice([country, *abroad])]) for r in regions}
         codes = {region: (region[0] + region[-1]).upper() for region in regions}
         noun = rng.choice(["City", "Town", "populated place"])
         scale = rng.random() < 0.5  # Many tables count only towns.
@@ -178,7 +178,7 @@ class Phrases:
         ]
 
         def bearers(name: str, home: str | None, n: int) -> list[Listed]:
-            where = [home] * bool(home) + rng.choices([r for r in regions if r != home], k=n)
+            where = ([home] if home else []) + rng.choices([r for r in regions if r != home], k=n)
             for region in where:
                 size = rng.lognormvariate(9.5 if region == home else 8.5, 1.8)
                 listed.append(
@@ -197,7 +197,7 @@ class Phrases:
             bearers(region, None, 2)
         for _ in range(bystanders):
             bearers(self._invented(), None, 1)
-        near = [region for region in regions if countries[region] == home] or regions
+        near = [region for region in regions if countries[region] == country] or regions
         texts = [self._story(bearers, near, codes) for _ in range(n_texts)]
         return Reading(
             "phrases", [row if has_counts else row._replace(size=None) for row in listed], texts

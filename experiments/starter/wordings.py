@@ -7,7 +7,7 @@ from random import Random
 import regex
 import wordfreq
 from layout import as_a_list, joined, with_signs
-from listing import FRAMES, Listed, Reading
+from listing import FRAMES, Casing, Listed, Reading
 from passages import Passage, Run
 from phrases import SLOT, Phrases
 from registers import TRADES, Registers
@@ -113,7 +113,8 @@ class Wordings(Phrases):
 
     def reports(self, rows: Sequence[Listed], n_texts: int) -> Reading:
         """A large table of one field, whose terms the texts use again and again."""
-        rng, casing = self._rng, self._rng.choice([str, str.capitalize, str.title])
+        casings: list[Casing] = [str, str.capitalize, str.title]
+        rng, casing = self._rng, self._rng.choice(casings)
         plain = [row for row in rows if regex.fullmatch(r"[a-z]{5,}( [a-z]{3,}){0,2}", row.name)]
         plain += [row for row in plain if " " not in row.name] * 3
 
@@ -135,11 +136,12 @@ class Wordings(Phrases):
         return Reading("reports", table, [report() for _ in range(n_texts)])
 
     def _spellings(
-        self, terms: Sequence[str], casing: Callable[[str], str] | None = None
+        self, terms: Sequence[str], casing: Casing | None = None
     ) -> dict[str, list[str]]:
         """By each term as a table has it, the ways in which a text may write it."""
         rng, said = self._rng, dict[str, list[str]]()
-        casing = casing or rng.choice([str, str.capitalize, str.capitalize, str.title])
+        casings: list[Casing] = [str, str.capitalize, str.capitalize, str.title]
+        casing = casing or rng.choice(casings)
         for term in terms:
             options = [(old, new) for old, new in _OTHER_ENGLISH if regex.search(old, term)]
             respelt = [regex.sub(*option, term, count=1) for option in options]
