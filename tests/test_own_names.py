@@ -61,3 +61,9 @@ def test_a_fuller_name_in_the_text_is_something_to_go_on(starter):
     starter.get_pipe("he2eel").set_kb([{"id": n, "name": n} for n in ("Norvik", "Norvik Cargo")])
     doc = starter("Norvik Cargo lost a plane. Norvik gave no comment.")
     assert "Norvik Cargo" in [candidate["id"] for candidate in doc.ents[-1]._.kb_candidates]
+
+
+def test_a_name_that_a_sentence_opens_with_by_chance_does_not_hide_the_one_inside(starter):
+    rows = [("Paris", "Capital of France"), ("In Paris", "Album")]
+    starter.get_pipe("he2eel").set_kb([{"id": n, "name": n, "description": d} for n, d in rows])
+    assert [ent.kb_id_ for ent in starter("In Paris, the mayor resigned.").ents] == ["Paris"]

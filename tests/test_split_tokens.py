@@ -68,6 +68,44 @@ def test_the_parse_stays_one_tree_with_the_same_edges(nlp):
     assert len(list(doc.sents)) == 1
 
 
+def test_a_later_part_takes_the_tags_of_its_own_token_and_not_of_the_next(nlp):
+    doc = Doc(
+        nlp.vocab,
+        ["x+Norvik", "rose", "today"],
+        heads=[0, 0, 1],
+        deps=["ROOT", "acl", "npadvmod"],
+        tags=["NNP", "VBD", "NN"],
+        morphs=["Number=Sing", "Tense=Past", ""],
+    )
+    doc.ents = [Span(doc, 0, 1, "ORG", kb_id="k"), Span(doc, 1, 3, "DATE", span_id="z")]
+    split_at(doc, [(2, 8)])
+    assert [(t.text, t.tag_, t.dep_, t.head.i, str(t.morph)) for t in doc[:3]] == [
+        ("x+", "XX", "dep", 1, ""),
+        ("Norvik", "NNP", "ROOT", 1, "Number=Sing"),
+        ("rose", "VBD", "acl", 1, "Tense=Past"),
+    ]
+    ents = [(ent.text, ent.label_, ent.kb_id_, ent.id_) for ent in doc.ents]
+    assert ents == [("x+Norvik", "ORG", "k", ""), ("rose today", "DATE", "", "z")]
+
+
+def test_a_doc_with_no_parse_stays_whole_and_can_be_linked_again(nlp):
+    doc = nlp.make_doc(f"{GLUED} {GLUED}")
+    doc.cats["news"], doc.user_data["id"], held = 1.0, np.int64(7), doc[0]
+    for _ in range(2):
+        doc = nlp.get_pipe("he2eel")(doc)
+    assert linked(doc) == LINKS * 2
+    assert [(t.left_edge.i, list(t.children)) for t in doc] == [(t.i, []) for t in doc]
+    assert (doc.cats, doc.user_data["id"], held.text) == ({"news": 1.0}, 7, "We")
+    assert not any(map(doc.has_annotation, ("DEP", "TAG", "LEMMA", "SENT_START")))
+    assert next(nlp.pipe([(GLUED, "its row")], as_tuples=True))[1] == "its row"
+
+
+def test_tokens_stay_whole_where_the_doc_holds_a_span(nlp):
+    doc = nlp.make_doc(GLUED)
+    doc.user_data["kept"] = doc[4:5]
+    assert nlp.get_pipe("he2eel")(doc).user_data["kept"].text == "Lumo"
+
+
 @pytest.mark.parametrize("owner", [Doc, Token])
 def test_tokens_stay_whole_where_an_extension_may_refer_to_them(nlp, owner):
     owner.set_extension("kept", default=None)

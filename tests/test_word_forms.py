@@ -38,6 +38,7 @@ def test_a_region_that_descriptions_name_may_be_cut_short(load):
     nlp.get_pipe("he2eel").set_kb([*towns, *({"id": n, "name": n} for n in ("Florvania", "Flana"))])
     doc = spacy.tokens.Doc(nlp.vocab, ["Fla."], [False], ents=["B-GPE"])
     assert "Florvania" in [candidate["id"] for candidate in nlp(doc).ents[0]._.kb_candidates]
+    assert nlp.get_pipe("he2eel").match(["Ьь."])[0]["kb_id"] == "NIL"  # It has no Latin letters.
 
 
 @pytest.mark.parametrize(

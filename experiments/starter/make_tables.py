@@ -22,7 +22,7 @@ from phrases import Phrases
 from registers import Registers
 from spacy.tokens import Doc
 
-from spacy_he2eel.formats.corpora.records import LANGUAGE
+from spacy_he2eel.episode.language import LANGUAGE
 from spacy_he2eel.training.corpora import KIND, OWN_KB
 
 _SMALL_TABLE_TEXTS, _NAMESAKE_TEXTS, _BROAD_WORDS = 1_500, 1_800, 25_000

@@ -11,7 +11,7 @@ from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.kb.arrays import Array, Bags, encode, greatest, look_up, spread
 from spacy_he2eel.kb.embedding import has_synonyms, term_weights
 from spacy_he2eel.kb.keys import term_of
-from spacy_he2eel.kb.variants import has_variants, variants_of
+from spacy_he2eel.kb.variants import may_vary, variants_of
 from spacy_he2eel.kb.word_index import WordIndex
 from spacy_he2eel.pauses import pause
 
@@ -75,11 +75,11 @@ class Lexicon:
         """
         parts = [
             np.stack([self.terms[rows], np.ones(len(rows))], axis=1)[..., None],
-            self._alike(rows, self._synonyms, _SYNONYMS),
+            self._alike("synonyms", rows, self._synonyms, _SYNONYMS),
         ]
         if self._index.has_variants:
             variants = self._alike(
-                rows if spelt_alike is None else spelt_alike, self._variants, _VARIANTS
+                "variants", rows if spelt_alike is None else spelt_alike, self._variants, _VARIANTS
             )
             is_twice = parts[1][:, 0, :, None] == variants[:, 0, None, :]
             similarities = np.maximum(parts[1][:, 1, :, None], variants[:, 1, None, :]) * is_twice
@@ -89,7 +89,9 @@ class Lexicon:
         table = np.concatenate(parts, axis=2)
         return table[:, 0].astype(np.uint32), table[:, 1].astype(np.float32)
 
-    def _alike(self, rows: Array, find: Callable[[list[str]], _Near], count: int) -> Array:
+    def _alike(
+        self, kind: str, rows: Array, find: Callable[[list[str]], _Near], count: int
+    ) -> Array:
         """`[rows, 2, count]`: the hashes and similarities of the best that `find` has for each."""
         distinct, places = encode(rows)
         asked, nothing = [self.words[row] for row in distinct.tolist()], (0,) * 2 * count
@@ -103,11 +105,11 @@ class Lexicon:
 
         if (store := self._index.store) is None:
             return np.zeros((len(rows), 2, count))
-        known = store.cached((find.__name__, self._index.subwords.digest), asked, fetch, 100_000)
+        known = store.cached((kind, self._index.subwords.digest), asked, fetch, 100_000)
         return np.array([known[w] or nothing for w in asked], float).reshape(-1, 2, count)[places]
 
     def _variants(self, new: list[str]) -> _Near:
-        near, words = _Near(), [word for word in new if has_variants(term_of(word))]
+        near, words = _Near(), [word for word in new if may_vary(term_of(word))]
         for segment in self._index.segments if words else ():
             pause()
             for place, term, likeness in variants_of(segment.letters, list(map(term_of, words))):

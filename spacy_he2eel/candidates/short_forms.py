@@ -22,7 +22,7 @@ def match(surfaces: Surfaces, found: Array) -> Array:
     named, spans, keys = index.table.named, list[int](), list[str]()
     for span, surface in zip(asked.tolist(), surfaces.strings.take(asked).tolist(), strict=True):
         said = plain_words(surface)
-        names = [name for name in named if name[:1] == said[0][0] and _may_be(said, name.split())]
+        names = [name for name in named if _may_be(said, name.split())]
         for name in sorted(names, key=named.__getitem__, reverse=True)[:_MAX_NAMES]:
             spans.append(span)
             keys.append(name.replace(" ", ""))

@@ -11,6 +11,8 @@ import wordfreq
 from wordfreq.preprocess import preprocess_text
 
 ENGLISH = "en"
+# The key in `Doc.user_data` of a text's own language, where it is not its pipeline's.
+LANGUAGE = "he2eel_lang"
 # spaCy's codes, where the library has another. Text in "xx" is most often English.
 _IN_WORDFREQ = {"hr": "sh", "sr": "sh", "nn": "nb", "tl": "fil", "xx": ENGLISH}
 _IN_SNOWBALL = {"hr": "sr", "nb": "no", "nn": "no", "xx": ENGLISH}

@@ -20,7 +20,7 @@ from spacy_he2eel.evidence.spans import span_evidence
 from spacy_he2eel.inference.batching import batch_by_length, in_halves_if_need_be
 from spacy_he2eel.pauses import pause
 
-_OWN_NAME = "is_own_name"
+_FUNCTION_WORD = 1.5  # The least "first_commonness" of a word such as "in" or "when".
 _SPANS_OUTSIDE_THE_BUDGET = 8  # Or a name or a headline would have next to none.
 
 
@@ -126,6 +126,19 @@ def score_spans(
     )
 
 
+def _own_names(scores: SpanScores, features: Sequence[str]) -> Array:
+    """A grid: the entities' own names, but those that a sentence may open with by chance.
+
+    "In Paris" has its capital whether or not it is the album of that name.
+    """
+    is_name, opens, is_line, commonness = (
+        scores.host_evidence[..., features.index(name)]
+        for name in ("is_own_name", "starts_sentence", "fills_passage", "first_commonness")
+    )
+    by_chance = (opens > is_line) & (commonness > _FUNCTION_WORD) & (scores.host_logits < 0)
+    return (is_name > 0) & ~by_chance
+
+
 def _within(scores: SpanScores, flags: Array) -> Array:
     """A grid: the spans that are part of a longer legal one, flagged in the grid `flags`."""
     within = np.zeros_like(flags)
@@ -147,8 +160,8 @@ def worth_linking(agent: Agent, scores: SpanScores) -> Array:
     has_lift = np.array([view.lookup.uses_aliases for view in scores.views])[:, None, None]
     worth = scores.host_logits + scores.lifts.numpy(force=True) * has_lift
     is_worth = worth > 0
-    if _OWN_NAME in (features := agent.architecture.span_features):
-        is_worth &= ~_within(scores, scores.host_evidence[..., features.index(_OWN_NAME)] > 0)
+    if "is_own_name" in (features := agent.architecture.span_features):
+        is_worth &= ~_within(scores, _own_names(scores, features))
     n_words = np.array([len(view.window.owned) for view in scores.views])
     budgets = (agent.architecture.span_budget * n_words).astype(int) + _SPANS_OUTSIDE_THE_BUDGET
     for row in np.flatnonzero(is_worth.sum((1, 2)) > budgets):

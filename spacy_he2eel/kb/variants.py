@@ -19,7 +19,7 @@ _LEAST_LETTERS, _SOUND_LETTERS = 3, 7
 _NEIGHBOURS = 5, 4, 2  # On each side: by the term, by its sound, and by its end.
 _SAME_SOUND = bytes.maketrans(b"cqzwx", b"kksvs")
 _DOUBLED = re.compile(rb"(.)\1+")
-_BEST, LEAST_LIKENESS = 0.97, 0.74
+_BEST, _LEAST_LIKENESS = 0.97, 0.74
 
 
 class Letters(NamedTuple):
@@ -32,14 +32,14 @@ class Letters(NamedTuple):
     by_ending: Array
 
 
-def has_variants(term: str) -> bool:
-    """Whether they are looked for. A number or a very short word has none."""
+def may_vary(term: str) -> bool:
+    """Whether its variants are looked for. A number or a very short word has none."""
     return _LEAST_LETTERS <= len(term) <= TERM_BYTES and term.isalpha()
 
 
 def sort_terms(terms: Sequence[str]) -> Letters:
     """Of those of a table's distinct terms that may have variants."""
-    spelt = sorted([term.encode() for term in terms if has_variants(term)])
+    spelt = sorted([term.encode() for term in terms if may_vary(term)])
     columns = [np.array(spelt, f"S{TERM_BYTES}")]
     for keys in _keys(spelt):
         order = keys.argsort(kind="stable")
@@ -62,7 +62,7 @@ def variants_of(letters: Letters, terms: Sequence[str]) -> list[tuple[int, str, 
     owners, rows = np.divmod(encode(pairs.ravel())[0], count)
     ours, theirs = wanted[0][owners], letters.spelt[rows]
     scores = likeness(ours.tolist(), theirs.tolist())
-    kept = (scores >= LEAST_LIKENESS) & (ours != theirs)
+    kept = (scores >= _LEAST_LIKENESS) & (ours != theirs)
     found = map(bytes.decode, theirs[kept].tolist())
     return list(zip(owners[kept].tolist(), found, scores[kept].round(3).tolist(), strict=True))
 

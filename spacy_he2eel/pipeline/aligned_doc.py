@@ -9,7 +9,7 @@ from spacy.attrs import IDX, IS_SPACE, LENGTH
 from spacy.tokens import Doc, Span
 
 from spacy_he2eel.agent.agent import Agent
-from spacy_he2eel.episode.language import ENGLISH
+from spacy_he2eel.episode.language import ENGLISH, LANGUAGE
 from spacy_he2eel.episode.lines import passage_starts
 from spacy_he2eel.episode.text import (
     Bounds,
@@ -21,7 +21,6 @@ from spacy_he2eel.episode.text import (
 )
 from spacy_he2eel.episode.windows import plan_windows
 from spacy_he2eel.episode.words import words_in
-from spacy_he2eel.formats.corpora.records import LANGUAGE
 from spacy_he2eel.kb.hashes import hash_strings
 from spacy_he2eel.kb.keys import alias_key
 from spacy_he2eel.kb.store import Store
@@ -31,7 +30,7 @@ _WORDS_BESIDE_A_BREAK, _LONGEST_WRAPPED_NAME = 4, 200
 
 
 class AlignedDoc:
-    """The one place where tokens and words are converted.
+    """Converts between the Doc's tokens and the words that the agent reads.
 
     Args:
         window_spans: The span getter's.
@@ -56,7 +55,9 @@ class AlignedDoc:
         chars, breaks = stream_safe(doc.text), list[int]()
         if architecture.segments_text:
             if split_tokens and can_split(doc):
-                self._tokens, starts, ends = _split(chars, self._tokens, starts, ends, language)
+                self._tokens, starts, ends = _words_of_tokens(
+                    chars, self._tokens, starts, ends, language
+                )
             is_in_name = partial(_is_in_name, store, chars, starts, ends)
             breaks = passage_starts(chars, starts, ends, is_in_name)
         words = [chars[start:end] for start, end in zip(starts, ends, strict=True)]
@@ -108,7 +109,7 @@ class AlignedDoc:
         return Doc(self.doc.vocab, tokens, spaces, user_data={LANGUAGE: text.language})
 
 
-def _split(
+def _words_of_tokens(
     chars: str, tokens: list[int], starts: list[int], ends: list[int], language: str
 ) -> tuple[list[int], list[int], list[int]]:
     """From the tokens and their offsets, each word's token and its own offsets."""

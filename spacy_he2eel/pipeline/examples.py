@@ -7,10 +7,10 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 
+from spacy_he2eel.episode.language import LANGUAGE
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.corpus import corpus_parts, read_docs
 from spacy_he2eel.formats.corpora.own_tables import KIND, OWN_KB, table_folders
-from spacy_he2eel.formats.corpora.records import LANGUAGE
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.open_tables import open_table

@@ -14,10 +14,9 @@ from spacy.util import minibatch
 from spacy.vocab import Vocab
 
 from spacy_he2eel.episode.entities import NIL
-from spacy_he2eel.episode.language import ENGLISH
+from spacy_he2eel.episode.language import ENGLISH, LANGUAGE
 from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.corpora.records import LANGUAGE
 from spacy_he2eel.formats.lines import SURROGATE
 from spacy_he2eel.inference.names import Name, Ranking, rank_entities
 from spacy_he2eel.kb.processes import collection_paused

@@ -5,11 +5,12 @@ from itertools import pairwise
 from spacy.language import Language
 from spacy.tokens import Doc
 
+from spacy_he2eel.episode.language import LANGUAGE
 from spacy_he2eel.episode.words import words_in
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.own_tables import KIND, OWN_KB
-from spacy_he2eel.formats.corpora.records import DEFAULT_LABEL, LANGUAGE, LabelledText, Mention
+from spacy_he2eel.formats.corpora.records import DEFAULT_LABEL, LabelledText, Mention
 from spacy_he2eel.tokenizing import make_doc
 
 _INSIDE_A_WORD = "Kept for scoring, not for training: a span that starts or ends inside a word"

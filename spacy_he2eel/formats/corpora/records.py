@@ -10,8 +10,6 @@ from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.limits import MAX_LINE_CHARS
 
 DEFAULT_LABEL = "ENTITY"
-# The key in `Doc.user_data` of a text's own language, where it is not its pipeline's.
-LANGUAGE = "he2eel_lang"
 DISCONTINUOUS = "Not used: a discontinuous span"
 # A data frame writes 7 as 7.0, and a spreadsheet as "7".
 _WHOLE = re.compile(r"(-?[0-9]{1,18})(\.0)?")
