@@ -78,8 +78,8 @@ def test_memory_levels_off_over_fresh_words(load, monkeypatch):
     """With small caches, so that a few texts show what the benchmark does with many."""
     for module in ("kb.embedding", "agent.tokenizer"):
         monkeypatch.setattr(f"spacy_he2eel.{module}._CACHE_SIZE", 20)
-    cached = Store.cached
-    monkeypatch.setattr(Store, "cached", lambda *arguments: cached(*arguments[:-1], 20))
+    cache = Store.cache
+    monkeypatch.setattr(Store, "cache", lambda store, kind, _: cache(store, kind, 20))
     modules = [module for name, module in sys.modules.items() if name.startswith("spacy_he2eel.")]
     functions = [f for m in modules for f in vars(m).values() if hasattr(type(f), "cache_info")]
     assert functions and all(f.cache_info().maxsize for f in functions if signature(f).parameters)

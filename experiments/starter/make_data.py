@@ -11,7 +11,7 @@ from typing import Annotated
 import srsly
 import typer
 from make_corpus import Material, build_broad_kb, name_docs, name_groups
-from make_tables import table_docs
+from make_tables import near_miss_docs, table_docs
 from spacy.tokens import Doc
 from spacy.util import minibatch
 from unlabelled import write_unlabelled
@@ -40,7 +40,8 @@ def main(
         write_dev(data / "domains/benchmark", output / "dev.jsonl")
         of_tables, documents = table_docs(material, broad, output / "tables")
         tables = by_table(of_tables)
-        write(list(chain(*tables)), output / "tables.spacy")
+        near_misses = near_miss_docs(material, output / "tables/near")
+        write([*chain(*tables), *near_misses], output / "tables.spacy")
         write(documents, output / "documents.spacy")
         runs = list(share_of_each_kind(in_runs(tables), Random(0)))
     of_names = name_docs(material, groups, broad, output / "tables/names", rng)

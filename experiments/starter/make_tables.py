@@ -16,6 +16,7 @@ from layout import laid_out
 from listing import UNKNOWN, Reading, listed_store, up_to
 from make_corpus import NEWS, BroadKB, Material, docs, wikipedia_groups
 from more_readings import document_readings, translated_readings, wording_readings
+from near_misses import near_miss_readings
 from ontologies import glossary_readings, index_readings, ontology_readings
 from passages import Page, Passage, Run, read_news
 from phrases import Phrases
@@ -75,6 +76,15 @@ def table_docs(material: Material, broad: BroadKB, tables: Path) -> tuple[list[D
     made += labelled(surnames, labeller, tables, rng)
     documents = document_readings(registers, typed, domains, rng)
     return made, list(labelled(documents, labeller, tables / "documents", rng))
+
+
+def near_miss_docs(material: Material, tables: Path) -> list[Doc]:
+    """Their tables are written into `tables`."""
+    rng, texts = Random(0), (p.text for page in material.pages for p in page.paragraphs)
+    readings = near_miss_readings(
+        material, Registers(material.encyclopedia, material.data / NEWS, rng), rng
+    )
+    return list(labelled(readings, Labeller(spacy.blank("en"), texts), tables, rng))
 
 
 def labelled(

@@ -25,7 +25,13 @@ from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.kb.arrays import Array, Coded, Tally, greatest, grouped, paired, ranks, spread
 from spacy_he2eel.kb.embedding import MAX_ALIASES
 from spacy_he2eel.kb.keys import can_name, key_of, plain_words, without_qualifier
-from spacy_he2eel.kb.scripts import is_latin, is_transliterated, look_unrelated, share_a_script
+from spacy_he2eel.kb.scripts import (
+    differ_in_han,
+    is_latin,
+    is_transliterated,
+    look_unrelated,
+    share_a_script,
+)
 from spacy_he2eel.kb.word_index import INITIALS, WordIndex, spellings_in
 
 _MAX_CANDIDATES, _BESIDE_ALIASES = 6, 0.85
@@ -127,6 +133,8 @@ def _best_of_each_entity(
             True,
             is_named[rows],
         )
+        if index.has_variants:  # Those go by the transliteration.
+            is_open[rows] &= ~said.map_with(native, differ_in_han)
         is_open[rows[beside]] &= ~said.take(beside).map_with(
             aliases.take(beside), is_transliterated
         )

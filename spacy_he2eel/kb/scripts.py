@@ -61,6 +61,16 @@ def look_unrelated(mention: str, alias: str) -> bool:
     )
 
 
+def differ_in_han(mention: str, alias: str) -> bool:
+    """Whether they share no word, and have other Chinese characters, which no ending explains."""
+    pairs = [pair for pair in _unshared_pairs(mention, alias) if _HAN.search(pair[0])]
+    return (
+        bool(pairs)
+        and set(words_of(mention)).isdisjoint(words_of(alias))
+        and not any(_are_han_variants(*pair) for pair in pairs)
+    )
+
+
 def is_transliterated(mention: str, alias: str) -> bool:
     """Whether one is in another script, or another kind of Chinese characters."""
     return not share_a_script(mention, alias) or any(
