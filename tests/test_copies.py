@@ -12,7 +12,7 @@ from spacy_he2eel.training.stages import ReinforcementStage, SupervisedStage
 
 # A sure link, a close call for a second round, and a name that is no alias.
 TEXT = "We met [Café Lumo|E3|FAC]. Then [Norvik|E1|ORG] rose. [Zorblat|NIL|ORG] rose."
-BATCHES = {"few": [TEXT], "many mentions": [" ".join([TEXT] * 6)], "many docs": [TEXT] * 8}
+BATCHES = {"few": [TEXT], "many mentions": [" ".join([TEXT] * 12)], "many docs": [TEXT] * 8}
 STEPS = {
     "supervised": (SupervisedStage, SupervisedPlan(epochs=1, batch_pieces=10_000)),
     "reward": (ReinforcementStage, {"method": "reward"}),
