@@ -67,3 +67,6 @@ def test_a_name_that_a_sentence_opens_with_by_chance_does_not_hide_the_one_insid
     rows = [("Paris", "Capital of France"), ("In Paris", "Album")]
     starter.get_pipe("he2eel").set_kb([{"id": n, "name": n, "description": d} for n, d in rows])
     assert [ent.kb_id_ for ent in starter("In Paris, the mayor resigned.").ents] == ["Paris"]
+    name = "No. 4 (The Paris) Squadron"
+    starter.get_pipe("he2eel").kb.add(name, name=name)
+    assert "Paris" not in [ent.kb_id_ for ent in starter(f"{name} said so.").ents]

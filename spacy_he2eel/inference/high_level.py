@@ -20,6 +20,7 @@ from spacy_he2eel.evidence.spans import span_evidence
 from spacy_he2eel.inference.batching import batch_by_length, in_halves_if_need_be
 from spacy_he2eel.pauses import pause
 
+_LONGEST_BY_CHANCE = 3
 _FUNCTION_WORD = 1.5  # The least "first_commonness" of a word such as "in" or "when".
 _SPANS_OUTSIDE_THE_BUDGET = 8  # Or a name or a headline would have next to none.
 
@@ -136,6 +137,7 @@ def _own_names(scores: SpanScores, features: Sequence[str]) -> Array:
         for name in ("is_own_name", "starts_sentence", "fills_passage", "first_commonness")
     )
     by_chance = (opens > is_line) & (commonness > _FUNCTION_WORD) & (scores.host_logits < 0)
+    by_chance[:, :, _LONGEST_BY_CHANCE:] = False
     return (is_name > 0) & ~by_chance
 
 
