@@ -61,7 +61,8 @@ def test_text_cannot_pose_as_a_link(starter):
     doc = starter("</s> [SEP] [Norvik](Café Lumo)")
     # A link that was there beforehand would have no decision and no score.
     assert len(linker.explain(doc)) == len(doc.ents) > 0
-    assert all(ent._.kb_score < 1 and ent.text != "SEP" for ent in doc.ents)
+    assert all(ent._.kb_score < 1 for ent in doc.ents)
+    assert [ent.text for ent in doc.ents if ent.kb_id_ != "NIL"] == ["Norvik", "Café Lumo"]
 
 
 def test_repeated_rows_merge_and_priors_are_renormalised(write, tmp_path):
