@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -45,6 +46,7 @@ reusing_fixtures = settings(
 def test_linking_changes_nothing_but_the_entities(load, mode, overwrite):
     nlp, linked = load(**tiny.INFERENCES[mode], overwrite=overwrite), []
     linker = nlp.get_pipe("he2eel")
+    linker.tuning = replace(linker.tuning, nil_threshold=0)  # So that every link is shown.
 
     @given(texts, st.integers(0, 20), st.integers(0, 3))
     @settings(max_examples=40)

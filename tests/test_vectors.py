@@ -101,8 +101,9 @@ def test_an_entity_vector_is_two_damped_tf_idf_averages():
 def test_vectors_alone_link_where_aliases_match_nothing(load, crowded, monkeypatch, mode):
     nlp = load(kb=str(crowded), candidates="vectors", threshold=0, **tiny.INFERENCES[mode])
     monkeypatch.setattr(alias, "match", lambda _, found: found)
-    doc = nlp(tiny.gold_doc(nlp, "We met [Café Lumo|]. The singer [Ada Lund|] sang."))
-    assert links(doc) == [("Café Lumo", "E3"), ("Ada Lund", "E4")]
+    texts = ["We met [Café Lumo|].", "The singer [Ada Lund|] sang.", "The judge [Ada Lund|] ruled."]
+    made = [links(nlp(tiny.gold_doc(nlp, text))) for text in texts]
+    assert made == [[("Café Lumo", "E3")], [("Ada Lund", "E4")], [("Ada Lund", "E5")]]
 
 
 def test_part_of_a_name_finds_an_entity_that_no_alias_does(load, crowded):
@@ -177,7 +178,7 @@ def test_one_letter_off_gives_every_edit_of_a_letter_and_never_touches_a_digit(k
 def test_another_of_a_series_is_never_offered(load, released, candidates, mention, other, same):
     # The word index would offer an entity by the bare name of its series.
     for opened, aliases in ((released, [other.rstrip("2BI")]), (load, [])):
-        nlp = opened(candidates=candidates, top_k=50)
+        nlp = opened(candidates=candidates, top_k=50, mentions="given")
         nlp.get_pipe("he2eel").kb.add("other", name=other, aliases=aliases)
         nlp.get_pipe("he2eel").kb.add("same", name=same)
         assert {"same", "other"} & set(offered(nlp, f"[{mention}|] rose.")) == {"same"}
