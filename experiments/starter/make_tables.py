@@ -8,8 +8,10 @@ from random import Random
 
 import regex
 import spacy
+from addresses import address_readings
 from contrasts import THING, Contrasts
 from encyclopedia import Encyclopedia
+from exchanges import listing_readings
 from foreign import foreign_readings
 from labels import Labeller
 from layout import laid_out
@@ -22,6 +24,7 @@ from passages import Page, Passage, Run, read_news
 from phrases import Phrases
 from registers import Registers
 from spacy.tokens import Doc
+from symbols import symbol_readings
 
 from spacy_he2eel.episode.language import LANGUAGE
 from spacy_he2eel.training.corpora import KIND, OWN_KB
@@ -45,6 +48,9 @@ def table_docs(material: Material, broad: BroadKB, tables: Path) -> tuple[list[D
         *wording_readings(material, registers, rng),
         *translated_readings(registers, typed, domains, rng),
         *foreign_readings(domains, rng),
+        *address_readings(registers, rng),
+        *listing_readings(registers, rng),
+        *symbol_readings(material, rng),
     ]
     made = list(labelled(readings, labeller, tables, rng))
     groups = [group for group in wikipedia_groups(pages, rng) if not group.is_broad]
@@ -124,7 +130,6 @@ def register_readings(
 def phrase_readings(phrases: Phrases, newsletters: Path, rng: Random) -> Iterator[Reading]:
     yield from (phrases.about_firms(size, 220) for size in (3_000, 2_000, 1_000, 300))
     yield from (phrases.about_firms(rng.choice([1, 3, 6, 12, 40]), 10) for _ in range(60))
-    yield from (phrases.addresses(size, 170) for size in (8_000, 8_000, 5_000, 500))
     yield from (phrases.about_towns(45, bystanders) for bystanders in (900, 900, 600, 600, 300))
     yield from (phrases.about_towns(rng.choice([1, 2, 4]), 0) for _ in range(70))
     yield from (phrases.spellings(6) for _ in range(60))

@@ -1,4 +1,4 @@
-"""Headlines, chat and address lines, from model-written frames that are filled from a table."""
+"""Headlines, chat and letters, from model-written frames that are filled from a table."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -86,80 +86,6 @@ class Phrases:
         plain = " ".join(run.text for text in texts for run in text.runs if not run.kb_id).lower()
         others = self._registers.named_after_words(plain, min(size // 3, 50), style)
         return Reading("phrases", [*listed, *others], texts)
-
-    def addresses(self, size: int, n_texts: int) -> Reading:
-        """Units, town councils and initials in the table look like other parts of an address."""
-        rng, style = self._rng, self._registers.style()
-        pool = self._registers.by_kind["institution"]
-        drawn = rng.sample(pool, min(size + 300, len(pool)))
-        bodies = [self._registers.organisation(row, style) for row in drawn]
-        bodies = [
-            row._replace(
-                description=f"{self._name('place')}, {rng.choice(self._registers.regions)}"
-            )
-            for row in bodies
-        ]
-        listed, unlisted = bodies[300:], bodies[:300]
-        academic = [r for r in listed if regex.search("Univers|Institut|College|Hospital", r.name)]
-        units = [
-            f"{k} of {s}" for k in ("Institute", "Laboratory", "School") for s in FRAMES["subjects"]
-        ]
-        listed += [
-            rng.choice(bodies)._replace(id=unit, name=unit, aliases=[])
-            for unit in units
-            if rng.random() < 0.6
-        ]
-        for code in FRAMES["codes"]:
-            words = [word for row in bodies for word in row.name.split()]
-            name = " ".join(rng.choice([w for w in words if w[0] == c] or [c]) for c in code)
-            listed.append(
-                rng.choice(unlisted)._replace(id=f"{code} {len(listed)}", name=name, aliases=[code])
-            )
-        academic += listed[-40 : -len(FRAMES["codes"]) : 4]
-        seats = [""]
-
-        def body() -> list[Run]:
-            is_listed = rng.random() < 0.8
-            row = rng.choice(academic or listed) if is_listed else rng.choice(unlisted)
-            name, draw = row.name, rng.random()
-            seats[0] = row.description.partition(",")[0]
-            if draw < 0.15:
-                name = regex.sub(
-                    r"^University of (\w+)$",
-                    rng.choice([r"\1 University", r"Universität \1"]),
-                    name,
-                )
-            elif draw < 0.3:
-                name = (
-                    name.replace("University", "Univ.")
-                    .replace("Institute", "Inst.")
-                    .replace("College", "Coll.")
-                )
-            elif draw < 0.35 and row.aliases:
-                name = row.aliases[0]
-            elif draw < 0.5 and len(name.split()) > 3:
-                name = regex.sub(r"^\w+ (?=\p{Lu})| (of|at|in) \w+$", "", name, count=1)
-            return [Run(anyascii(name) if draw > 0.7 else name, row.id if is_listed else NIL)]
-
-        def seat() -> list[Run]:
-            if rng.random() < 0.3:
-                kind = rng.choice(["City of {}", "Municipality of {}", "{} Council", "{} Hospital"])
-                listed.append(
-                    Listed(f"council {len(listed)}", kind.format(seats[0]), description=seats[0])
-                )
-            return [Run(seats[0], NIL)]
-
-        def one_of(names: list[str]) -> list[Run]:
-            return [Run(rng.choice(names), NIL)]
-
-        slots = {
-            "body": body,
-            "seat": seat,
-            "unit": partial(one_of, units),
-            "code": partial(one_of, FRAMES["codes"]),
-        }
-        texts = [self._filled(rng.choice(FRAMES["addresses"]), **slots) for _ in range(n_texts)]
-        return Reading("phrases", listed, texts)
 
     def about_towns(self, n_texts: int, bystanders: int) -> Reading:
         """A town is one of the story's region or, where nothing says, drawn by its size."""

@@ -71,20 +71,20 @@ _LEGAL_TAIL = regex.compile(
 
 class Registers:
     def __init__(self, encyclopedia: Encyclopedia, news: Path, rng: Random) -> None:
-        self._rows, self._rng = encyclopedia.rows, rng
+        self.rows, self._rng = encyclopedia.rows, rng
         self.kinds, self.nouns = dict[str, str](), dict[str, str]()
         for row in encyclopedia.described:
             head = _HEAD.split(row.description, maxsplit=1)[0].split()[-1:]
             if head and head[0] in _KIND_OF_WORD and len(row.name) < 60:
                 self.kinds[row.id], self.nouns[row.id] = _KIND_OF_WORD[head[0]], head[0]
-        tails = Counter(row.name.partition(", ")[2] for row in self._rows.values())
+        tails = Counter(row.name.partition(", ")[2] for row in self.rows.values())
         self.regions = sorted(
             name
             for name, n in tails.items()
             if n > 25 and regex.fullmatch(r"\p{Lu}\p{Ll}+( \p{Lu}\p{Ll}+)?", name)
         )
         regions = set(self.regions)
-        for row in self._rows.values():
+        for row in self.rows.values():
             town, _, region = row.name.partition(", ")
             if row.name in regions or (
                 region in regions and len(town.split()) < 3 and not row.description
@@ -96,7 +96,7 @@ class Registers:
                 run = Run(story["text"][span["start"] : span["end"]], span["kb_id"])
                 self.news_labels[run] = span.get("label", "")
         for run, label in self.news_labels.items():
-            name = self._rows[run.kb_id].name if run.kb_id in self._rows else ""
+            name = self.rows[run.kb_id].name if run.kb_id in self.rows else ""
             is_team = regex.search(r"team|F\.?C|club", name)
             if (
                 name
@@ -107,7 +107,7 @@ class Registers:
                 self.kinds.setdefault(run.kb_id, _NEWS_KINDS[label])
         self.by_kind: dict[str, list[Row]] = defaultdict(list)
         for id, kind in self.kinds.items():
-            self.by_kind[kind].append(self._rows[id])
+            self.by_kind[kind].append(self.rows[id])
 
     def has(self, passage: Passage, *kinds: str) -> int:
         return sum(self.kinds.get(link.kb_id) in kinds for link in passage.links)
@@ -117,7 +117,7 @@ class Registers:
         rng, has_counts = self._rng, self._rng.random() < 0.75
         table = {row.id: self._place(row) for row in self._drawn(passages, size, 0.93, "place")}
         for region in self.regions:
-            if row := self._rows.get(region.replace(" ", "_")):
+            if row := self.rows.get(region.replace(" ", "_")):
                 table[row.id] = self._place(row)
         text = " ".join(passage.text for passage in passages)
         names = sorted(
@@ -241,7 +241,7 @@ class Registers:
             link.kb_id for p in passages for link in p.links if self.kinds.get(link.kb_id) in kinds
         )
         pool = [row for kind in kinds for row in self.by_kind[kind] if row.id not in meant]
-        rows = [self._rows[id] for id in meant if self._rng.random() < share]
+        rows = [self.rows[id] for id in meant if self._rng.random() < share]
         return rows + self._rng.sample(pool, min(size, len(pool)))
 
     def _place(self, row: Row) -> Listed:
@@ -344,7 +344,7 @@ class Registers:
         places = {row.name: row.id for row in linked if row and kinds == ("place",)}
         for run in passage.runs:
             row, label = (
-                self._rows.get(run.kb_id),
+                self.rows.get(run.kb_id),
                 self.news_labels.get(run) if passage.is_complete else None,
             )
             town, _, region = run.text.partition(", ")
