@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Any
 
 from tokenizers import Tokenizer, pre_tokenizers
@@ -83,6 +84,12 @@ class PieceTokenizer:
         encodings = self._backend.encode_batch_fast(cut, add_special_tokens=False)
         return [tuple(encoding.ids[:max_pieces]) for encoding in encodings]
 
+    def word_by_word(self, strings: Sequence[str], max_pieces: int) -> list[Pieces]:
+        """Like `starts`, but from the cache of words, so any white space reads as one space."""
+        words = [string.split(maxsplit=max_pieces)[:max_pieces] for string in strings]
+        pieces = iter(self.names(list(chain.from_iterable(words))))
+        return [tuple(chain(*islice(pieces, len(own))))[:max_pieces] for own in words]
+
     def _as_running_text(
         self, words: Sequence[str], after_space: Sequence[bool], singly: Sequence[Pieces]
     ) -> list[Pieces]:
@@ -102,10 +109,11 @@ class PieceTokenizer:
         if len(self._cache) > _CACHE_SIZE:
             self._cache = {}
         cache = self._cache
-        strings = [string[:_MAX_CHARS] for string in strings]  # No more is read, so none is kept.
-        if new := list({string for string in strings if string not in cache}):
-            cache.update(zip(new, self.starts(new, _MAX_PIECES), strict=True))
-        return [cache[string] for string in strings]
+        if new := set(strings).difference(cache):
+            if max(map(len, new)) > _MAX_CHARS:  # No more is read, so none is kept.
+                return self._encode([string[:_MAX_CHARS] for string in strings])
+            cache.update(zip(order := list(new), self.starts(order, _MAX_PIECES), strict=True))
+        return list(map(cache.__getitem__, strings))
 
 
 def _without_word_start(step: Any) -> Any:

@@ -5,10 +5,10 @@ lets the mentions of a list settle together, though none of them was sure by its
 Saved weights read these columns in this order, so other evidence needs a part with another name.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from collections.abc import Set as AbstractSet
 from functools import lru_cache
-from itertools import chain
+from itertools import compress
 from math import inf, log, log1p
 from typing import NamedTuple
 
@@ -25,71 +25,96 @@ from spacy_he2eel.episode.topic import (
     passages,
 )
 from spacy_he2eel.episode.vectors import Vectors
+from spacy_he2eel.kb.arrays import Array, Bags, Coded, places_of
 from spacy_he2eel.kb.keys import names_in, plain_words, without_qualifier, words_of
 
 # Strings, and the most pieces to read of each, to vectors of length 1.
 Embed = Callable[[Sequence[str], int], Vectors]
 
-MAX_REVISED = 10
+# Only these candidates are read. One below that chance is past saving.
+_MAX_REVISED, _LEAST_REVISED = 10, 0.001
 _LEAST_OF_NEIGHBOUR, _LEAST_CHANCE = 0.05, 1e-9
 _NEAR_WORDS, _LIST_WORDS = 15, 150
 # A weighted mean shrinks towards 0 where there is less weight than this to go on.
 _LEAST_WEIGHT = 0.3
 
 
-class _Readings(NamedTuple):
-    """Spans, each as one of the entities that it may mean."""
+class Neighbourhood(NamedTuple):
+    """A run of one text's links, which count as evidence for each other."""
 
-    owners: list[int]
-    entities: list[Entity]
+    text: Text
+    links: Sequence[Link]
+    is_revised: Sequence[bool]
+
+    @property
+    def revised(self) -> list[Link]:
+        """Those that are to be scored again."""
+        return list(compress(self.links, self.is_revised))
+
+
+class _Readings(NamedTuple):
+    """Spans, each as one of the entities that it may mean. All are `[readings, ...]`."""
+
+    owners: Array
+    scores: Array
+    entities: Coded
     described: Vectors
     remainders: Vectors  # Of the described entity, less the mention's direction.
     names: Vectors
     name_remainders: Vectors
     said: Vectors
-    qualifiers: list[frozenset[str]]  # The name's words that the mention lacks.
+    qualifiers: Coded  # The name's words that the mention lacks.
+
+    def take(self, rows: Array) -> "_Readings":
+        return _Readings._make(c.take(rows) if isinstance(c, Coded) else c[rows] for c in self)
 
 
 def outcomes_of(link: Link) -> list[tuple[Entity, float]]:
     """Its best candidates and then NIL, each with its chance if the span is a mention."""
-    total = link.nil_score + sum(score for _, score in link.ranking)
-    outcomes = (*link.ranking[:MAX_REVISED], (NIL_ENTITY, link.nil_score))
-    return [(entity, max(score / total, _LEAST_CHANCE)) for entity, score in outcomes]
+    total = link.nil_score + sum([score for _, score in link.ranking])
+    best = link.ranking[:_MAX_REVISED]
+    chances = [(entity, score / total) for entity, score in best if score >= _LEAST_REVISED * total]
+    return [*chances, (NIL_ENTITY, max(link.nil_score / total, _LEAST_CHANCE))]
 
 
-def coherence_evidence(
-    text: Text, links: Sequence[Link], neighbours: Sequence[Link], embed: Embed
-) -> Vectors:
-    """Compares each outcome of some links with the text and with the neighbours' entities.
+def coherence_evidence(neighbourhoods: Sequence[Neighbourhood], embed: Embed) -> Vectors:
+    """Compares each outcome of the revised links with its text and its neighbours' entities.
+
+    Every pair of the links is worked out, so they should be few. None hears of another text.
 
     Args:
-        text: The document.
-        links: Those to revise.
-        neighbours: All that count as evidence, which may include `links`.
+        neighbourhoods: Of any texts.
         embed: From strings to `[strings, width]`.
 
     Returns:
-        `[outcomes, features]`, for the `outcomes_of` each link.
+        `[outcomes, features]`, for the `outcomes_of` each revised link.
     """
-    outcomes = list(map(outcomes_of, links))
-    ours = _read(text, links, [[entity for entity, _ in own] for own in outcomes], embed)
-    likely = list(map(_likely_entities, neighbours))
-    theirs = _read(text, neighbours, [[entity for entity, _ in own] for own in likely], embed)
-    kernels = _kernels(text, links, neighbours)
-    mention_weight = kernels @ np.array(list(map(_mention_chance, neighbours)), np.float32)
-    weights = kernels[:, :, theirs.owners] * np.array(
-        [score for own in likely for _, score in own], np.float32
-    )
+    links = [link for around in neighbourhoods for link in around.links]
+    texts = [around.text for around in neighbourhoods for _ in around.links]
+    is_revised = np.concatenate([around.is_revised for around in neighbourhoods])
+    homes = np.arange(len(neighbourhoods)).repeat([len(x.links) for x in neighbourhoods])
+    surfaces = [text.surface(*link.bounds) for text, link in zip(texts, links, strict=True)]
+    rows = np.flatnonzero(is_revised)
+    revised, outcomes = [links[row] for row in rows], [outcomes_of(links[row]) for row in rows]
+    meant = [*zip(rows.tolist(), outcomes, strict=True), *enumerate(map(_likely_entities, links))]
+    both, n_outcomes = _read(surfaces, meant, embed), sum(map(len, outcomes))
+    ours, theirs = map(both.take, np.split(np.arange(len(both.owners)), [n_outcomes]))
+    owners = rows.searchsorted(ours.owners)
+
+    kernels = _kernels(texts, links, surfaces, rows) * (homes[rows, None] == homes)[:, None]
+    mention_weight = kernels @ np.array(list(map(_mention_chance, links)), np.float32)
+    weights = kernels[:, :, theirs.owners] * theirs.scores
     link_weight = weights.sum(2)
     relations = _relations(ours, theirs)
-    shares = (weights / np.maximum(link_weight, _LEAST_WEIGHT)[..., None])[ours.owners]
+    shares = (weights / np.maximum(link_weight, _LEAST_WEIGHT)[..., None])[owners]
+    around = [passage for row in rows for passage in passages(texts[row], links[row].bounds)]
     columns = [
-        _own_evidence(links, outcomes, ours),
-        _topic_evidence(text, links, ours, embed),
+        _own_evidence(revised, outcomes, ours),
+        _topic_evidence(embed(around, PASSAGE_PIECES).reshape(len(rows), 3, -1)[owners], ours),
         (relations @ shares.transpose(0, 2, 1)).reshape(len(relations), -1),
-        (relations * weights[ours.owners, :1]).max(2, initial=0),
-        np.log1p(mention_weight)[ours.owners],
-        (link_weight / np.maximum(mention_weight, _LEAST_WEIGHT))[ours.owners],
+        (relations * weights[owners, :1]).max(2, initial=0),
+        np.log1p(mention_weight)[owners],
+        (link_weight / np.maximum(mention_weight, _LEAST_WEIGHT))[owners],
     ]
     return np.hstack(columns, dtype=np.float32)
 
@@ -97,34 +122,38 @@ def coherence_evidence(
 def _likely_entities(link: Link) -> list[tuple[Entity, float]]:
     if link.is_from_outside:
         return [] if link.entity.id == NIL else [(link.entity, 1.0)]
-    return [pair for pair in link.ranking[:MAX_REVISED] if pair[1] >= _LEAST_OF_NEIGHBOUR]
+    return [pair for pair in link.ranking[:_MAX_REVISED] if pair[1] >= _LEAST_OF_NEIGHBOUR]
 
 
 def _mention_chance(link: Link) -> float:
-    return 1.0 if link.is_from_outside else link.nil_score + sum(s for _, s in link.ranking)
+    return 1.0 if link.is_from_outside else link.nil_score + sum([s for _, s in link.ranking])
 
 
 def _read(
-    text: Text, links: Sequence[Link], entities: Sequence[list[Entity]], embed: Embed
+    surfaces: Sequence[str], meant: Sequence[tuple[int, list[tuple[Entity, float]]]], embed: Embed
 ) -> _Readings:
-    owners = [row for row, own in enumerate(entities) for _ in own]
-    flat, surfaces = list(chain(*entities)), [text.surface(*link.bounds) for link in links]
-    strings = [*map(described, flat), *(entity.name for entity in flat), *surfaces]
-    whole, names, said = np.split(embed(strings, ENTITY_PIECES), [len(flat), 2 * len(flat)])
-    said = said[owners]
-    qualifiers = [
+    """`meant` has places in `surfaces`, each with some entities and their scores."""
+    owners = np.array([row for row, own in meant for _ in own], np.int64)
+    scores = np.array([score for _, own in meant for _, score in own], np.float32)
+    entities = Coded.of(entity for _, own in meant for entity, _ in own)
+    distinct, count = entities.values, len(entities.values)
+    strings = [*map(described, distinct), *(entity.name for entity in distinct), *surfaces]
+    vectors = embed(strings, ENTITY_PIECES)
+    whole, names = vectors[entities.codes], vectors[count + entities.codes]
+    said = vectors[2 * count + owners]
+    qualifiers = Coded.of(
         frozenset(words_of(entity.name)).difference(words_of(surfaces[row]))
-        for entity, row in zip(flat, owners, strict=True)
-    ]
-    return _Readings(
-        owners, flat, whole, _apart(whole, said), names, _apart(names, said), said, qualifiers
+        for entity, row in zip(entities.tolist(), owners.tolist(), strict=True)
     )
+    apart = _apart(whole, said), _apart(names, said)
+    return _Readings(owners, scores, entities, whole, apart[0], names, apart[1], said, qualifiers)
 
 
 def _apart(vectors: Vectors, directions: Vectors) -> Vectors:
     """The `[..., width]` vectors less their part along the directions, at length 1 at most."""
-    rest = vectors - (vectors * directions).sum(-1, keepdims=True) * directions
-    return rest / np.maximum(np.linalg.norm(rest, axis=-1, keepdims=True), SHORTEST_REMAINDER)
+    rest = vectors - np.einsum("...i,...i->...", vectors, directions)[..., None] * directions
+    lengths = np.sqrt(np.einsum("...i,...i->...", rest, rest))
+    return rest / np.maximum(lengths, SHORTEST_REMAINDER)[..., None]
 
 
 def _own_evidence(
@@ -136,25 +165,23 @@ def _own_evidence(
             entity.id == NIL,
             log(chance),
             chance,
-            log1p(rank),
+            log1p(min(len(link.ranking), _MAX_REVISED) if entity is NIL_ENTITY else rank),
             log1p(entity.corpus_count),
             log1p(max(entity.count, 0)),
             log1p(entity.table_count),
             bool(entity.description),
             link.mention_logit == inf,
-            _mention_chance(link),
+            mention_chance,
             own[-1][1],
         )
-        for link, own in zip(links, outcomes, strict=True)
+        for link, mention_chance, own in zip(links, map(_mention_chance, links), outcomes, strict=True)
         for rank, (entity, chance) in enumerate(own)
     ]
-    return np.column_stack([np.array(rows, np.float32), list(map(bool, ours.qualifiers))])
+    return np.column_stack([np.array(rows, np.float32), ours.qualifiers.map(bool)])
 
 
-def _topic_evidence(text: Text, links: Sequence[Link], ours: _Readings, embed: Embed) -> Vectors:
-    """`[outcomes, features]`: how each suits the headline, the lead and its own passage."""
-    strings = [passage for link in links for passage in passages(text, link.bounds)]
-    around = embed(strings, PASSAGE_PIECES).reshape(len(links), 3, -1)[ours.owners]
+def _topic_evidence(around: Vectors, ours: _Readings) -> Vectors:
+    """`[outcomes, features]`: how each suits `around`, its `[outcomes, 3, width]` `passages`."""
     plain = np.stack([ours.described, ours.names], axis=2)
     remainders = np.stack([ours.remainders, ours.name_remainders], axis=2)
     fits = (around @ plain, _apart(around, ours.said[:, None]) @ remainders)
@@ -166,15 +193,16 @@ def _relations(ours: _Readings, theirs: _Readings) -> Vectors:
     """`[outcomes, relations, neighbours' entities]`"""
 
     def shared(mine: Callable[[Entity], _Items], other: Callable[[Entity], _Items]) -> Vectors:
-        return _overlap(list(map(mine, ours.entities)), list(map(other, theirs.entities)))
+        return _overlap(*(Coded(list(map(f, x.values)), x.codes) for f, x in ((mine, own), (other, their))))
 
+    own, their = ours.entities.used(), theirs.entities.used()
     cosines = [
         ours.described @ theirs.described.T,
         ours.remainders @ theirs.remainders.T,
         ours.name_remainders @ theirs.name_remainders.T,
     ]
     names = shared(_names_about, _names_about)
-    is_plain = [[not words for words in side.qualifiers] for side in (ours, theirs)]
+    is_plain = [~side.qualifiers.map(bool) for side in (ours, theirs)]
     relations = [
         shared(_id, _id),
         *cosines,
@@ -186,26 +214,25 @@ def _relations(ours: _Readings, theirs: _Readings) -> Vectors:
         shared(_names_about, _own_name) + shared(_own_name, _names_about) > 0,
         shared(_types, _types),
     ]
-    is_link = np.array([entity.id != NIL for entity in ours.entities], np.float32)
+    is_link = own.map(lambda entity: entity.id != NIL, np.float32)
     return np.stack(relations, axis=1, dtype=np.float32) * is_link[:, None, None]
 
 
 _Items = AbstractSet[Hashable]
 
 
-def _overlap(ours: Sequence[_Items], theirs: Sequence[_Items]) -> Vectors:
-    """`[ours, theirs]`: the share of the items of either that both have."""
-    holders: dict[Hashable, list[int]] = {}
-    for column, items in enumerate(theirs):
-        for item in items:
-            holders.setdefault(item, []).append(column)
-    matched = [[column for item in items for column in holders.get(item, ())] for items in ours]
-    rows = np.arange(len(ours)).repeat(list(map(len, matched)))
-    cells = rows * len(theirs) + np.fromiter(chain.from_iterable(matched), int)
-    both = np.bincount(cells, minlength=len(ours) * len(theirs)).astype(np.float32)
-    both = both.reshape(len(ours), len(theirs))
-    sizes = np.add.outer(*(np.array(list(map(len, side)), np.float32) for side in (ours, theirs)))
-    return np.divide(both, np.maximum(sizes - both, 1), dtype=np.float32)
+def _overlap(ours: Coded, theirs: Coded) -> Vectors:
+    """`[ours, theirs]`: the share of the items of either that both have. The values are sets."""
+    sets, count = [*ours.values, *theirs.values], len(ours.values)
+    items = Bags.of(Coded.of([item for own in sets for item in own]).codes, list(map(len, sets)))
+    first = items.sizes[:count].sum()
+    order = first + items.items[first:].argsort()
+    own, other = places_of(items.items[order], items.items[:first])
+    shape = count, len(theirs.values)
+    cells = items.owners[own] * shape[1] + items.owners[order[other]] - count
+    both = np.bincount(cells, minlength=count * shape[1]).reshape(shape)
+    either = np.maximum(items.sizes[:count, None] + items.sizes[count:] - both, 1)
+    return np.divide(both, either, dtype=np.float32)[ours.codes][:, theirs.codes]
 
 
 def _id(entity: Entity) -> _Items:
@@ -226,36 +253,35 @@ def _names_about(entity: Entity) -> _Items:
     return names_in(entity.description) - _own_name(entity)
 
 
-def _kernels(text: Text, links: Sequence[Link], neighbours: Sequence[Link]) -> Vectors:
-    """`[links, kernels, neighbours]`: how much each neighbour counts, in each of several ways."""
-    (start, end), (their_start, their_end) = (
-        np.array([link.bounds for link in side]).T for side in (links, neighbours)
-    )
+def _kernels(
+    texts: Sequence[Text], links: Sequence[Link], surfaces: Sequence[str], rows: Array
+) -> Vectors:
+    """`[rows, kernels, links]`: how much each link counts for those at `[rows]`, in several ways."""
+    their_start, their_end = np.array([link.bounds for link in links]).T
+    start, end = their_start[rows], their_end[rows]
     gap_before, gap_after = start[:, None] - their_end, their_start - end[:, None]
     distance = np.maximum(gap_before, gap_after)
     is_apart = distance >= 0
     is_itself = (start[:, None] == their_start) & (end[:, None] == their_end)
 
-    def same(key: Callable[[Link], Hashable]) -> Vectors:
-        return _overlap([{key(link)} for link in links], [{key(link)} for link in neighbours])
+    def same(keys: Iterable[Hashable]) -> Array:
+        return (codes := Coded.of(keys).codes)[rows, None] == codes
 
-    def words(link: Link) -> frozenset[str]:
-        return frozenset(words_of(text.surface(*link.bounds)))
-
-    is_twin = same(words) > 0
-    share_words = _overlap(list(map(words, links)), list(map(words, neighbours))) > 0
+    words = Coded.of(frozenset(words_of(surface)) for surface in surfaces)
+    is_twin, share_words = same(words.codes.tolist()), _overlap(words.take(rows), words) > 0
     is_longer = their_end - their_start > (end - start)[:, None]
     in_reach = (is_apart & ~is_twin) * np.exp(-np.abs(distance) / _LIST_WORDS)
     is_overlapping = ~is_apart & ~is_itself
-    if text.is_list:  # Another line counts only by what it has in common as a row of a list.
-        is_apart &= same(lambda link: text.passage_at(link.bounds.start_word)) > 0
+    # In a list, another line counts only by what it has in common as a row.
+    pairs = zip(texts, their_start.tolist(), strict=True)
+    is_apart &= same(text.is_list and text.passage_at(word) for text, word in pairs)
     is_other, is_kin = is_apart & ~is_twin, is_apart & ~is_twin & share_words
     kernels = [
         is_other,
         is_other * np.exp(-np.abs(distance) / _NEAR_WORDS),
         is_other * np.exp(-np.abs(distance) / 2),
-        in_reach * same(lambda link: _setting(text, link.bounds)),
-        in_reach * same(lambda link: link.label),
+        in_reach * same(map(_setting, texts, (link.bounds for link in links))),
+        in_reach * same(link.label for link in links),
         is_apart & is_twin,
         is_kin & is_longer,
         is_kin & ~is_longer,
@@ -270,6 +296,7 @@ def _setting(text: Text, bounds: Bounds) -> tuple[str, ...]:
     return tuple(_kind(text.words[word]) if 0 <= word < len(text) else "" for word in sides)
 
 
+@lru_cache(maxsize=10_000)
 def _kind(word: str) -> str:
     if any(map(str.isdigit, word)):
         return "0"

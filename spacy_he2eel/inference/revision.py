@@ -1,8 +1,9 @@
 """The last round of a model with a reviser: every link of a text is scored again, all together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, islice, pairwise
+from math import exp, log
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.reviser import Reviser
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.episode.vectors import Vectors
-from spacy_he2eel.evidence.coherence import MAX_REVISED, coherence_evidence, outcomes_of
+from spacy_he2eel.evidence.coherence import Neighbourhood, coherence_evidence, outcomes_of
 from spacy_he2eel.inference.decisions import as_mention
+from spacy_he2eel.kb.arrays import Coded
 from spacy_he2eel.pauses import pause
 
 # A span less likely than this to be a mention is past saving.
@@ -23,7 +25,8 @@ LEAST_LOGIT = -4
 _LEAST_REVISED_LOGIT = -30  # Or every score would round to 0.
 # Links that are revised at once, and the neighbours on each side of them. So time stays linear.
 _BLOCK, _MARGIN = 96, 64
-_BLOCKS_AT_ONCE = {"cpu": 8, "cuda": 1024}
+_LEAST_SCORE = 1e-300
+_BLOCKS_AT_ONCE = {"cpu": 16, "cuda": 1024}
 
 
 class Block(NamedTuple):
@@ -41,17 +44,40 @@ def blocks_of(agent: Agent, before: State, links: Sequence[Link]) -> Iterator[Bl
     `links` may overlap, and those too unlikely to be mentions are left out. The links in `before`
     are neighbours, but are not revised.
     """
+    return (_block(agent, [around]) for around in _neighbourhoods(before, links))
+
+
+def _neighbourhoods(before: State, links: Sequence[Link]) -> Iterator[Neighbourhood]:
     revisable = {link.bounds for link in links if link.mention_logit > LEAST_LOGIT}
     every = [*before.links.values(), *(link for link in links if link.bounds in revisable)]
     every.sort(key=lambda link: link.bounds)
     for first in range(0, len(every), _BLOCK):
-        if own := [link for link in every[first : first + _BLOCK] if link.bounds in revisable]:
-            pause()
-            around = every[max(first - _MARGIN, 0) : first + _BLOCK + _MARGIN]
-            features = coherence_evidence(before.text, own, around, partial(_embed, agent))
-            outcomes = [(row, p) for row, link in enumerate(own) for _, p in outcomes_of(link)]
-            owners, chances = (torch.tensor(column) for column in zip(*outcomes, strict=True))
-            yield Block(own, torch.from_numpy(features), chances, owners)
+        rows = range(max(first - _MARGIN, 0), min(first + _BLOCK + _MARGIN, len(every)))
+        flags = [first <= row < first + _BLOCK and every[row].bounds in revisable for row in rows]
+        if any(flags):
+            yield Neighbourhood(before.text, every[rows.start : rows.stop], flags)
+
+
+def _packed(neighbourhoods: Iterable[Neighbourhood]) -> Iterator[list[Neighbourhood]]:
+    """Short texts share a block, whose fixed cost is that of dozens of links."""
+    pack, n_links = list[Neighbourhood](), 0
+    for around in neighbourhoods:
+        if pack and n_links + len(around.links) > _BLOCK:
+            yield pack
+            pack, n_links = [], 0
+        pack.append(around)
+        n_links += len(around.links)
+    if pack:
+        yield pack
+
+
+def _block(agent: Agent, neighbourhoods: Sequence[Neighbourhood]) -> Block:
+    pause()
+    features = coherence_evidence(neighbourhoods, partial(_embed, agent))
+    links = [link for around in neighbourhoods for link in around.revised]
+    outcomes = [(row, p) for row, link in enumerate(links) for _, p in outcomes_of(link)]
+    owners, chances = (torch.tensor(column) for column in zip(*outcomes, strict=True))
+    return Block(links, torch.from_numpy(features), chances, owners)
 
 
 def changes_of(reviser: Reviser, blocks: Sequence[Block]) -> Tensor:
@@ -75,41 +101,40 @@ def revise(
         Each text's revised links, without those too unlikely to be mentions.
     """
     assert agent.low_level.reviser is not None
-    revised = [list[Link]() for _ in states]
-    by_text = map(partial(blocks_of, agent), states, links)
-    blocks = ((own, block) for own, its in zip(revised, by_text, strict=True) for block in its)
+    by_text = [list(pair) for pair in map(_neighbourhoods, states, links)]
+    blocks, changed = map(partial(_block, agent), _packed(chain(*by_text))), list[Link]()
     while batch := list(islice(blocks, _BLOCKS_AT_ONCE[agent.device.type])):
-        changes = changes_of(agent.low_level.reviser, [block for _, block in batch])
-        stops = torch.cat([block.owners.bincount() for _, block in batch]).cumsum(0).tolist()
-        by_link = iter(np.split(changes.double().numpy(force=True), stops))
-        for own, block in batch:
-            changed = list(map(_changed, block.links, by_link))
-            names = agent.tokenizer.names([link.entity.name for link in changed])
-            own += (x._replace(name_pieces=name) for x, name in zip(changed, names, strict=True))
-    return revised
+        changes = changes_of(agent.low_level.reviser, batch).tolist()
+        stops = torch.cat([block.owners.bincount() for block in batch]).cumsum(0).tolist()
+        by_link = (changes[start:stop] for start, stop in pairwise([0, *stops]))
+        changed += map(_changed, chain(*(block.links for block in batch)), by_link)
+    names = agent.tokenizer.names([link.entity.name for link in changed])
+    named = (link._replace(name_pieces=name) for link, name in zip(changed, names, strict=True))
+    return [list(islice(named, sum(sum(x.is_revised) for x in own))) for own in by_text]
 
 
-def _changed(link: Link, changes: Vectors) -> Link:
+def _changed(link: Link, changes: list[float]) -> Link:
     """The link decided anew, with `changes`, `[outcomes]`, added to its logits. NIL's is last."""
-    scores = np.array([*(score for _, score in link.ranking), link.nil_score])
+    scores = [*(score for _, score in link.ranking), link.nil_score]
     # The candidates that were not read stay behind those that were.
-    unread = [changes.min()] * (len(link.ranking) - MAX_REVISED)
-    added = np.concatenate([changes[:-1], unread, changes[-1:]])
-    logits = np.log(np.maximum(scores / scores.sum(), np.finfo(float).tiny)) + added
-    total = float(np.logaddexp.reduce(logits))
-    *chances, nil = np.exp(logits - total).tolist()
+    added = [*changes[:-1], *[min(changes)] * (len(scores) - len(changes)), changes[-1]]
+    whole, most = sum(scores), max(changes)
+    pairs = zip(scores, added, strict=True)
+    odds = [max(score / whole * exp(change - most), _LEAST_SCORE) for score, change in pairs]
+    total = sum(odds)
+    *chances, nil = (own / total for own in odds)
     entities = (entity for entity, _ in link.ranking)
     ranking = sorted(zip(entities, chances, strict=True), key=lambda pair: -pair[1])
     entity, score = ranking[0] if ranking and ranking[0][1] >= nil else (NIL_ENTITY, nil)
     link = link._replace(entity=entity, score=score, nil_score=nil, ranking=tuple(ranking))
-    return as_mention(link, max(link.mention_logit + total, _LEAST_REVISED_LOGIT))
+    return as_mention(link, max(link.mention_logit + most + log(total), _LEAST_REVISED_LOGIT))
 
 
 def _embed(agent: Agent, strings: Sequence[str], max_pieces: int) -> Vectors:
     """`[strings, width]`: the sum of each string's first pieces' vectors, scaled to length 1."""
-    rows = {string: row for row, string in enumerate(dict.fromkeys(strings))}
-    pieces = agent.tokenizer.starts([string and " " + string for string in rows], max_pieces)
+    distinct, codes = Coded.of(strings)
+    pieces = agent.tokenizer.word_by_word(distinct, max_pieces)
     ids = torch.from_numpy(np.fromiter(chain.from_iterable(pieces), np.int64))
-    offsets = torch.tensor([0, *accumulate(map(len, pieces[:-1]))])
+    offsets = torch.from_numpy(np.cumsum([0, *map(len, pieces[:-1])]))
     sums = functional.embedding_bag(ids, agent.meanings, offsets, mode="sum")
-    return functional.normalize(sums).numpy()[[rows[string] for string in strings]]
+    return functional.normalize(sums).numpy()[codes]

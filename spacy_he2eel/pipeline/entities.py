@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from spacy.tokens import Doc, Span, Token
 
 # The span group of the upstream entities that ours took the place of.
@@ -32,14 +33,15 @@ def write(
         spans.append(span)
     if replaced:
         doc.spans[REPLACED] = [*doc.spans.get(REPLACED, ()), *replaced]
-    for token in (token for ent in replaced for token in ent):
-        token.ent_kb_id = token.ent_id = 0
-    # Or the rest of a replaced entity would stay behind as a fragment.
-    doc.set_ents([], outside=replaced, default="unmodified")
+        for token in (token for ent in replaced for token in ent):
+            token.ent_kb_id = token.ent_id = 0
+        # Or the rest of a replaced entity would stay behind as a fragment.
+        doc.set_ents([], outside=replaced, default="unmodified")
     doc.set_ents(spans, default="unmodified")
     # Not by `default="outside"`, which would also undo the tokens that were blocked upstream.
-    missing = (doc.to_array("ENT_IOB") == _MISSING_IOB).nonzero()[0].tolist()
-    doc.set_ents([], outside=[doc[index : index + 1] for index in missing], default="unmodified")
+    is_missing = doc.to_array("ENT_IOB") == _MISSING_IOB
+    runs = np.flatnonzero(np.diff(is_missing, prepend=False, append=False)).reshape(-1, 2).tolist()
+    doc.set_ents([], outside=[Span(doc, start, end) for start, end in runs], default="unmodified")
 
 
 def _name(span: Span) -> list[int]:
