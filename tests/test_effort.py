@@ -125,7 +125,7 @@ def test_a_look_up_of_misspellings_finds_every_key_that_is_one_edit_away(names, 
     with store.edit() as writer:
         for name in names:
             writer.put_entity(name)
-    near = store.table.spellings(misspelt_rows(store.table, key, "abe")).tolist()
+    near = store.table.spellings(misspelt_rows(store.table, [key], "abe")[1]).tolist()
     expected = {name for name in names if OSA.distance(alias_key(name), key) <= 1}
     assert set(near) == (expected if len(key) >= 5 else set())
 

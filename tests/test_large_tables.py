@@ -14,6 +14,7 @@ import tiny
 from tokenizers import Tokenizer, normalizers
 
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
+from spacy_he2eel.episode.vectors import MENTION_WIDTH, VECTOR_WIDTH
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.tables import kb_files
 from spacy_he2eel.kb import DiskKB, clusters, indexing
@@ -141,7 +142,8 @@ def test_a_bert_tokenizers_short_cut_gives_the_same_vectors(linker):
     ]
     bulk = BulkSubwords(usual)
     assert np.array_equal(bulk.meanings(words), usual.meanings(words))
-    assert all(np.array_equal(bulk.vectors(words)[w], usual.vectors(words)[w]) for w in words)
+    for part in (slice(MENTION_WIDTH), slice(MENTION_WIDTH, VECTOR_WIDTH)):
+        assert np.array_equal(bulk.part_of(words, part), usual.part_of(words, part))
 
 
 def contents(folder):

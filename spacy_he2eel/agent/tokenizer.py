@@ -112,8 +112,16 @@ class PieceTokenizer:
         if new := set(strings).difference(cache):
             if max(map(len, new)) > _MAX_CHARS:  # No more is read, so none is kept.
                 return self._encode([string[:_MAX_CHARS] for string in strings])
-            cache.update(zip(order := list(new), self.starts(order, _MAX_PIECES), strict=True))
+            cache.update(self._as_words(list(new)))
         return list(map(cache.__getitem__, strings))
+
+    def _as_words(self, strings: list[str]) -> dict[str, Pieces]:
+        """As `starts` would give them. One encoding for all takes half the time of one for each."""
+        encoding = self._backend.encode(strings, is_pretokenized=True, add_special_tokens=False)
+        pieces = [list[int]() for _ in strings]
+        for piece, row in zip(encoding.ids, encoding.word_ids, strict=True):
+            pieces[row or 0].append(piece)
+        return {s: tuple(own[:_MAX_PIECES]) for s, own in zip(strings, pieces, strict=True)}
 
 
 def _without_word_start(step: Any) -> Any:

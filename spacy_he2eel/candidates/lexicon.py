@@ -1,6 +1,7 @@
 """The words of many phrases as one table sees them, and how well two phrases match, in arrays."""
 
 import zlib
+from array import array
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -16,8 +17,7 @@ from spacy_he2eel.kb.word_index import WordIndex
 from spacy_he2eel.pauses import pause
 
 _SYNONYMS, _VARIANTS, _LEAST_SIMILARITY, _SHORTENED = 2, 3, 0.68, 0.75
-_MAX_WORDS, _WORDS_AT_ONCE = 64, 128
-_Alike = tuple[float, ...]  # Some terms' hashes, and then their similarities.
+_MAX_WORDS = 64
 _Near = dict[str, list[tuple[float, int]]]  # For each word, similarities with hashes.
 
 
@@ -77,7 +77,7 @@ class Lexicon:
             np.stack([self.terms[rows], np.ones(len(rows))], axis=1)[..., None],
             self._alike("synonyms", rows, self._synonyms, _SYNONYMS),
         ]
-        if self._index.has_variants:
+        if self._index.reads_forms:
             variants = self._alike(
                 "variants", rows if spelt_alike is None else spelt_alike, self._variants, _VARIANTS
             )
@@ -94,19 +94,21 @@ class Lexicon:
     ) -> Array:
         """`[rows, 2, count]`: the hashes and similarities of the best that `find` has for each."""
         distinct, places = encode(rows)
-        asked, nothing = [self.words[row] for row in distinct.tolist()], (0,) * 2 * count
+        asked, nothing = [self.words[row] for row in distinct.tolist()], bytes(16 * count)
 
-        def fetch(new: list[str]) -> dict[str, _Alike]:
+        def fetch(new: list[str]) -> dict[str, bytes]:
             found = {}
             for word, pairs in find(new).items():
                 best = [*sorted(set(pairs), reverse=True), *[(0.0, 0)] * count][:count]
-                found[word] = (*(term for _, term in best), *(min(c, 0.95) for c, _ in best))
+                values = [term for _, term in best] + [min(c, 0.95) for c, _ in best]
+                found[word] = array("d", values).tobytes()
             return found
 
         if (store := self._index.store) is None:
             return np.zeros((len(rows), 2, count))
         known = store.cached((kind, self._index.subwords.digest), asked, fetch, 100_000)
-        return np.array([known[w] or nothing for w in asked], float).reshape(-1, 2, count)[places]
+        table = np.frombuffer(b"".join([known[word] or nothing for word in asked]))
+        return table.reshape(-1, 2, count)[places]
 
     def _variants(self, new: list[str]) -> _Near:
         near, words = _Near(), [word for word in new if may_vary(term_of(word))]
@@ -117,19 +119,16 @@ class Lexicon:
         return near
 
     def _synonyms(self, new: list[str]) -> _Near:
-        near, rows = _Near(), self._rows
-        new = list(filter(has_synonyms, new))
-        for words in (new[i : i + _WORDS_AT_ONCE] for i in range(0, len(new), _WORDS_AT_ONCE)):
-            pause()
-            directions = self.directions[[rows[word] for word in words]]
-            for segment in self._index.segments:
-                cosines = (directions @ segment.meanings.T).ravel()
-                hits = np.flatnonzero(cosines >= _LEAST_SIMILARITY)
-                places, others = np.divmod(hits, len(segment.meanings) or 1)
-                columns = (places, cosines[hits], segment.vocabulary[others])
-                for place, cosine, term in zip(*(c.tolist() for c in columns), strict=True):
-                    if term != hash_of(words[place]):
-                        near.setdefault(words[place], []).append((cosine, term))
+        near, words = _Near(), list(filter(has_synonyms, new))
+        rows = np.array([self._rows[word] for word in words], np.int64)
+        directions = self.meanings[rows] / (self.lengths[rows, None] + 1e-6)
+        for segment in self._index.segments if words else ():
+            found = self._index.products.above(segment.meanings, directions, _LEAST_SIMILARITY)
+            places, terms, cosines = found[0], segment.vocabulary[found[1]], found[2]
+            is_other = terms != self.terms[rows[places]]
+            columns = (column[is_other].tolist() for column in (places, cosines, terms))
+            for place, cosine, term in zip(*columns, strict=True):
+                near.setdefault(words[place], []).append((cosine, term))
         return near
 
     def compare(self, mentions: Bags, names: Bags) -> Comparison:

@@ -48,7 +48,7 @@ class Lookup:
     @property
     def reads_forms(self) -> bool:
         """Whether the model knows a word's variants and stem, and a text's acronyms."""
-        return self.words is not None and self.words.has_variants
+        return self.words is not None and self.words.reads_forms
 
     def form(self, start: int, end: int) -> Words:
         """These words of the text, as they are compared with its other mentions."""

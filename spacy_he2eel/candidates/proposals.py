@@ -8,7 +8,7 @@ import numpy as np
 
 from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.candidates.runs import Runs
-from spacy_he2eel.kb.arrays import NO_ROWS, Array, look_up, paired
+from spacy_he2eel.kb.arrays import NO_ROWS, Array
 from spacy_he2eel.kb.word_index import holds_terms
 
 _WHOLE = 0.9
@@ -65,14 +65,15 @@ def likely_mentions(lookup: Lookup, proposals: Array, logits: Array) -> Array:
     Returns:
         `[mentions, 2]`: those that it favours, that match an alias whole, or that follow a "(".
     """
-    (starts, ends), runs, words = proposals.T, resembling(lookup), lookup.text.words
-    is_whole = (
-        look_up(paired(runs.starts, runs.ends), runs.cosines > _WHOLE, paired(starts, ends)) > 0
-    )
-    if not holds_terms(lookup.words):
-        lone = np.flatnonzero(is_whole & (ends - starts == 1))
-        is_whole[lone] = [not words[start].islower() for start in starts[lone].tolist()]
-    in_brackets = np.array(
-        [start > 0 and words[start - 1] == "(" for start in starts.tolist()], bool
-    )
-    return proposals[(logits > 0) | is_whole | in_brackets]
+    runs, words, has_terms = resembling(lookup), lookup.text.words, holds_terms(lookup.words)
+    columns = zip(*(column.tolist() for column in runs), strict=True)
+    whole = {
+        (start, end)
+        for start, end, cosine in columns
+        if cosine > _WHOLE and (has_terms or end - start > 1 or not words[start].islower())
+    }
+    are_likely = [
+        logit > 0 or (start, end) in whole or (start > 0 and words[start - 1] == "(")
+        for (start, end), logit in zip(proposals.tolist(), logits.tolist(), strict=True)
+    ]
+    return proposals[np.array(are_likely, bool)]

@@ -35,10 +35,16 @@ def match(surfaces: Surfaces, found: Array) -> Array:
     return joined(found, likeliest(surfaces, misspelt, _MAX_CANDIDATES))
 
 
-def misspelt_rows(table: Table, name: str, alphabet: str) -> Array:
-    """`[rows]`: those whose key is one letter off the name's, and that do not name another."""
-    _, rows = table.rows_under(near_keys(table, [name], alphabet)[1])
-    return rows[~table.spellings(rows).map(lambda alias: names_another(name, alias))]
+def misspelt_rows(table: Table, names: Sequence[str], alphabet: str) -> tuple[Array, Array]:
+    """The rows whose key is one letter off a name's, and that do not name another.
+
+    Returns:
+        `[found]` each: the name's index, rising, and the row.
+    """
+    owners, keys = near_keys(table, names, alphabet)
+    places, rows = table.rows_under(keys)
+    kept = ~Coded(names, owners[places]).map_with(table.spellings(rows), names_another)
+    return owners[places[kept]], rows[kept]
 
 
 def near_keys(table: Table, names: Sequence[str], alphabet: str) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from spacy_he2eel.pauses import pause
 # "span" is the phrase's index. The row counts through all the index's segments.
 HIT = np.dtype([("span", "i8"), ("cosine", "f8"), ("number", "i8"), ("alias_row", "i8")])
 LEAST_COSINE, BELOW_BEST = 0.4, 0.3
-# Further below the best, which may be ruled out or be a mere ticker. By `has_variants`.
+# Further below the best, which may be ruled out or be a mere ticker. By `reads_forms`.
 _MARGINS = {False: 0.1, True: 0.3}
 _MAX_HITS, _MAX_ENTITIES = 24, 8
 _PHRASES_AT_ONCE, _PHRASES_KEPT = 512, 100_000
@@ -32,7 +32,7 @@ def closest_aliases(index: WordIndex, phrases: Sequence[Words], *, deep: bool) -
         pause()
         lexicon, found, first_row = Lexicon(index, part), [], 0
         for segment in index.segments:
-            found.append(_search(lexicon, segment, _MARGINS[index.has_variants], deep=deep))
+            found.append(_search(lexicon, segment, _MARGINS[index.reads_forms], deep=deep))
             found[-1]["alias_row"] += first_row
             first_row += len(segment.numbers)
         hits = np.concatenate(found)

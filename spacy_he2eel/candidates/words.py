@@ -133,7 +133,7 @@ def _best_of_each_entity(
             True,
             is_named[rows],
         )
-        if index.has_variants:  # Those go by the transliteration.
+        if index.reads_forms:  # Those go by the transliteration.
             is_open[rows] &= ~said.map_with(native, differ_in_han)
         is_open[rows[beside]] &= ~said.take(beside).map_with(
             aliases.take(beside), is_transliterated

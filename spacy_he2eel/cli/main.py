@@ -1,5 +1,6 @@
 """The he2eel command: its subcommands, and how problems reach the user."""
 
+import gc
 import io
 import os
 import sys
@@ -24,6 +25,9 @@ from spacy_he2eel.cli.train import fine_tune, train
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.temporary import clear_abandoned
 
+# At Python's 700, the collector takes a sixth of the time that torch and spaCy take to import.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 app = Typer(
     help="End-to-end entity linking for spaCy.",
     no_args_is_help=True,
@@ -41,6 +45,7 @@ for command in (evaluate, baseline, link, match, serve, link_ray, benchmark, che
 
 def main() -> None:
     """Run the command line. A He2eelError or an OSError prints one line and exits with 1."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for stream in ("stdout", "stderr"):
         if getattr(sys, stream) is None:  # It was closed, as by >&-.
             setattr(sys, stream, Path(os.devnull).open("w"))  # noqa: SIM115

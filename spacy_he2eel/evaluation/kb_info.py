@@ -38,7 +38,7 @@ def retrieval(store: Store, text: str) -> dict[str, Any]:
 
     found = {"by_alias": _entities(text, under([key])), "misspelt": [], "partly_matching": []}
     if key and not found["by_alias"]:
-        rows = misspelt_rows(store.table, text, "".join(dict.fromkeys(ascii_lowercase + key)))
+        _, rows = misspelt_rows(store.table, [text], "".join(dict.fromkeys(ascii_lowercase + key)))
         near = store.table.spellings(rows).tolist()
         pairs = under(dict.fromkeys(map(alias_key, near)))
         found["misspelt"] = _entities(text, (pair for pair in pairs if pair[0].alias in near))

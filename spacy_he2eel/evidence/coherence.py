@@ -174,7 +174,9 @@ def _own_evidence(
             mention_chance,
             own[-1][1],
         )
-        for link, mention_chance, own in zip(links, map(_mention_chance, links), outcomes, strict=True)
+        for link, mention_chance, own in zip(
+            links, map(_mention_chance, links), outcomes, strict=True
+        )
         for rank, (entity, chance) in enumerate(own)
     ]
     return np.column_stack([np.array(rows, np.float32), ours.qualifiers.map(bool)])
@@ -193,7 +195,9 @@ def _relations(ours: _Readings, theirs: _Readings) -> Vectors:
     """`[outcomes, relations, neighbours' entities]`"""
 
     def shared(mine: Callable[[Entity], _Items], other: Callable[[Entity], _Items]) -> Vectors:
-        return _overlap(*(Coded(list(map(f, x.values)), x.codes) for f, x in ((mine, own), (other, their))))
+        return _overlap(
+            *(Coded(list(map(f, x.values)), x.codes) for f, x in ((mine, own), (other, their)))
+        )
 
     own, their = ours.entities.used(), theirs.entities.used()
     cosines = [
@@ -256,7 +260,7 @@ def _names_about(entity: Entity) -> _Items:
 def _kernels(
     texts: Sequence[Text], links: Sequence[Link], surfaces: Sequence[str], rows: Array
 ) -> Vectors:
-    """`[rows, kernels, links]`: how much each link counts for those at `[rows]`, in several ways."""
+    """`[rows, kernels, links]`: how much each link counts for those at `[rows]`, in each way."""
     their_start, their_end = np.array([link.bounds for link in links]).T
     start, end = their_start[rows], their_end[rows]
     gap_before, gap_after = start[:, None] - their_end, their_start - end[:, None]

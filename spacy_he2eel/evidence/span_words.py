@@ -202,7 +202,9 @@ def _ends_of_matches(lookup: Lookup, which: Callable[[Text, int, int], str]) -> 
     """The first or last words of the text's runs of several that match an alias whole."""
     if which not in lookup.text_cache:
         starts, ends, cosines = resembling(lookup, all_runs=True)
-        runs = np.c_[starts, ends][(cosines >= _WHOLE) & (ends - starts > 1)].tolist()
-        words = (which(lookup.text, start, end) for start, end in runs)
+        runs = zip(starts.tolist(), ends.tolist(), cosines.tolist(), strict=True)
+        words = (
+            which(lookup.text, a, b) for a, b, cosine in runs if cosine >= _WHOLE and b > a + 1
+        )
         lookup.text_cache[which] = {word for word in words if not word.islower()}
     return lookup.text_cache[which]

@@ -68,7 +68,18 @@ FEATURES = (
 def span_evidence(
     windows: Sequence[tuple[Lookup, Window]], max_words: int, features: Sequence[str]
 ) -> Vectors:
-    """Looks up every span of some windows.
+    """As `find_span_evidence`, in one `[windows, start word, length - 1, features]` with zeros."""
+    found = find_span_evidence(windows, max_words, features)
+    evidence = np.zeros((len(windows), max(map(len, found)), max_words, len(features)), np.float32)
+    for padded, own in zip(evidence, found, strict=True):
+        padded[: len(own)] = own
+    return evidence
+
+
+def find_span_evidence(
+    windows: Sequence[tuple[Lookup, Window]], max_words: int, features: Sequence[str]
+) -> list[Vectors]:
+    """Looks up every span of some windows. Their documents keep the answers.
 
     Args:
         windows: Each with its document's view of the KB.
@@ -76,28 +87,22 @@ def span_evidence(
         features: Names among `FEATURES`.
 
     Returns:
-        `[windows, start word, length - 1, features]`, padded with zeros.
+        For each window, `[start word, length - 1, features]`.
     """
-    keys = [(window, lookup.has_priors, *features) for lookup, window in windows]
-    new = [
-        (*pair, key)
-        for pair, key in zip(windows, keys, strict=True)
-        if key not in pair[0].text_cache
-    ]
+    places, kind = {name: place for place, name in enumerate(features)}, " ".join(features)
+    keyed = [(lookup, window, (window, lookup.has_priors, kind)) for lookup, window in windows]
+    new = [(lookup, window, key) for lookup, window, key in keyed if key not in lookup.text_cache]
     for run in runs_of_one_table([lookup for lookup, *_ in new]):
         own = new[run.start : run.stop]
         words = Grid([(lookup, window) for lookup, window, _ in own], max_words)
-        values = np.zeros((*words.shape, len(features)), np.float32)
+        values = np.zeros((len(features), *words.shape), np.float32)
         for name, column in _columns(words).items():
-            if name in features:
-                values[..., features.index(name)] = column
-        for (lookup, _, key), part in zip(own, np.split(values, words.firsts[1:]), strict=True):
-            lookup.text_cache[key] = part.copy()
-    longest = max(len(window.words) for _, window in windows)
-    evidence = np.zeros((len(windows), longest, max_words, len(features)), np.float32)
-    for padded, (lookup, window), key in zip(evidence, windows, keys, strict=True):
-        padded[: len(window.words)] = lookup.text_cache[key]
-    return evidence
+            if name in places:
+                values[places[name]] = column
+        for (lookup, window, key), first in zip(own, words.firsts.tolist(), strict=True):
+            part = values[:, first : first + len(window.words)]
+            lookup.text_cache[key] = part.transpose(1, 2, 0).copy()
+    return [lookup.text_cache[key] for lookup, _, key in keyed]
 
 
 def _columns(words: Grid) -> dict[str, Array]:

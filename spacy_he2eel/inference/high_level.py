@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, singledispatch
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,11 +17,11 @@ from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.episode.state import State, mark_up, marked_length
 from spacy_he2eel.episode.text import Bounds, Window
 from spacy_he2eel.evidence.catalogue import TABLE_FEATURES
-from spacy_he2eel.evidence.spans import span_evidence
+from spacy_he2eel.evidence.spans import find_span_evidence, span_evidence
 from spacy_he2eel.inference.batching import batch_by_length, in_halves_if_need_be
 from spacy_he2eel.pauses import pause
 
-_LONGEST_BY_CHANCE = 3
+_LONGEST_BY_CHANCE, _BATCHES_LOOKED_UP = 3, 6
 _FUNCTION_WORD = 1.5  # The least "first_commonness" of a word such as "in" or "when".
 _SPANS_OUTSIDE_THE_BUDGET = 8  # Or a name or a headline would have next to none.
 
@@ -93,15 +94,18 @@ class Proposals(NamedTuple):
 
     def take(self, rows: Array) -> "Proposals":
         """The proposals in `rows`, which are `[rows]` indices."""
+        if np.array_equal(rows, np.arange(len(self.views))):
+            return self
         vectors = self.vectors.index_select(0, torch.from_numpy(rows).to(self.vectors.device))
         return Proposals(self.views[rows], self.bounds[rows], self.logits[rows], vectors)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> "Proposals":
         """The rows of all the parts as one, sorted by view."""
-        *arrays, vectors = zip(*parts, strict=True)
+        *arrays, by_part = zip(*parts, strict=True)
         views, bounds, logits = map(np.concatenate, arrays)
-        return cls(views, bounds, logits, torch.cat(vectors)).take(views.argsort(kind="stable"))
+        vectors = torch.cat(by_part) if len(parts) > 1 else by_part[0]
+        return cls(views, bounds, logits, vectors).take(views.argsort(kind="stable"))
 
 
 def score_spans(
@@ -114,7 +118,7 @@ def score_spans(
     max_words, features = agent.architecture.max_mention_words, agent.architecture.span_features
     encoding = agent.encoder([mark_up(view.state, view.window, agent.frame) for view in views])
     # A GPU is still encoding, until the first copy to it. So the table's work comes first.
-    by_table = span_evidence([(view.lookup, view.window) for view in views], max_words, features)
+    by_table = span_evidence(*_asked(agent, views))
     for row in np.flatnonzero(hide_aliases):
         by_table[row] *= [name not in TABLE_FEATURES for name in features]
     by_state = [view.state.legal_spans(view.window, max_words) for view in views]
@@ -125,6 +129,14 @@ def score_spans(
     return SpanScores(
         views, encoding, evidence, by_table, legal, *agent.high_level(encoding, evidence, legal)
     )
+
+
+def _asked(
+    agent: Agent, views: Sequence[View]
+) -> tuple[list[tuple[Lookup, Window]], int, Sequence[str]]:
+    """The arguments of `span_evidence`."""
+    windows, architecture = [(view.lookup, view.window) for view in views], agent.architecture
+    return windows, architecture.max_mention_words, architecture.span_features
 
 
 def _own_names(scores: SpanScores, features: Sequence[str]) -> Array:
@@ -225,9 +237,16 @@ def read(
         vectors = span_vectors(agent, scores, table[:, 0], table[:, 1:])
         return [Proposals(np.array(batch)[table[:, 0]], table[:, 1:], logits, vectors)]
 
-    parts = list[Proposals]()
-    for batch in batch_by_pieces(agent, views, BATCH_PIECES[agent.device.type]):
+    parts, batches = (
+        list[Proposals](),
+        batch_by_pieces(agent, views, BATCH_PIECES[agent.device.type]),
+    )
+    for number, batch in enumerate(batches):
         pause()
+        # A CPU's batches are too small for the table's work. A GPU's get it while they are encoded.
+        if agent.device.type == "cpu" and number % _BATCHES_LOOKED_UP == 0:
+            ahead = chain(*batches[number : number + _BATCHES_LOOKED_UP])
+            find_span_evidence(*_asked(agent, [views[index] for index in ahead]))
         parts += in_halves_if_need_be(read_batch, batch)
     return Proposals.joined(parts)
 

@@ -1,5 +1,7 @@
 """Lists of different lengths, groups and look-ups, as flat arrays."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +13,7 @@ from spacy_he2eel.episode.vectors import Vectors
 Array = NDArray[Any]
 
 NO_ROWS: Array = np.zeros(0, np.int64)
+_ZERO = np.zeros(1, np.int64)
 _LAST_KEY = np.array([2**64 - 1], np.uint64)
 
 
@@ -94,7 +97,7 @@ def paired(high: Array, low: Array) -> Array:
 def decoded(data: Array, starts: Array, places: Array) -> list[str]:
     """The strings at some `[places]`, of `[bytes]` with `[strings + 1]` starts."""
     ends, view = zip(starts[places].tolist(), starts[places + 1].tolist(), strict=True), data.data
-    return [str(view[start:stop], "utf-8") for start, stop in ends]
+    return [view[start:stop].tobytes().decode() for start, stop in ends]
 
 
 class Bags(NamedTuple):
@@ -135,11 +138,11 @@ class Bags(NamedTuple):
 
     def first(self, values: Array) -> Array:
         """`[bags]`: each one's first value, or 0."""
-        return np.append(values, 0)[self.starts] * (self.sizes > 0)
+        return np.concatenate([values, _ZERO])[self.starts] * (self.sizes > 0)
 
     def last(self, values: Array) -> Array:
         """`[bags]`: each one's last value, or 0."""
-        return np.append(values, 0)[self.starts + self.sizes - 1] * (self.sizes > 0)
+        return np.concatenate([values, _ZERO])[self.starts + self.sizes - 1] * (self.sizes > 0)
 
     def direction(self, table: Vectors) -> Vectors:
         """`[bags, width]`: the sum of each one's rows of a `[rows, width]` table, at length 1."""
@@ -188,9 +191,9 @@ class Coded(NamedTuple):
     @classmethod
     def of(cls, items: Iterable[Hashable]) -> Self:
         """One row for each item."""
-        places = dict[Hashable, int]()
-        codes = [places.setdefault(item, len(places)) for item in items]
-        return cls(list(places), np.array(codes, np.int64))
+        places = defaultdict[Hashable, int](itertools.count().__next__)
+        codes = np.fromiter(map(places.__getitem__, items), np.int64)
+        return cls(list(places), codes)
 
     def take(self, rows: Array) -> "Coded":
         """The `[rows]`, by their indices or by a mask."""

@@ -44,7 +44,7 @@ class BulkSubwords(Subwords):
 
         Few words come again in another page, so none is remembered.
         """
-        return self._parts(words, part)[0]
+        return self._part(words, part)
 
     def _bert_pieces(self, words: Sequence[str]) -> list[Pieces]:
         if len(self._known) > _CACHE_SIZE:

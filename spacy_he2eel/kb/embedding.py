@@ -24,7 +24,7 @@ Bag = Mapping[str, float]
 POWER, THRESHOLD = 0.5, 0.05
 _CONTEXT_LENGTH = 0.5  # Beside a mention vector of length 1: the name is the stronger evidence.
 _TYPE_REPEATS = 2
-_MENTION, _CONTEXT = slice(MENTION_WIDTH), slice(MENTION_WIDTH, None)
+_MENTION, _CONTEXT = slice(MENTION_WIDTH), slice(MENTION_WIDTH, VECTOR_WIDTH)
 NGRAM_SIZES, _MAX_WORD_CHARS = (3, 4), 40
 _CACHE_SIZE, _ADDED_IN_TURN, _FEW_BAGS = 100_000, 8, 200
 # So that the few words of a tiny table do not all count as common.
@@ -48,23 +48,20 @@ class Subwords:
         definition: str,
     ) -> None:
         self._table, self._tokenize, self.digest = table, tokenize, digest
-        self.definition, self._cache = definition, dict[str, Vectors]()
+        self.definition, self._caches = definition, dict[int, dict[str, bytes]]()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._table, self._tokenize, self.digest, self.definition)
 
-    def vectors(self, words: Iterable[str]) -> dict[str, Vectors]:
-        """At least these words, each with a `[vector width]` laid out as an entity vector."""
-        cache = self._cache
-        if new := list({word for word in words if word not in cache}):
-            cache.update(zip(new, np.hstack(self._parts(new, _MENTION, _CONTEXT)), strict=True))
-        if len(cache) > _CACHE_SIZE:  # At once, since one batch can bring any number.
-            self._cache = {}
-        return cache
-
     def part_of(self, words: Sequence[str], part: slice) -> Vectors:
-        """`[words, width]`: the mention or context part of their `vectors`."""
-        return np.array(list(map(self.vectors(words).__getitem__, words)))[:, part]
+        """`[words, width]`: the mention or context part of their vectors. It is read-only."""
+        cache = self._caches.setdefault(part.stop, {})
+        if new := list(set(words).difference(cache)):
+            cache.update(zip(new, map(np.ndarray.tobytes, self._part(new, part)), strict=True))
+        if len(cache) > _CACHE_SIZE:  # At once, since one batch can bring any number.
+            self._caches[part.stop] = {}
+        data = b"".join(map(cache.__getitem__, words))
+        return np.frombuffer(data, np.float32).reshape(len(words), -1)
 
     def meanings(self, words: Sequence[str]) -> Vectors:
         """`[words, mention width]`: the sums of their pieces. A word that says little is short."""
@@ -77,16 +74,13 @@ class Subwords:
                 sums[rows] = parts[:, 0] + parts[:, 1:].sum(1)
         return sums
 
-    def _parts(self, words: Sequence[str], *parts: slice) -> list[Vectors]:
-        """`[words, width]` for each part of a vector that is asked for."""
+    def _part(self, words: Sequence[str], part: slice) -> Vectors:
+        """As `part_of`, with no cache."""
         meanings = unit(self._sums(self._pieces(words)))
+        if part == _CONTEXT:
+            return unit(meanings[:, :CONTEXT_WIDTH])
         # Pieces know that "Dutch" is near "Netherlands"; n-grams, "Zairean" near "Zaire".
-        return [
-            unit(meanings + unit(self._spellings(words)))
-            if part == _MENTION
-            else unit(meanings[:, :CONTEXT_WIDTH])
-            for part in parts
-        ]
+        return unit(meanings + unit(self._spellings(words)))
 
     def _pieces(self, words: Sequence[str]) -> list[Pieces]:
         """Words come in lower case, but a cased tokenizer has a name whole only with a capital."""

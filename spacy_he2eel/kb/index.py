@@ -13,7 +13,7 @@ from spacy_he2eel.kb.arrays import NO_ROWS, Array, paired
 from spacy_he2eel.kb.embedding import Embedder, Sample, Subwords, unit
 from spacy_he2eel.kb.index_files import read_header, split_parts
 from spacy_he2eel.kb.keys import alias_key
-from spacy_he2eel.kb.products import Codes, Searched, lengths_of, quantise, top_among, top_of_all
+from spacy_he2eel.kb.products import Codes, Products, Searched, lengths_of, quantise, top_among
 from spacy_he2eel.kb.reader import EntityRecord
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.pauses import pause
@@ -50,11 +50,12 @@ class _Segment(NamedTuple):
 class EntityVectors:
     """Reads the store's index for these subwords, in place. Entities go by their numbers."""
 
-    def __init__(self, store: Store, subwords: Subwords) -> None:
+    def __init__(self, store: Store, subwords: Subwords, products: Products) -> None:
         data = store.index_files.get(subwords.digest)
         assert data is not None
         header, data = read_header(data)
         self.store, self.embedder = store, Embedder(subwords, Sample(*header["sample"]))
+        self._products = products
         self.alphabet: str = header["alphabet"]
         self._last_indexed, parts = header["last_number"], split_parts(header, data, LAYOUT)
         self._postings, self._numbers, self._rows = (
@@ -120,7 +121,8 @@ class EntityVectors:
             more, which the caller ranks by `vectors_of`.
         """
         (stored, recent), codes = self._without_the_gone(), quantise(queries)
-        count, is_whole = int(counts.max()) + _SPARE, len(stored.codes) <= clusters.COMPARED_WHOLE
+        count, top = int(counts.max()) + _SPARE, self._products.top
+        is_whole = len(stored.codes) <= max(clusters.COMPARED_WHOLE, self._products.compared_whole)
         searched, tried = np.arange(len(queries)), list[tuple[int, Array]]()
         if trust_words or not is_whole:
             shared = [self._stored_rows(self._sharing_words(own)) for own in words]
@@ -129,7 +131,7 @@ class EntityVectors:
                 for q, rows in enumerate(shared)
             ]
             searched = searched[(np.array(list(map(len, shared))) < counts) | (not trust_words)]
-        owners, rows = top_of_all(stored, codes[searched if is_whole else NO_ROWS], count)
+        owners, rows = top(stored, codes[searched if is_whole else NO_ROWS], count)
         if not is_whole:
             lists = self._lists.rows_near(codes[searched])
             for query, near in zip(searched.tolist(), lists, strict=True):
@@ -137,7 +139,7 @@ class EntityVectors:
                 tried.append((query, top_among(stored, near, codes[query], count)))
         owners = np.concatenate([searched[owners], *(np.full(len(own), q) for q, own in tried)])
         numbers = self._stored.numbers[np.concatenate([rows, *(own for _, own in tried)])]
-        asked, rows = top_of_all(recent, codes, count)
+        asked, rows = top(recent, codes, count)
         pairs = np.union1d(paired(owners, numbers), paired(asked, self._recent.numbers[rows]))
         return np.divmod(pairs.astype(np.int64), 1 << 32)
 

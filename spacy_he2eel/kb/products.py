@@ -1,6 +1,6 @@
-"""The entities whose 8-bit vectors have the greatest products with some queries.
+"""The vectors that have the greatest products with some queries.
 
-The products are of integers, so neither the processor nor the batch can change a result.
+Entity vectors are 8-bit integers, so neither the processor nor the batch can change a result.
 """
 
 from typing import NamedTuple
@@ -24,6 +24,37 @@ class Searched(NamedTuple):
     codes: Codes  # [rows, width]
     lengths: Vectors  # [rows]: what each one's products are divided by
     is_gone: Array  # [rows]: those to pass over
+
+
+class Products:
+    """The searches, on the host. A model on a GPU brings its own.
+
+    `compared_whole` is the most entities that are worth a product with each, if it differs from
+    what the index was built for.
+    """
+
+    compared_whole: float = 0
+
+    def top(self, searched: Searched, queries: Codes, count: int) -> tuple[Array, Array]:
+        """As `top_of_all`."""
+        return top_of_all(searched, queries, count)
+
+    def above(self, vectors: Vectors, queries: Vectors, least: float) -> tuple[Array, Array, Array]:
+        """The products of `[rows, width]` and `[queries, width]` that are at least `least`.
+
+        Returns:
+            `[pairs]` each, in no order: a query, a row, and their product.
+        """
+        found = [(NO_ROWS, NO_ROWS, np.zeros(0, np.float32))]
+        for start in range(0, len(queries), _QUERIES_AT_ONCE):
+            pause()
+            asked = queries[start : start + _QUERIES_AT_ONCE]
+            for first in range(0, len(vectors), step := _PRODUCTS_AT_ONCE // len(asked)):
+                block = (vectors[first : first + step] @ asked.T).ravel()
+                rows, owners = np.divmod(cells := np.flatnonzero(block >= least), len(asked))
+                found.append((start + owners, first + rows, block[cells]))
+        owners, rows, products = map(np.concatenate, zip(*found, strict=True))
+        return owners, rows, products
 
 
 def quantise(vectors: Vectors) -> Codes:

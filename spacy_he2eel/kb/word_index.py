@@ -20,7 +20,7 @@ from spacy_he2eel.kb.embedding import Subwords, has_synonyms, indexed_aliases, t
 from spacy_he2eel.kb.index import PAGE
 from spacy_he2eel.kb.index_files import Bytes, join_parts, read_header, split_parts
 from spacy_he2eel.kb.keys import initials_of, names_in, plain_words, split_plainly, stem
-from spacy_he2eel.kb.products import quantise
+from spacy_he2eel.kb.products import Products, quantise
 from spacy_he2eel.kb.reader import EntityRecord
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.kb.variants import KEY_BYTES, TERM_BYTES, Letters, sort_terms
@@ -91,7 +91,8 @@ class WordIndex(NamedTuple):
 
     subwords: Subwords
     table: Profile
-    has_variants: bool  # Whether a word also finds the terms that are spelt much like it.
+    reads_forms: bool  # Whether the model knows a word's variants and stem, and a text's acronyms.
+    products: Products
     segments: Sequence[Segment] = ()
     last_numbers: Sequence[int] = ()
     store: Store | None = None
@@ -135,7 +136,9 @@ def spellings_in(index: WordIndex, rows: Array) -> Coded:
     return Coded(spellings, codes)
 
 
-def open_words(store: Store, subwords: Subwords, *, has_variants: bool) -> WordIndex:
+def open_words(
+    store: Store, subwords: Subwords, products: Products, *, reads_forms: bool
+) -> WordIndex:
     """From the store's index for these subwords, which is built if there is none."""
     if (data := store.index_files.get(digest_of(subwords))) is None:
         whole = _read(store, subwords, store.numbers())
@@ -148,7 +151,8 @@ def open_words(store: Store, subwords: Subwords, *, has_variants: bool) -> WordI
     arrays |= {name: arrays[name].view(f"S{width}") for name, width in _KEYS.items()}
     letters = Letters(*map(arrays.pop, Letters._fields))
     segments, table = [Segment(**arrays, letters=letters)], Profile(*header["table"])
-    return WordIndex(subwords, table, has_variants, segments, [header["last_number"]], store)
+    lasts = [header["last_number"]]
+    return WordIndex(subwords, table, reads_forms, products, segments, lasts, store)
 
 
 def caught_up(index: WordIndex) -> WordIndex:

@@ -3,8 +3,8 @@
 import copy
 import hashlib
 import warnings
-from collections.abc import Callable
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from math import log
 
 from spacy.kb import KnowledgeBase
@@ -14,6 +14,7 @@ from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.candidates import all_sources
 from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.inference.device_products import products_on
 from spacy_he2eel.kb import table_index
 from spacy_he2eel.kb.embedding import Subwords
 from spacy_he2eel.kb.index import EntityVectors
@@ -43,32 +44,39 @@ class Aligner:
         self.agent, self._get_spans, self._candidates = agent, get_spans, candidates
         self._sources = list(map(all_sources().__getitem__, agent.architecture.sources))
         self._matches_words = "word_matches" in agent.architecture.parts
-        self._has_variants = "short_forms" in agent.architecture.sources
+        self._reads_forms = "short_forms" in agent.architecture.sources
+        self._products = products_on(agent.device)
         self._vectors: EntityVectors | None = None
         self._words: WordIndex | None = None
         self._types: tuple[Store | None, int, frozenset[str]] = None, 0, frozenset()
 
     def align(
-        self, doc: Doc, kb: KnowledgeBase | Store, *, split_tokens: bool
-    ) -> tuple[AlignedDoc, Lookup]:
-        """The Doc's words and windows, and its view of `kb`, which is indexed if need be.
+        self, docs: Sequence[Doc], kb: KnowledgeBase | Store, *, split_tokens: bool
+    ) -> list[tuple[AlignedDoc, Lookup]]:
+        """Each Doc's words and windows, and its view of `kb`, which is indexed if need be.
 
         With `split_tokens`, a word may be a part of a token.
         """
-        store, limits = kb if isinstance(kb, Store) else None, self.agent.architecture
-        vectors, words = (None, None) if store is None else (self.vectors(store), self.words(store))
-        spans = self._get_spans([doc])[0]
-        aligned = AlignedDoc(doc, self.agent, spans, store=store, split_tokens=split_tokens)
-        lookup = partial(
-            Lookup, aligned.text, self._sources, limits.max_candidates, limits.n_nearest
-        )
+        store, view = kb if isinstance(kb, Store) else None, self._view_of(kb)
+        aligned = [
+            AlignedDoc(doc, self.agent, spans, store=store, split_tokens=split_tokens)
+            for doc, spans in zip(docs, self._get_spans(list(docs)), strict=True)
+        ]
+        return [(own, view(own)) for own in aligned]
+
+    def _view_of(self, kb: KnowledgeBase | Store) -> Callable[[AlignedDoc], Lookup]:
+        limits, words = self.agent.architecture, None
+        shared = self._sources, limits.max_candidates, limits.n_nearest
         if isinstance(kb, Store):
-            size = min(max(len(kb), _SMALL_KB), _LARGE_KB)
-            return aligned, lookup(
+            vectors, words = self.vectors(kb), self.words(kb)
+            size, has_priors = min(max(len(kb), _SMALL_KB), _LARGE_KB), kb.has_priors
+            return lambda aligned: Lookup(
+                aligned.text,
+                *shared,
                 kb,
                 vectors,
                 uses_aliases=self._candidates != "vectors",
-                has_priors=kb.has_priors,
+                has_priors=has_priors,
                 words=words,
                 kb_size=log(size / _SMALL_KB, _LARGE_KB / _SMALL_KB),
             )
@@ -78,8 +86,10 @@ class Aligner:
                 "Set he2eel's `candidates` to 'all', or use a DiskKB."
             )
         if self._matches_words:
-            words = WordIndex(self._subwords, UNKNOWN_TABLE, self._has_variants)
-        return aligned, lookup(offers=lambda b: kb.get_candidates(aligned.span(b)), words=words)
+            words = WordIndex(self._subwords, UNKNOWN_TABLE, self._reads_forms, self._products)
+        return lambda aligned: Lookup(
+            aligned.text, *shared, offers=lambda b: kb.get_candidates(aligned.span(b)), words=words
+        )
 
     def check_types(self, settings: Settings, kb: KnowledgeBase | Store) -> None:
         """A mistyped one would make every mention NIL. The KB is read for them once."""
@@ -104,7 +114,7 @@ class Aligner:
                 return None
             if afresh or (vectors := self._vectors) is None or vectors.store is not store:
                 self._index(store, afresh)
-                vectors = self._vectors = EntityVectors(store, self._subwords)
+                vectors = self._vectors = EntityVectors(store, self._subwords, self._products)
             vectors.catch_up()
         return vectors
 
@@ -115,7 +125,9 @@ class Aligner:
         with store.lock:
             if afresh or (index := self._words) is None or index.store is not store:
                 self._index(store, afresh)
-                index = open_words(store, self._subwords, has_variants=self._has_variants)
+                index = open_words(
+                    store, self._subwords, self._products, reads_forms=self._reads_forms
+                )
             if index.revision != store.revision:
                 index = caught_up(index)
             self._words = index

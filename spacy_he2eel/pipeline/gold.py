@@ -45,7 +45,7 @@ def labelled_text(
             f"An example's two Docs have different texts, so its offsets cannot be matched: "
             f"{text[:60]!r} and {doc.text[:60]!r}."
         )
-    aligned, lookup = aligner.align(doc, kb, split_tokens=split_tokens)
+    ((aligned, lookup),) = aligner.align([doc], kb, split_tokens=split_tokens)
     if lookup.store is not None:
         counted = reference.ents if lookup.store.has_counted(text) else ()
         known = lookup.store.numbers_of(ent.kb_id_ for ent in counted)
@@ -55,7 +55,7 @@ def labelled_text(
     gold = _gold(lookup, reference, links, problems, is_in_group)
 
     def respelt(words: list[str]) -> Lookup:
-        _, variant = aligner.align(aligned.rewritten(words), kb, split_tokens=False)
+        ((_, variant),) = aligner.align([aligned.rewritten(words)], kb, split_tokens=False)
         return replace(variant, withheld=lookup.withheld, altered=lookup.altered)
 
     @cache

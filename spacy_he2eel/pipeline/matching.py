@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from spacy.tokens import Doc, Span
 from spacy.util import minibatch
 from spacy.vocab import Vocab
 
+from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.language import ENGLISH, LANGUAGE
 from spacy_he2eel.episode.text import Bounds
@@ -142,13 +144,14 @@ class NameMatcher:
             if (index := self.aligner.words(self.kb)) is not None:
                 names = written_out(names, index)
             if vectors is not None:
-                found = (mended(name, vectors, agent.tokenizer) for name in names)
-                aliases = {row: alias for row, alias in enumerate(found) if alias}
+                aliases = mended(names, vectors, agent.tokenizer)
         with collection_paused():
-            aligned = [
-                self._name(vocab, Query(aliases.get(row, names[row]), query.context))
-                for row, query in enumerate(queries)
+            said = [
+                Query(aliases.get(n, names[n]), query.context) for n, query in enumerate(queries)
             ]
+            docs = [self._doc(vocab, query) for query in said]
+            views = self.aligner.align(docs, self.kb, split_tokens=False)
+            aligned = list(map(self._name, said, (lookup for _, lookup in views)))
             rankings = rank_entities(agent, aligned, calibration)
             for row in aliases:
                 rankings[row] = [(entity, _IF_MENDED * score) for entity, score in rankings[row]]
@@ -161,7 +164,7 @@ class NameMatcher:
                     rankings[row] = [(entity, 0.0) for entity, _ in ranking]
         return rankings
 
-    def _name(self, vocab: Vocab, query: Query) -> Name:
+    def _doc(self, vocab: Vocab, query: Query) -> Doc:
         text = ", ".join(filter(None, query))
         tokens = list(_TOKEN.finditer(text))
         doc = Doc(
@@ -171,8 +174,10 @@ class NameMatcher:
             sent_starts=[not place for place in range(len(tokens))],
         )
         doc.user_data[LANGUAGE] = self.vocab.lang or ENGLISH
-        _, lookup = self.aligner.align(doc, self.kb, split_tokens=False)
-        n_words = sum(token.end() <= len(query.name) for token in tokens)
+        return doc
+
+    def _name(self, query: Query, lookup: Lookup) -> Name:
+        n_words = bisect_right(lookup.text.end_chars, len(query.name))
         if types := self.settings.types_by_label.get(None):
             # The context may name anything, as the state beside a town.
             longest = self.aligner.agent.architecture.max_mention_words

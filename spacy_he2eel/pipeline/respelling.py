@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
@@ -12,7 +13,7 @@ from spacy_he2eel.candidates.lexicon import Lexicon
 from spacy_he2eel.candidates.spelling import misspelt_rows
 from spacy_he2eel.kb.hashes import hash_strings
 from spacy_he2eel.kb.index import EntityVectors
-from spacy_he2eel.kb.keys import alias_key, split_words
+from spacy_he2eel.kb.keys import key_of, split_words
 from spacy_he2eel.kb.table import Table
 from spacy_he2eel.kb.word_index import WordIndex
 
@@ -22,19 +23,28 @@ _TIMES_AS_COMMON = 5
 _LEAST_MISSPELT = 12  # A shorter name that is one letter off is as likely another.
 
 
-def mended(name: str, vectors: EntityVectors, tokenizer: PieceTokenizer) -> str | None:
-    """The alias that a long name is one letter off, if there is just one."""
-    table = vectors.store.table
-    if len(alias_key(name)) < _LEAST_MISSPELT or _is_alias(name, table):
-        return None
-    # A word that the encoder has whole is no misspelling: "Iceland" is not "Ireland".
-    words = [word.strip(".,") for word in name.split()]
-    odd = [w for w, pieces in zip(words, tokenizer.names(words), strict=True) if len(pieces) > 1]
-    near = table.spellings(misspelt_rows(table, name, vectors.alphabet)).tolist() if odd else []
-    if len(set(map(alias_key, near))) != 1:
-        return None
-    alias = " ".join(near[0].split())
-    return None if set(split_words(" ".join(odd))) <= set(split_words(alias)) else alias
+def mended(
+    names: Sequence[str], vectors: EntityVectors, tokenizer: PieceTokenizer
+) -> dict[int, str]:
+    """By a long name's place, the alias that it is one letter off, if there is just one."""
+    table, odd = vectors.store.table, dict[int, str]()
+    for place, (name, is_alias) in enumerate(zip(names, _are_aliases(names, table), strict=True)):
+        if not is_alias and len(key_of(name)) >= _LEAST_MISSPELT:
+            # A word that the encoder has whole is no misspelling: "Iceland" is not "Ireland".
+            words = [word.strip(".,") for word in name.split()]
+            pairs = zip(words, tokenizer.names(words), strict=True)
+            if said := " ".join(word for word, pieces in pairs if len(pieces) > 1):
+                odd[place] = said
+    places, near = list(odd), dict[int, list[str]]()
+    owners, rows = misspelt_rows(table, [names[place] for place in places], vectors.alphabet)
+    for owner, alias in zip(owners.tolist(), table.spellings(rows).tolist(), strict=True):
+        near.setdefault(places[owner], []).append(alias)
+    return {
+        place: " ".join(aliases[0].split())
+        for place, aliases in near.items()
+        if len(set(map(key_of, aliases))) == 1
+        and not set(split_words(odd[place])) <= set(split_words(aliases[0]))
+    }
 
 
 def written_out(names: Sequence[str], index: WordIndex) -> list[str]:
@@ -52,12 +62,13 @@ def written_out(names: Sequence[str], index: WordIndex) -> list[str]:
         rest = (words[short[1].lower()] or "")[len(short[1]) :]
         return short[1] + (rest.upper() if short[1].isupper() else rest) if rest else short[0]
 
-    table = store.table
-    return [n if "." not in n or _is_alias(n, table) else _SHORTENED.sub(whole, n) for n in names]
+    pairs = zip(names, _are_aliases(names, store.table), strict=True)
+    return [name if is_alias else _SHORTENED.sub(whole, name) for name, is_alias in pairs]
 
 
-def _is_alias(name: str, table: Table) -> bool:
-    return len(table.rows_under(hash_strings([alias_key(name)]))[1]) > 0
+def _are_aliases(names: Sequence[str], table: Table) -> list[bool]:
+    owners, _ = table.rows_under(hash_strings(list(map(key_of, names))))
+    return (np.bincount(owners, minlength=len(names)) > 0).tolist()
 
 
 def _commonest_word(start: str, index: WordIndex) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from functools import partial
 from itertools import chain
 
 from spacy.kb import KnowledgeBase
@@ -48,24 +47,29 @@ def link_batch(
         Each Doc's links, for `annotate`.
     """
     agent, procedure = aligner.agent, procedure_of(settings, tuning)
-    align = partial(aligner.align, kb=kb, split_tokens=settings.split_tokens)
-    with kb.unchanging() if isinstance(kb, Store) else nullcontext():
-        # Before collection is paused, since the first may have to index the KB.
-        aligned = list(map(align, docs[:1]))
-        aligner.check_types(settings, kb)
-        with collection_paused():
-            aligned += map(align, docs[1:])
-            by_doc = [
-                [
-                    Annotation(*pair, agent.tokenizer, settings, tuning, layer)
-                    for layer in layers_of(doc, settings.spans_key)
-                ]
-                for doc, pair in zip(docs, aligned, strict=True)
+
+    def link() -> list[list[Predicted]]:
+        aligned = aligner.align(docs, kb, split_tokens=settings.split_tokens)
+        by_doc = [
+            [
+                Annotation(*pair, agent.tokenizer, settings, tuning, layer)
+                for layer in layers_of(doc, settings.spans_key)
             ]
-            work = list(chain.from_iterable(by_doc))
-            infer(agent, [annotation.episode for annotation in work], procedure)
-            infer(agent, [annotation.second_pass() for annotation in work], procedure)
-    return [[made for layer in layers for made in layer.result()] for layers in by_doc]
+            for doc, pair in zip(docs, aligned, strict=True)
+        ]
+        work = list(chain.from_iterable(by_doc))
+        infer(agent, [annotation.episode for annotation in work], procedure)
+        second = [annotation.second_pass() for annotation in work]
+        infer(agent, [episode for episode in second if episode.given], procedure)
+        return [[made for layer in layers for made in layer.result()] for layers in by_doc]
+
+    with kb.unchanging() if isinstance(kb, Store) else nullcontext():
+        if isinstance(kb, Store):  # Before collection is paused, since it may have to be indexed.
+            aligner.vectors(kb)
+        aligner.check_types(settings, kb)
+        # Its objects are gone when it returns, so that the collector need not walk them.
+        with collection_paused():
+            return link()
 
 
 def procedure_of(settings: Settings, tuning: Tuning) -> Procedure:
