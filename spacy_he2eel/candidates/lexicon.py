@@ -4,12 +4,13 @@ import zlib
 from array import array
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from spacy_he2eel.episode.vectors import Vectors
-from spacy_he2eel.kb.arrays import Array, Bags, encode, greatest, look_up, spread
+from spacy_he2eel.kb.arrays import Array, Bags, Coded, encode, greatest, look_up, spread
 from spacy_he2eel.kb.embedding import has_synonyms, term_weights
 from spacy_he2eel.kb.keys import term_of
 from spacy_he2eel.kb.variants import may_vary, variants_of
@@ -43,10 +44,11 @@ class Lexicon:
     """
 
     def __init__(self, index: WordIndex, phrases: Sequence[Sequence[str]]) -> None:
-        self._index, rows = index, {"": 0}
-        items = [rows.setdefault(w, len(rows)) for phrase in phrases for w in phrase[:_MAX_WORDS]]
-        self.phrases = Bags.of(items, np.minimum(list(map(len, phrases)), _MAX_WORDS))
-        self.words, self._rows = list(rows), rows
+        self._index, sizes = index, np.fromiter(map(len, phrases), np.int64, len(phrases))
+        if sizes.max(initial=0) > _MAX_WORDS:
+            phrases = [phrase[:_MAX_WORDS] for phrase in phrases]
+        self.words, rows = Coded.of(chain([""], *phrases))
+        self.phrases = Bags.of(rows[1:], np.minimum(sizes, _MAX_WORDS))
         self.terms = np.array(list(map(hash_of, self.words)), np.uint32)
         self.meanings = index.subwords.meanings(self.words)
         self.meanings[0] = 0
@@ -54,7 +56,7 @@ class Lexicon:
         self.lengths = np.sqrt(np.einsum("ij,ij->i", self.meanings, self.meanings))
         self.frequencies = sum(
             (look_up(segment.terms, segment.frequencies, self.terms) for segment in index.segments),
-            np.zeros(len(rows), np.int64),
+            np.zeros(len(self.words), np.int64),
         )
         self.weights = term_weights(self.frequencies, self.lengths, len(index.store or ()))
 
@@ -120,7 +122,8 @@ class Lexicon:
 
     def _synonyms(self, new: list[str]) -> _Near:
         near, words = _Near(), list(filter(has_synonyms, new))
-        rows = np.array([self._rows[word] for word in words], np.int64)
+        row_of = {word: row for row, word in enumerate(self.words)}
+        rows = np.array([row_of[word] for word in words], np.int64)
         directions = self.meanings[rows] / (self.lengths[rows, None] + 1e-6)
         for segment in self._index.segments if words else ():
             found = self._index.products.above(segment.meanings, directions, _LEAST_SIMILARITY)

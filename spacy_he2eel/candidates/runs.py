@@ -8,7 +8,7 @@ import numpy as np
 from spacy_he2eel.candidates.lexicon import Lexicon
 from spacy_he2eel.candidates.word_search import may_hold, postings_of
 from spacy_he2eel.episode.language import ENGLISH, commonness
-from spacy_he2eel.kb.arrays import Array, encode, greatest, paired, spread
+from spacy_he2eel.kb.arrays import Array, Coded, as_rows, encode, greatest, paired, spread
 from spacy_he2eel.kb.keys import plain_words, term_of
 from spacy_he2eel.kb.word_index import Segment, WordIndex, holds_terms
 from spacy_he2eel.pauses import pause
@@ -32,17 +32,16 @@ class Runs:
     """
 
     def __init__(self, index: WordIndex, tokens: Sequence[str], breaks: Sequence[int]) -> None:
-        self._index, kinds = index, dict[str, int]()
-        self._kinds = np.array([kinds.setdefault(token, len(kinds)) for token in tokens])
+        self._index, (kinds, self._kinds) = index, Coded.of(tokens)
         lexicon = Lexicon(index, list(map(plain_words, kinds)))
         self._plain = plain = lexicon.phrases.take(self._kinds)
         flags = [(t in _BREAKS, t.isupper(), t != t.lower(), t.islower(), "," in t) for t in kinds]
-        is_break, is_upper, self._has_capital, self._is_lower, self._has_comma = np.array(flags)[
-            self._kinds
-        ].T
+        is_break, is_upper, self._has_capital, self._is_lower, self._has_comma = as_rows(
+            flags, bool
+        )[self._kinds].T
         shapes = [(w.isalpha(), len(w) > 1, term_of(w) == w) for w in lexicon.words]
         rows, self._owners = np.pad(plain.items, _REACH), np.pad(plain.owners, _REACH)
-        is_alpha, is_long, is_its_term = np.array(shapes)[rows].T
+        is_alpha, is_long, is_its_term = as_rows(shapes, bool)[rows].T
         self._lengths, self._squares = lexicon.lengths[rows], lexicon.weights[rows] ** 2
         # Synonyms are costly to find, and one of a word in lower case is seldom in a name.
         is_asked = self._has_capital[self._owners] | holds_terms(index)

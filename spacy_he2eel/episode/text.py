@@ -108,6 +108,14 @@ class Text:
         return len(sizes) > 1 and n_lines >= _SHARE_OF_LINES * len(sizes)
 
     @cached_property
+    def line_starts(self) -> list[int]:
+        """The words after a new line."""
+        following = {
+            bisect_right(self.end_chars, at.start()) for at in re.finditer("\n", self.chars)
+        }
+        return sorted(following - {len(self)})
+
+    @cached_property
     def paragraph_ends(self) -> frozenset[int]:
         """The words before a blank line. The encoder sees no white space, and reads on."""
         blanks = _BLANK_LINE.finditer(self.chars)

@@ -25,7 +25,7 @@ from spacy_he2eel.episode.topic import (
     passages,
 )
 from spacy_he2eel.episode.vectors import Vectors
-from spacy_he2eel.kb.arrays import Array, Bags, Coded, places_of
+from spacy_he2eel.kb.arrays import Array, Bags, Coded, as_rows, places_of
 from spacy_he2eel.kb.keys import names_in, plain_words, without_qualifier, words_of
 
 # Strings, and the most pieces to read of each, to vectors of length 1.
@@ -179,7 +179,7 @@ def _own_evidence(
         )
         for rank, (entity, chance) in enumerate(own)
     ]
-    return np.column_stack([np.array(rows, np.float32), ours.qualifiers.map(bool)])
+    return np.column_stack([as_rows(rows, np.float32), ours.qualifiers.map(bool)])
 
 
 def _topic_evidence(around: Vectors, ours: _Readings) -> Vectors:
@@ -261,7 +261,7 @@ def _kernels(
     texts: Sequence[Text], links: Sequence[Link], surfaces: Sequence[str], rows: Array
 ) -> Vectors:
     """`[rows, kernels, links]`: how much each link counts for those at `[rows]`, in each way."""
-    their_start, their_end = np.array([link.bounds for link in links]).T
+    their_start, their_end = as_rows([link.bounds for link in links], np.int64).T
     start, end = their_start[rows], their_end[rows]
     gap_before, gap_after = start[:, None] - their_end, their_start - end[:, None]
     distance = np.maximum(gap_before, gap_after)

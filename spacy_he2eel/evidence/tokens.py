@@ -9,7 +9,7 @@ import numpy as np
 
 from spacy_he2eel.candidates.context import Context
 from spacy_he2eel.candidates.lexicon import Lexicon
-from spacy_he2eel.kb.arrays import Array, Bags, Coded, Tally, spread
+from spacy_he2eel.kb.arrays import Array, Bags, Coded, Tally, as_rows, spread
 from spacy_he2eel.kb.embedding import unit
 from spacy_he2eel.kb.keys import plain_words
 
@@ -77,24 +77,27 @@ class Tokens:
             ]
         ).T
         self.passages = self.fences.searchsorted(np.arange(len(tokens)), "right") - 1
-        *flags, lower_case = np.array(list(map(_token, kinds)))[self.kinds].T
+        *flags, lower_case = as_rows(list(map(_token, kinds)), np.int64)[self.kinds].T
         self.flags = _Token._make([*np.array(flags, bool), lower_case])
         self.are_lower = np.array([text.chars.islower() for text in texts])
 
         def by_token(values: Iterable[int]) -> Array:
-            (array := np.zeros(len(tokens), np.int64))[places] = list(values)
+            (array := np.zeros(len(tokens), np.int64))[places] = np.fromiter(values, np.int64)
             return array
 
-        gaps = [
-            text.chars[end:start]
-            for text in texts
-            for end, start in zip((0, *text.end_chars), text.start_chars, strict=False)
-        ]
-        self.is_joined = by_token(not gap for gap in gaps) > 0
-        self.opens = np.roll(self.flags.is_opener, 1) | (by_token("\n" in gap for gap in gaps) > 0)
+        starts, ends = (
+            by_token(chain(*(getattr(t, name) for t in texts)))
+            for name in ("start_chars", "end_chars")
+        )
+        self.is_joined = np.zeros(len(tokens), bool)
+        self.is_joined[places] = starts[places] == ends[places - 1]
+        self.opens = np.roll(self.flags.is_opener, 1)
+        for first, text in zip(self.firsts.tolist(), texts, strict=True):
+            self.opens[[first + word for word in text.line_starts]] = True
         self.opens[self.firsts], self.is_joined[self.firsts] = True, False
-        self.pieces = by_token(len(word) for text in texts for word in text.pieces)
-        self.piece_ranks = by_token(max(word) for text in texts for word in text.pieces)
+        pieces = list(chain.from_iterable(text.pieces for text in texts))
+        self.pieces = by_token(map(len, pieces))
+        self.piece_ranks = by_token(map(max, pieces))
 
         lexicon = Lexicon(context.scope.words, list(map(plain_words, kinds)))
         self._terms = lexicon.phrases._replace(items=lexicon.terms[lexicon.phrases.items])

@@ -9,7 +9,7 @@ from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.evidence.candidates import Candidates
 from spacy_he2eel.evidence.forms import Form, about, form_of
 from spacy_he2eel.evidence.tokens import Tokens
-from spacy_he2eel.kb.arrays import Array, Coded, spread
+from spacy_he2eel.kb.arrays import Array, Coded, as_rows, spread
 from spacy_he2eel.kb.keys import plain_words, without_qualifier
 
 
@@ -53,7 +53,10 @@ class Wording:
         texts, codes = Coded.of([*surfaces.values, *aliases.values])
         of_span, of_alias = codes[surfaces.codes], codes[len(surfaces.values) + aliases.codes]
         forms = list(map(form_of, texts))
-        table, sorted_words = np.array([form[1:] for form in forms]), [form[0] for form in forms]
+        table, sorted_words = (
+            as_rows([form[1:] for form in forms], np.int64),
+            [form[0] for form in forms],
+        )
         self.span_forms, self.mention_forms, self.alias_forms = (
             Form(Coded(sorted_words, rows), *table[rows].T)
             for rows in (of_span, of_span[owners], of_alias)

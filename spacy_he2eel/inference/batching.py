@@ -1,6 +1,7 @@
 """How work is cut to fit a device."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import TypeVar
 
 import torch
@@ -9,12 +10,17 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-def batch_by_length(lengths: Sequence[int], max_pieces: int) -> list[list[int]]:
+def batch_by_length(
+    lengths: Sequence[int], max_pieces: int, max_padding: float = inf
+) -> list[list[int]]:
     """Indices of `lengths`, in batches of at most `max_pieces` with padding, or of one."""
-    batches: list[list[int]] = []
+    batches, n_pieces = list[list[int]](), 0
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if not batches or (len(batches[-1]) + 1) * lengths[index] > max_pieces:
+        n_pieces += lengths[index]
+        padded = (len(batches[-1]) + 1) * lengths[index] if batches else inf
+        if padded > min(max_pieces, n_pieces + max_padding):
             batches.append([])
+            n_pieces = lengths[index]
         batches[-1].append(index)
     return batches
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, singledispatch
 from itertools import chain
+from math import inf
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from spacy_he2eel.inference.batching import batch_by_length, in_halves_if_need_b
 from spacy_he2eel.pauses import pause
 
 _LONGEST_BY_CHANCE, _BATCHES_LOOKED_UP = 3, 6
+_MAX_PADDING = {"cpu": 128, "cuda": inf}  # Pieces. More cost as much as another batch.
 _FUNCTION_WORD = 1.5  # The least "first_commonness" of a word such as "in" or "when".
 _SPANS_OUTSIDE_THE_BUDGET = 8  # Or a name or a headline would have next to none.
 
@@ -237,21 +239,21 @@ def read(
         vectors = span_vectors(agent, scores, table[:, 0], table[:, 1:])
         return [Proposals(np.array(batch)[table[:, 0]], table[:, 1:], logits, vectors)]
 
-    parts, batches = (
-        list[Proposals](),
-        batch_by_pieces(agent, views, BATCH_PIECES[agent.device.type]),
-    )
+    parts, kind = list[Proposals](), agent.device.type
+    batches = batch_by_pieces(agent, views, BATCH_PIECES[kind], _MAX_PADDING[kind])
     for number, batch in enumerate(batches):
         pause()
         # A CPU's batches are too small for the table's work. A GPU's get it while they are encoded.
-        if agent.device.type == "cpu" and number % _BATCHES_LOOKED_UP == 0:
+        if kind == "cpu" and number % _BATCHES_LOOKED_UP == 0:
             ahead = chain(*batches[number : number + _BATCHES_LOOKED_UP])
             find_span_evidence(*_asked(agent, [views[index] for index in ahead]))
         parts += in_halves_if_need_be(read_batch, batch)
     return Proposals.joined(parts)
 
 
-def batch_by_pieces(agent: Agent, views: Sequence[View], max_pieces: int) -> list[list[int]]:
+def batch_by_pieces(
+    agent: Agent, views: Sequence[View], max_pieces: int, max_padding: float = inf
+) -> list[list[int]]:
     """Indices of views, in batches of at most `max_pieces` with their markup and padding."""
     lengths = [marked_length(view.state, view.window, agent.frame) for view in views]
-    return batch_by_length(lengths, max_pieces)
+    return batch_by_length(lengths, max_pieces, max_padding)

@@ -100,6 +100,19 @@ def decoded(data: Array, starts: Array, places: Array) -> list[str]:
     return [view[start:stop].tobytes().decode() for start, stop in ends]
 
 
+def as_rows(tuples: Sequence[Sequence[Any]], dtype: DTypeLike) -> Array:
+    """`[tuples, fields]`, of at least one. `np.array` takes ten times as long over named tuples."""
+    return np.fromiter(itertools.chain.from_iterable(tuples), dtype).reshape(len(tuples), -1)
+
+
+def _column(results: list[Any], dtype: DTypeLike) -> Array:
+    return (
+        as_rows(results, dtype)
+        if results and isinstance(results[0], tuple)
+        else np.array(results, dtype)
+    )
+
+
 class Bags(NamedTuple):
     """Lists of numbers, end to end. The `values` that a method takes are `[items]`."""
 
@@ -211,7 +224,7 @@ class Coded(NamedTuple):
     def map(self, function: Callable[[Any], Any], dtype: DTypeLike = bool) -> Array:
         """`[rows]`: the function of each one's value."""
         values, codes = self.used() if len(self.values) > len(self.codes) else self
-        return np.array(list(map(function, values)), dtype)[codes]
+        return _column(list(map(function, values)), dtype)[codes]
 
     def map_with(
         self, other: "Coded", function: Callable[[Any, Any], Any], dtype: DTypeLike = bool
@@ -222,4 +235,4 @@ class Coded(NamedTuple):
         pairs, codes = encode(self.codes * len(other.values) + other.codes)
         ours, theirs = np.divmod(pairs, len(other.values) or 1)
         sides = Coded(self.values, ours).tolist(), Coded(other.values, theirs).tolist()
-        return np.array(list(map(function, *sides)), dtype)[codes]
+        return _column(list(map(function, *sides)), dtype)[codes]

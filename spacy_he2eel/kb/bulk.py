@@ -4,7 +4,7 @@ Most such words are plain: a few lower-case ASCII letters and digits.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from string import ascii_lowercase, digits
 
 import numpy as np
@@ -39,12 +39,11 @@ class BulkSubwords(Subwords):
         self._is_hashed = np.zeros(_BASE ** max(NGRAM_SIZES), bool)
         self._digests = np.zeros((len(self._is_hashed), MENTION_WIDTH // 8), np.uint8)
 
-    def part_of(self, words: Sequence[str], part: slice) -> Vectors:
-        """The columns `part` of the words' vectors, `[words, width of the part]`.
-
-        Few words come again in another page, so none is remembered.
-        """
-        return self._part(words, part)
+    def _kept(
+        self, kind: object, words: Sequence[str], find: Callable[[list[str]], Vectors], width: int
+    ) -> Vectors:
+        """Few words come again in another page, so none is remembered."""
+        return find(list(words))
 
     def _bert_pieces(self, words: Sequence[str]) -> list[Pieces]:
         if len(self._known) > _CACHE_SIZE:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from hashlib import blake2s
 from itertools import chain, count, pairwise, repeat
 from math import log, log1p
@@ -26,7 +26,7 @@ _CONTEXT_LENGTH = 0.5  # Beside a mention vector of length 1: the name is the st
 _TYPE_REPEATS = 2
 _MENTION, _CONTEXT = slice(MENTION_WIDTH), slice(MENTION_WIDTH, VECTOR_WIDTH)
 NGRAM_SIZES, _MAX_WORD_CHARS = (3, 4), 40
-_CACHE_SIZE, _ADDED_IN_TURN, _FEW_BAGS = 100_000, 8, 200
+_CACHE_SIZE, _ADDED_IN_TURN, _FEW_BAGS = 50_000, 8, 200
 # So that the few words of a tiny table do not all count as common.
 _UNSEEN_ROWS = 200
 _FULL_LENGTH = 0.9
@@ -48,23 +48,34 @@ class Subwords:
         definition: str,
     ) -> None:
         self._table, self._tokenize, self.digest = table, tokenize, digest
-        self.definition, self._caches = definition, dict[int, dict[str, bytes]]()
+        self.definition, self._caches = definition, dict[object, dict[str, bytes]]()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._table, self._tokenize, self.digest, self.definition)
 
     def part_of(self, words: Sequence[str], part: slice) -> Vectors:
-        """`[words, width]`: the mention or context part of their vectors. It is read-only."""
-        cache = self._caches.setdefault(part.stop, {})
-        if new := list(set(words).difference(cache)):
-            cache.update(zip(new, map(np.ndarray.tobytes, self._part(new, part)), strict=True))
-        if len(cache) > _CACHE_SIZE:  # At once, since one batch can bring any number.
-            self._caches[part.stop] = {}
-        data = b"".join(map(cache.__getitem__, words))
-        return np.frombuffer(data, np.float32).reshape(len(words), -1)
+        """`[words, width]`: the mention or context part of their vectors."""
+        find = partial(self._part, part=part)
+        return self._kept(part.stop, words, find, len(range(VECTOR_WIDTH)[part]))
 
     def meanings(self, words: Sequence[str]) -> Vectors:
         """`[words, mention width]`: the sums of their pieces. A word that says little is short."""
+        return self._kept("meanings", words, self._summed, MENTION_WIDTH)
+
+    def _kept(
+        self, kind: object, words: Sequence[str], find: Callable[[list[str]], Vectors], width: int
+    ) -> Vectors:
+        """`[words, width]`: what `find` gives for each, which is worked out once."""
+        cache = self._caches.setdefault(kind, {})
+        if new := list(set(words).difference(cache)):
+            cache.update(zip(new, map(np.ndarray.tobytes, find(new)), strict=True))
+        if len(cache) > _CACHE_SIZE:  # At once, since one batch can bring any number.
+            self._caches[kind] = {}
+        data = bytearray().join(map(cache.__getitem__, words))
+        return np.frombuffer(data, np.float32).reshape(len(words), width)
+
+    def _summed(self, words: Sequence[str]) -> Vectors:
+        """As `meanings`, with no cache."""
         pieces = [found or (0,) for found in self._tokenize(words)]
         sums = np.empty((len(words), MENTION_WIDTH), np.float32)
         for rows, parts in self._by_size(pieces):
