@@ -24,6 +24,7 @@ class Margins:
     most_in_doubt: float = 0.6
     # F1 takes no notice of a NIL, so it has to be much the likelier to keep a link out.
     nil_worth: float = 0.5
+    least_revised: float = 0.001  # A candidate with less of its mention's chance is past saving.
 
 
 @dataclass(frozen=True)

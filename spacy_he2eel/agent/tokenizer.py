@@ -85,10 +85,15 @@ class PieceTokenizer:
         return [tuple(encoding.ids[:max_pieces]) for encoding in encodings]
 
     def word_by_word(self, strings: Sequence[str], max_pieces: int) -> list[Pieces]:
-        """Like `starts`, but from the cache of words, so any white space reads as one space."""
-        words = [string.split(maxsplit=max_pieces)[:max_pieces] for string in strings]
-        pieces = iter(self.names(list(chain.from_iterable(words))))
-        return [tuple(chain(*islice(pieces, len(own))))[:max_pieces] for own in words]
+        """As `starts` of each after a space, but from the cache of what stands between spaces."""
+        words = [string.split(" ", max_pieces)[:max_pieces] for string in strings]
+        pieces, found = iter(self.names(list(chain.from_iterable(words)))), []
+        for string, own in zip(strings, words, strict=True):
+            parts = list(islice(pieces, len(own)))
+            is_cut = max(map(len, parts)) == _MAX_PIECES < max_pieces  # As Chinese is.
+            whole = self.starts([" " + string], max_pieces) if is_cut else parts
+            found.append(tuple(chain(*whole))[:max_pieces])
+        return found
 
     def _as_running_text(
         self, words: Sequence[str], after_space: Sequence[bool], singly: Sequence[Pieces]

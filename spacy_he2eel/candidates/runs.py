@@ -8,7 +8,16 @@ import numpy as np
 from spacy_he2eel.candidates.lexicon import Lexicon
 from spacy_he2eel.candidates.word_search import may_hold, postings_of
 from spacy_he2eel.episode.language import ENGLISH, commonness
-from spacy_he2eel.kb.arrays import Array, Coded, as_rows, encode, greatest, paired, spread
+from spacy_he2eel.kb.arrays import (
+    Array,
+    Coded,
+    as_rows,
+    encode,
+    greatest,
+    paired,
+    places_of,
+    spread,
+)
 from spacy_he2eel.kb.keys import plain_words, term_of
 from spacy_he2eel.kb.word_index import Segment, WordIndex, holds_terms
 from spacy_he2eel.pauses import pause
@@ -17,6 +26,7 @@ _WORDS_AT_ONCE = 512  # Each may meet hundreds of aliases through each of its ne
 # A proposal has up to `_REACH` words on either side of the one that led to its alias.
 _REACH, _RUNS_AT_ONCE, _LEAST_PROPOSED, _LEAST_OF_SEVERAL = 6, 2048, 0.55, 0.68
 _LIGHT, _LEAST_LENGTH, _SURE = 0.35, 0.42, 0.95
+_FILTER_BITS = 18
 _BREAKS = frozenset('.;:!?()[]•|"“”«»')
 _OFFSETS = np.arange(-_REACH, _REACH + 1)
 # The runs of two to eight words that hold the middle one.
@@ -123,6 +133,7 @@ class Runs:
         keys = paired(distinct[leads[postings]], alias_terms[postings, slots])
         order = np.argsort(keys, kind="stable")
         keys, rows, slots = keys[order], rows[postings[order]], slots[order]
+        (may_have := np.zeros(1 << _FILTER_BITS, bool))[_hashed(keys)] = True
 
         nearest, clauses = words.searchsorted(words - _REACH), self._clauses[words]
         sizes = words.searchsorted(words + _REACH, "right") - nearest
@@ -132,8 +143,10 @@ class Runs:
             own += first
             is_pair = (words[own] != words[other]) & (clauses[own] == clauses[other])
             own, other = own[is_pair], other[is_pair]
-            starts = keys.searchsorted(wanted := paired(terms[own], terms[other]))
-            pairs, places = spread(starts, keys.searchsorted(wanted, "right") - starts)
+            wanted = paired(terms[own], terms[other])
+            asked = np.flatnonzero(may_have[_hashed(wanted)])
+            pairs, places = places_of(keys, wanted[asked])
+            pairs = asked[pairs]
             own, met = own[pairs], rows[places]
             gains = segment.shares[met, slots[places]] * alike[other[pairs]]
             _, firsts, groups = np.unique(paired(own, met), return_index=True, return_inverse=True)
@@ -177,6 +190,11 @@ class Runs:
         kept = is_best & (cosines >= _LEAST_PROPOSED) & (said > 0)
         which = which[kept]
         return around[which, firsts[kept]], around[which, lasts[kept]], cosines[kept].clip(max=1)
+
+
+def _hashed(keys: Array) -> Array:
+    """`[keys]`: places in a filter, from `[keys]` that each pair two hashes."""
+    return (keys >> np.uint64(33) ^ keys).astype(np.int64) & (1 << _FILTER_BITS) - 1
 
 
 def _share(segment: Segment, rows: Array, terms: Array) -> Array:

@@ -5,10 +5,9 @@ lets the mentions of a list settle together, though none of them was sure by its
 Saved weights read these columns in this order, so other evidence needs a part with another name.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from functools import lru_cache
-from itertools import compress
 from math import inf, log, log1p
 from typing import NamedTuple
 
@@ -31,12 +30,14 @@ from spacy_he2eel.kb.keys import names_in, plain_words, without_qualifier, words
 # Strings, and the most pieces to read of each, to vectors of length 1.
 Embed = Callable[[Sequence[str], int], Vectors]
 
-# Only these candidates are read. One below that chance is past saving.
-_MAX_REVISED, _LEAST_REVISED = 10, 0.001
+_MAX_REVISED = 10
 _LEAST_OF_NEIGHBOUR, _LEAST_CHANCE = 0.05, 1e-9
 _NEAR_WORDS, _LIST_WORDS = 15, 150
 # A weighted mean shrinks towards 0 where there is less weight than this to go on.
 _LEAST_WEIGHT = 0.3
+
+
+Outcomes = list[tuple[Entity, float]]
 
 
 class Neighbourhood(NamedTuple):
@@ -44,12 +45,7 @@ class Neighbourhood(NamedTuple):
 
     text: Text
     links: Sequence[Link]
-    is_revised: Sequence[bool]
-
-    @property
-    def revised(self) -> list[Link]:
-        """Those that are to be scored again."""
-        return list(compress(self.links, self.is_revised))
+    outcomes: Mapping[int, Outcomes]  # Of those to revise, by their rising places in `links`.
 
 
 class _Readings(NamedTuple):
@@ -69,12 +65,15 @@ class _Readings(NamedTuple):
         return _Readings._make(c.take(rows) if isinstance(c, Coded) else c[rows] for c in self)
 
 
-def outcomes_of(link: Link) -> list[tuple[Entity, float]]:
-    """Its best candidates and then NIL, each with its chance if the span is a mention."""
+def outcomes_of(link: Link, least: float) -> Outcomes:
+    """Its best candidates and then NIL, each with its chance if the span is a mention.
+
+    A candidate whose chance is below `least` is left out.
+    """
     total = link.nil_score + sum([score for _, score in link.ranking])
-    best = link.ranking[:_MAX_REVISED]
-    chances = [(entity, score / total) for entity, score in best if score >= _LEAST_REVISED * total]
-    return [*chances, (NIL_ENTITY, max(link.nil_score / total, _LEAST_CHANCE))]
+    best = [pair for pair in link.ranking[:_MAX_REVISED] if pair[1] >= least * total]
+    outcomes = (*best, (NIL_ENTITY, link.nil_score))
+    return [(entity, max(score / total, _LEAST_CHANCE)) for entity, score in outcomes]
 
 
 def coherence_evidence(neighbourhoods: Sequence[Neighbourhood], embed: Embed) -> Vectors:
@@ -87,15 +86,22 @@ def coherence_evidence(neighbourhoods: Sequence[Neighbourhood], embed: Embed) ->
         embed: From strings to `[strings, width]`.
 
     Returns:
-        `[outcomes, features]`, for the `outcomes_of` each revised link.
+        `[outcomes, features]`, for the neighbourhoods' outcomes in turn.
     """
     links = [link for around in neighbourhoods for link in around.links]
     texts = [around.text for around in neighbourhoods for _ in around.links]
-    is_revised = np.concatenate([around.is_revised for around in neighbourhoods])
     homes = np.arange(len(neighbourhoods)).repeat([len(x.links) for x in neighbourhoods])
     surfaces = [text.surface(*link.bounds) for text, link in zip(texts, links, strict=True)]
-    rows = np.flatnonzero(is_revised)
-    revised, outcomes = [links[row] for row in rows], [outcomes_of(links[row]) for row in rows]
+    firsts = homes.searchsorted(np.arange(len(neighbourhoods)))
+    rows = np.array(
+        [
+            first + row
+            for first, x in zip(firsts.tolist(), neighbourhoods, strict=True)
+            for row in x.outcomes
+        ]
+    )
+    revised = [links[row] for row in rows]
+    outcomes = [own for around in neighbourhoods for own in around.outcomes.values()]
     meant = [*zip(rows.tolist(), outcomes, strict=True), *enumerate(map(_likely_entities, links))]
     both, n_outcomes = _read(surfaces, meant, embed), sum(map(len, outcomes))
     ours, theirs = map(both.take, np.split(np.arange(len(both.owners)), [n_outcomes]))
@@ -119,7 +125,7 @@ def coherence_evidence(neighbourhoods: Sequence[Neighbourhood], embed: Embed) ->
     return np.hstack(columns, dtype=np.float32)
 
 
-def _likely_entities(link: Link) -> list[tuple[Entity, float]]:
+def _likely_entities(link: Link) -> Outcomes:
     if link.is_from_outside:
         return [] if link.entity.id == NIL else [(link.entity, 1.0)]
     return [pair for pair in link.ranking[:_MAX_REVISED] if pair[1] >= _LEAST_OF_NEIGHBOUR]
@@ -130,7 +136,7 @@ def _mention_chance(link: Link) -> float:
 
 
 def _read(
-    surfaces: Sequence[str], meant: Sequence[tuple[int, list[tuple[Entity, float]]]], embed: Embed
+    surfaces: Sequence[str], meant: Sequence[tuple[int, Outcomes]], embed: Embed
 ) -> _Readings:
     """`meant` has places in `surfaces`, each with some entities and their scores."""
     owners = np.array([row for row, own in meant for _ in own], np.int64)
@@ -156,9 +162,7 @@ def _apart(vectors: Vectors, directions: Vectors) -> Vectors:
     return rest / np.maximum(lengths, SHORTEST_REMAINDER)[..., None]
 
 
-def _own_evidence(
-    links: Sequence[Link], outcomes: Sequence[list[tuple[Entity, float]]], ours: _Readings
-) -> Vectors:
+def _own_evidence(links: Sequence[Link], outcomes: Sequence[Outcomes], ours: _Readings) -> Vectors:
     """`[outcomes, features]`: of each one's first score, its counts and its span."""
     rows = [
         (

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.reviser import Reviser
+from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.evidence.coherence import Neighbourhood, coherence_evidence, outcomes_of
@@ -33,6 +34,7 @@ class Block(NamedTuple):
     """Links, and their outcomes end to end."""
 
     links: Sequence[Link]
+    entities: Sequence[Entity]  # [outcomes]
     features: Tensor  # [outcomes, features]
     chances: Tensor  # [outcomes]: the first round's, if the span is a mention
     owners: Tensor  # [outcomes]: the link of each
@@ -44,18 +46,18 @@ def blocks_of(agent: Agent, before: State, links: Sequence[Link]) -> Iterator[Bl
     `links` may overlap, and those too unlikely to be mentions are left out. The links in `before`
     are neighbours, but are not revised.
     """
-    return (_block(agent, [around]) for around in _neighbourhoods(before, links))
+    return (_block(agent, [around]) for around in _neighbourhoods(agent, before, links))
 
 
-def _neighbourhoods(before: State, links: Sequence[Link]) -> Iterator[Neighbourhood]:
+def _neighbourhoods(agent: Agent, before: State, links: Sequence[Link]) -> Iterator[Neighbourhood]:
     revisable = {link.bounds for link in links if link.mention_logit > LEAST_LOGIT}
     every = [*before.links.values(), *(link for link in links if link.bounds in revisable)]
     every.sort(key=lambda link: link.bounds)
+    least = agent.architecture.margins.least_revised
     for first in range(0, len(every), _BLOCK):
-        rows = range(max(first - _MARGIN, 0), min(first + _BLOCK + _MARGIN, len(every)))
-        flags = [first <= row < first + _BLOCK and every[row].bounds in revisable for row in rows]
-        if any(flags):
-            yield Neighbourhood(before.text, every[rows.start : rows.stop], flags)
+        start, own = max(first - _MARGIN, 0), enumerate(every[first : first + _BLOCK], first)
+        if outcomes := {n - start: outcomes_of(x, least) for n, x in own if x.bounds in revisable}:
+            yield Neighbourhood(before.text, every[start : first + _BLOCK + _MARGIN], outcomes)
 
 
 def _packed(neighbourhoods: Iterable[Neighbourhood]) -> Iterator[list[Neighbourhood]]:
@@ -74,10 +76,12 @@ def _packed(neighbourhoods: Iterable[Neighbourhood]) -> Iterator[list[Neighbourh
 def _block(agent: Agent, neighbourhoods: Sequence[Neighbourhood]) -> Block:
     pause()
     features = coherence_evidence(neighbourhoods, partial(_embed, agent))
-    links = [link for around in neighbourhoods for link in around.revised]
-    outcomes = [(row, p) for row, link in enumerate(links) for _, p in outcomes_of(link)]
-    owners, chances = (torch.tensor(column) for column in zip(*outcomes, strict=True))
-    return Block(links, torch.from_numpy(features), chances, owners)
+    links = [around.links[row] for around in neighbourhoods for row in around.outcomes]
+    by_link = chain(*(around.outcomes.values() for around in neighbourhoods))
+    outcomes = [(row, *outcome) for row, own in enumerate(by_link) for outcome in own]
+    owners, entities, chances = zip(*outcomes, strict=True)
+    tensors = torch.from_numpy(features), torch.tensor(chances), torch.tensor(owners)
+    return Block(links, entities, *tensors)
 
 
 def changes_of(reviser: Reviser, blocks: Sequence[Block]) -> Tensor:
@@ -101,7 +105,7 @@ def revise(
         Each text's revised links, without those too unlikely to be mentions.
     """
     assert agent.low_level.reviser is not None
-    by_text = [list(pair) for pair in map(_neighbourhoods, states, links)]
+    by_text = [list(own) for own in map(partial(_neighbourhoods, agent), states, links)]
     blocks, changed = map(partial(_block, agent), _packed(chain(*by_text))), list[Link]()
     while batch := list(islice(blocks, _BLOCKS_AT_ONCE[agent.device.type])):
         changes = changes_of(agent.low_level.reviser, batch).tolist()
@@ -110,7 +114,7 @@ def revise(
         changed += map(_changed, chain(*(block.links for block in batch)), by_link)
     names = agent.tokenizer.names([link.entity.name for link in changed])
     named = (link._replace(name_pieces=name) for link, name in zip(changed, names, strict=True))
-    return [list(islice(named, sum(sum(x.is_revised) for x in own))) for own in by_text]
+    return [list(islice(named, sum(len(x.outcomes) for x in own))) for own in by_text]
 
 
 def _changed(link: Link, changes: list[float]) -> Link:

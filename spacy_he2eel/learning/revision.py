@@ -14,7 +14,6 @@ from spacy_he2eel.agent.encoder import scatter_rows
 from spacy_he2eel.agent.reviser import Reviser
 from spacy_he2eel.episode.gold import Gold, GoldMention
 from spacy_he2eel.episode.state import State
-from spacy_he2eel.evidence.coherence import outcomes_of
 from spacy_he2eel.inference.loop import Episode, Procedure, infer
 from spacy_he2eel.inference.revision import Block, blocks_of, changes_of
 from spacy_he2eel.learning.samples import LabelledText, forgetting
@@ -92,11 +91,8 @@ def _episode(labelled: LabelledText, rng: Random) -> Episode:
 
 def _judged(block: Block, gold: Gold) -> Lesson:
     answers = [gold.mentions.get(link.bounds, GoldMention(None)).entity for link in block.links]
-    is_gold = [
-        answer is not None and entity.id == answer.id
-        for link, answer in zip(block.links, answers, strict=True)
-        for entity, _ in outcomes_of(link)
-    ]
+    ids = [answer and answer.id for answer in map(answers.__getitem__, block.owners.tolist())]
+    is_gold = [entity.id == id for entity, id in zip(block.entities, ids, strict=True)]
     is_mention = np.array([answer is not None for answer in answers])
     is_given = np.array([link.mention_logit == inf for link in block.links])
     sizes, cpu = block.owners.bincount().numpy(), torch.device("cpu")

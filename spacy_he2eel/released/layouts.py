@@ -55,7 +55,12 @@ _LIFT, _LIFT_BY_MATCH = (
     },
 )
 _MARGINS = Margins(
-    least_score=0.1, confident=0.9, least_in_doubt=0.15, most_in_doubt=0.6, nil_worth=0.5
+    least_score=0.1,
+    confident=0.9,
+    least_in_doubt=0.15,
+    most_in_doubt=0.6,
+    nil_worth=0.5,
+    least_revised=0,
 )
 
 
