@@ -21,6 +21,7 @@ from spacy_he2eel.pipeline.starter import read_starter
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # As the command does.
 torch.set_num_threads(1)  # Tiny models only lose by more.
 
 _NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

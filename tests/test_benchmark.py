@@ -49,7 +49,7 @@ def test_each_contender_has_its_speed_and_the_f1_that_evaluate_gives(
     assert figures["stock_spacy"]["f1"] > 30
     assert "f1" not in figures["bare_encoder"] and 0 < figures["dictionary"]["f1"] < 100
     ours, bare = figures["hierarchical"], figures["bare_encoder"]["seconds"]
-    assert 0 < ours["seconds_outside_encoder"] < ours["seconds"]
+    assert 0 < ours["seconds_outside_networks"] < ours["seconds"]
     assert figures["time_over_bare_encoder"] == approx(ours["seconds"] / bare, rel=0.01)
     lost = figures["exact"]["f1"] - figures["hierarchical"]["f1"]
     assert figures["f1_lost_to_rounds"] == approx(lost, abs=0.02)

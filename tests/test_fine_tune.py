@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 from spacy_he2eel.cli.main import app
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.inference.decisions import Calibration
+from spacy_he2eel.kb import indexing
 from spacy_he2eel.training import tuning
 from spacy_he2eel.training.fine_tuning import CONFIG
 from spacy_he2eel.training.run import Run
@@ -56,6 +57,18 @@ def texts_in(path):
 
 def test_the_installed_config_is_the_projects():
     assert CONFIG.read_bytes() == (tiny.CONFIGS / CONFIG.name).read_bytes()
+
+
+def test_a_large_table_is_indexed_once_and_its_copies_still_learn_the_texts(
+    fine_tune, write, monkeypatch
+):
+    write("firms.csv", TABLE + "".join(f"X{n};Other {n}\n" for n in range(200)))
+    tiny.write_corpus(Path("a.jsonl"), MANY)
+    build, built = indexing.build_index, []
+    monkeypatch.setattr(indexing, "build_index", lambda *a: built.append(a) or build(*a))
+    assert fine_tune()["starter"] is not None
+    (match,) = spacy.load("out/model-best").get_pipe("he2eel").match(["Firm7x"])
+    assert match["kb_id"] == "E2" and len(built) == 1
 
 
 def test_too_few_texts_get_no_scores_and_are_all_learned_and_resumed_only_unchanged(fine_tune):

@@ -49,10 +49,11 @@ def test_a_string_that_is_no_alias(kb, text, expected):
 
 
 @pytest.mark.parametrize(
-    "arguments", [("link", "--help"), ("kb", "info", "kb"), ("kb", "info", "entities.csv", "Bank")]
+    "arguments",
+    [("--help",), ("link", "--help"), ("kb", "info", "kb"), ("kb", "info", "entities.csv", "Bank")],
 )
 def test_these_start_without_torch(kb, arguments):
     command = [sys.executable, "-X", "importtime", "-m", "spacy_he2eel", *arguments]
     run = subprocess.run(command, cwd=kb.parent, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
-    assert "typer" in imported and "torch" not in imported
+    assert "typer" in imported and imported.isdisjoint({"torch", "spacy", "transformers"})

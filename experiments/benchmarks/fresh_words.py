@@ -13,8 +13,9 @@ from spacy_he2eel.pipeline.loading import load_pipeline
 BATCH_TEXTS, REPORTS = 500, 10
 
 
-def main(model: str, kb: Path | None = None, texts: int = 50_000) -> None:
-    nlp, _ = load_pipeline(model, kb=kb, inference=None, gpu_id=-1)
+def main(model: str, kb: Path | None = None, texts: int = 50_000, precision: str = "auto") -> None:
+    nlp, linker = load_pipeline(model, kb=kb, inference=None, gpu_id=-1)
+    linker.configure(precision=precision)
     rng = Random(0)
 
     def word() -> str:

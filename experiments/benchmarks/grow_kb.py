@@ -4,6 +4,8 @@ Their names and descriptions are drawn from the words of the real ones, so they 
 some whole aliases, with real mentions.
 """
 
+import json
+import resource
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -18,7 +20,7 @@ from spacy_he2eel.kb import DiskKB
 _SAMPLE = 200_000
 
 
-def main(kb: Path, out: Path, size: int, model: str) -> None:
+def main(kb: Path, out: Path, size: int, model: str = "starter") -> None:
     if not out.exists():
         grown = DiskKB(Vocab()).from_disk(kb)
         rng, step = Random(0), max(len(grown) // _SAMPLE, 1)
@@ -36,7 +38,16 @@ def main(kb: Path, out: Path, size: int, model: str) -> None:
                     writer.add_alias(parts[-1], id, 1)
         grown.to_disk(out)
         del grown
+        _report("built")
     index(out, model)
+    _report("indexed")
+
+
+def _report(step: str) -> None:
+    """This process's figures so far. With OMP_NUM_THREADS=1 it starts no other."""
+    used = resource.getrusage(resource.RUSAGE_SELF)
+    seconds, megabytes = used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
+    print(json.dumps({"step": step, "cpu_seconds": round(seconds), "peak_mb": round(megabytes)}))
 
 
 if __name__ == "__main__":

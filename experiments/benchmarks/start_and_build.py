@@ -19,6 +19,7 @@ import typer
 from spacy_he2eel.formats.tables.entities import read_entity_table
 
 _HERE = Path(__file__).resolve().parents[2]
+_IMPORTS = "import spacy, torch; from transformers import BertModel"
 _LINK = """
 import sys, spacy
 nlp = spacy.blank("en")
@@ -43,6 +44,17 @@ def start(table: Path, runs: int = 5) -> None:
         )
     whole, few = map(median, zip(*later, strict=True))
     _print({"first": first[0], "later": whole, "later_16_rows": few, "ratio": whole / few})
+
+
+@app.command()
+def link(runs: int = 5) -> None:
+    """`he2eel link` of one sentence, beside importing spaCy, torch and the encoder's class."""
+    commands = [("-m", "spacy_he2eel", "link", "text.txt"), ("-c", _IMPORTS)]
+    with tempfile.TemporaryDirectory() as name:
+        Path(name, "text.txt").write_text("Apple opened a shop in Paris.", encoding="utf-8")
+        _, *later = ([_seconds(_HERE, name, *own) for own in commands] for _ in range(1 + runs))
+    linking, importing = map(median, zip(*later, strict=True))
+    _print({"link": linking, "imports": importing, "ratio": linking / importing})
 
 
 @app.command()

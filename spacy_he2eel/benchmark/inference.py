@@ -18,7 +18,7 @@ from spacy_he2eel.benchmark.subject import (
     n_words,
     read_references,
     timed,
-    timing_the_encoder,
+    timing_the_networks,
 )
 from spacy_he2eel.evaluation.dictionary import MatchedCorpus
 from spacy_he2eel.kb import DiskKB
@@ -36,9 +36,9 @@ def measure_inference(
 
     def ours(**settings: Any) -> Figures:
         nlp, own = subject.load(**{"inference": "hierarchical", "max_rounds": "auto", **settings})
-        with timing_the_encoder(own) as encoding:
+        with timing_the_networks(own) as in_networks:
             docs, seconds = link_timed(nlp, references)
-        outside = {"seconds_outside_encoder": seconds - sum(encoding)}
+        outside = {"seconds_outside_networks": seconds - sum(in_networks)}
         return _row(docs, seconds, references) | outside
 
     link_timed(nlp, references)  # The first pass also pays for reading the KB from disk.
@@ -58,7 +58,7 @@ def measure_inference(
     ratios = {
         "hierarchical_time_over_pipeline": faster("pipeline", "hierarchical"),
         "time_over_bare_encoder": faster("bare_encoder", "hierarchical"),
-        "time_outside_over_bare_encoder": rows["hierarchical"]["seconds_outside_encoder"]
+        "time_outside_over_bare_encoder": rows["hierarchical"]["seconds_outside_networks"]
         / rows["bare_encoder"]["seconds"],
     }
     if stock.device == linker.agent.device.type:

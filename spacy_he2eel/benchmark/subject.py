@@ -4,8 +4,9 @@ import gc
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
@@ -89,17 +90,22 @@ def f1(docs: Sequence[Doc], references: Sequence[Doc]) -> float:
 
 
 @contextmanager
-def timing_the_encoder(linker: Linker) -> Iterator[list[float]]:
-    """Gathers the seconds of each batch. On a GPU it waits for each, so nothing overlaps."""
-    encoder, seconds = linker.agent.encoder, list[float]()
-    transform = encoder.transform
+def timing_the_networks(linker: Linker) -> Iterator[list[float]]:
+    """Gathers the seconds of each forward pass. On a GPU it waits for each, so nothing overlaps.
 
-    def timed_transform(**inputs: torch.Tensor) -> torch.Tensor:
-        hidden, taken = timed(lambda: transform(**inputs))
+    A name generator's steps are not counted.
+    """
+    agent, seconds = linker.agent, list[float]()
+
+    def timed_forward(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result, taken = timed(lambda: forward(*args, **kwargs))
         seconds.append(taken)
-        return hidden
+        return result
 
-    with patch.object(encoder, "transform", timed_transform):
+    with ExitStack() as stack:
+        for network in (agent.encoder, agent.high_level, *agent.low_level.children()):
+            forward = partial(timed_forward, network.forward)
+            stack.enter_context(patch.object(network, "forward", forward))
         yield seconds
 
 

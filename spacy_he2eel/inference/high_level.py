@@ -96,7 +96,7 @@ class Proposals(NamedTuple):
 
     def take(self, rows: Array) -> "Proposals":
         """The proposals in `rows`, which are `[rows]` indices."""
-        if np.array_equal(rows, np.arange(len(self.views))):
+        if self.vectors.is_cpu and np.array_equal(rows, np.arange(len(self.views))):
             return self
         vectors = self.vectors.index_select(0, torch.from_numpy(rows).to(self.vectors.device))
         return Proposals(self.views[rows], self.bounds[rows], self.logits[rows], vectors)

@@ -47,6 +47,8 @@ CONFIG = Path(__file__).with_name("fine-tune.cfg")
 _TRAIN, _DEV, _KB, _BEST, _LAST = "train.spacy", "dev.spacy", "kb", "model-best", "model-last"
 # The dictionary is tuned before any mentions are counted. Then they outweigh the table.
 _CORPUS_WEIGHT = 1000
+# Rows that have changed since an index was built are read again at each start.
+_MOST_CHANGED, _CHANGED_SHARE = 3_000, 0.02
 
 
 class FineTuning:
@@ -146,6 +148,7 @@ class FineTuning:
                 f"None of the texts of {self._labelled} links to an id of {self._kb}. "
                 "Check the ids, or label more texts."
             )
+        self._index_once(store, len(linked_ids(docs)))
         rest, held_out = split(docs, lambda doc: store.has_counted(doc.text))
         self._output.mkdir(parents=True, exist_ok=True)
         with _privately():
@@ -155,6 +158,14 @@ class FineTuning:
                 write_doc_bin(held_out, self._trial / _DEV)
                 _write_training_data(rest, store, self._trial)
             _write_training_data(docs, store, self._data)
+
+    def _index_once(self, store: Store, n_linked: int) -> None:
+        """A large table's index serves all its copies, if their texts change few of its rows."""
+        pretrained = self._config()["components"]["he2eel"]["pretrained"]
+        if pretrained and n_linked <= min(_MOST_CHANGED, _CHANGED_SHARE * len(store)):
+            nlp, linker = self._load(pretrained)
+            linker.set_kb(DiskKB(nlp.vocab, store=store))
+            linker.entity_vectors()
 
     def _tried(self) -> tuple[Verdict, Choices]:
         """Runs what is left of the trial. Its pipelines are deleted once they have served."""
