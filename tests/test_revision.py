@@ -135,6 +135,18 @@ def test_scores_stay_probabilities_in_order_whatever_the_blocks(nlp, words):
         assert scores == sorted(scores, reverse=True) and 0 <= sum(scores) <= 1 + 1e-9
 
 
+def test_neither_padding_nor_its_batch_changes_what_the_reviser_hears_of_a_text(nlp):
+    def scores(doc):
+        return [(ent.kb_id_, pytest.approx(ent._.kb_score, abs=1e-4)) for ent in doc.ents]
+
+    texts = [tiny.record(marked)["text"] for marked in journeys("Δ", 12)]
+    alone = [scores(nlp(text)) for text in texts]
+    padded = [text.replace("In ", "In" + " " * 200) for text in texts]
+    assert all(alone)
+    for together in (texts, padded):
+        assert [[(e.kb_id_, e._.kb_score) for e in d.ents] for d in nlp.pipe(together)] == alone
+
+
 def test_a_reviser_that_adds_nothing_leaves_the_first_rounds_links(load):
     nlp = load(top_k=50)
     linker, texts = (

@@ -16,7 +16,7 @@ from spacy_he2eel.episode.language import ENGLISH, commonness
 _LEAST_CLIPPED = 9
 
 
-def listing_readings(registers: Registers, rng: Random) -> Iterator[Reading]:
+def exchange_readings(registers: Registers, rng: Random) -> Iterator[Reading]:
     exchanges = Exchanges(registers, rng)
     yield from (exchanges.reading(size, 260) for size in (2_500, 1_500, 1_500, 800, 400))
     yield from (exchanges.reading(rng.choice([8, 30, 100]), 14) for _ in range(30))
@@ -55,7 +55,7 @@ class Exchanges(Phrases):
             return [Run(" ".join(said), " ".join(words))]
 
         def trade() -> list[Run]:
-            word = rng.choice(rng.choice([words for words in firms if len(words) > 1])[1:])
+            word = rng.choice(rng.choice(firms)[1:])
             return [Run(rng.choice([word, word, word.lower()]), NIL * (rng.random() < 0.5))]
 
         frames = [

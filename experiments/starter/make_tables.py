@@ -11,7 +11,7 @@ import spacy
 from addresses import address_readings
 from contrasts import THING, Contrasts
 from encyclopedia import Encyclopedia
-from exchanges import listing_readings
+from exchanges import exchange_readings
 from foreign import foreign_readings
 from labels import Labeller
 from layout import laid_out
@@ -49,7 +49,7 @@ def table_docs(material: Material, broad: BroadKB, tables: Path) -> tuple[list[D
         *translated_readings(registers, typed, domains, rng),
         *foreign_readings(domains, rng),
         *address_readings(registers, rng),
-        *listing_readings(registers, rng),
+        *exchange_readings(registers, rng),
         *symbol_readings(material, rng),
     ]
     made = list(labelled(readings, labeller, tables, rng))

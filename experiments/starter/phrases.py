@@ -298,13 +298,7 @@ class Phrases:
             elif part in ("place", "person"):
                 runs.append(Run(self._name(part), NIL))
             else:
-                runs.append(
-                    Run(
-                        rng.choice(FRAMES["subjects"])
-                        if part == "subject"
-                        else str(rng.randint(10, 99999))
-                    )
-                )
+                runs.append(Run(str(rng.randint(10, 99999))))
         if frame[0].islower():
             runs = [Run(run.text.lower(), run.kb_id) for run in runs]
         elif not frame.endswith(".") and "firm" in slots and rng.random() < 0.15:

@@ -90,7 +90,8 @@ class PieceTokenizer:
         pieces, found = iter(self.names(list(chain.from_iterable(words)))), []
         for string, own in zip(strings, words, strict=True):
             parts = list(islice(pieces, len(own)))
-            is_cut = max(map(len, parts)) == _MAX_PIECES < max_pieces  # As Chinese is.
+            # A run of spaces uses up the words, and Chinese is one long word.
+            is_cut = "  " in f" {string}" or max(map(len, parts)) == _MAX_PIECES < max_pieces
             whole = self.starts([" " + string], max_pieces) if is_cut else parts
             found.append(tuple(chain(*whole))[:max_pieces])
         return found

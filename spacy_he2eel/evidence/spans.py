@@ -13,7 +13,7 @@ from spacy_he2eel.episode.text import Window
 from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.evidence.grid import Grid
 from spacy_he2eel.evidence.span_words import WordEvidence, WordsInTableEvidence, by_own_words
-from spacy_he2eel.kb.arrays import Array, greatest, grouped
+from spacy_he2eel.kb.arrays import Array, greatest, grouped, places_of
 from spacy_he2eel.kb.hashes import hash_strings, joined_hashes, mixed
 from spacy_he2eel.kb.keys import can_name, key_of
 from spacy_he2eel.kb.word_index import holds_terms
@@ -172,10 +172,13 @@ def _by_name(words: Grid, is_exact_alias: Array) -> NameEvidence:
     """`is_exact_alias` is `[words, lengths]`."""
     (starts, extents), table = is_exact_alias.nonzero(), words.scope.own_table
     surfaces, is_name = words.surfaces(starts, extents), np.zeros(words.shape, bool)
-    spans, rows = table.rows_under(surfaces.keys)
+    # Once for each spelling, since in a large table a word may be the alias of thousands.
+    firsts, groups = grouped(surfaces.hashes)
+    owners, rows = table.rows_under(surfaces.keys[firsts])
     numbers = table.aliases(rows)["number"]
-    is_own = table.facts(numbers)["name_hash"] == surfaces.hashes[spans]
-    spans = spans[is_own][surfaces.allow(spans[is_own], numbers[is_own])]
+    is_own = table.facts(numbers)["name_hash"] == surfaces.hashes[firsts][owners]
+    spans, places = places_of(owners[is_own], groups)
+    spans = spans[surfaces.allow(spans, numbers[is_own][places])]
     is_name[starts[spans], extents[spans]] = True
     return NameEvidence(is_name, words.best_around(is_name))
 

@@ -44,16 +44,17 @@ def blocks_of(agent: Agent, before: State, links: Sequence[Link]) -> Iterator[Bl
     """Yield the reviser's inputs for one text's `links`, a run of neighbours at a time.
 
     `links` may overlap, and those too unlikely to be mentions are left out. The links in `before`
-    are neighbours, but are not revised.
+    are neighbours, but are not revised. Even hopeless candidates are read, since gold may be one.
     """
-    return (_block(agent, [around]) for around in _neighbourhoods(agent, before, links))
+    return (_block(agent, [around]) for around in _neighbourhoods(before, links, least=0))
 
 
-def _neighbourhoods(agent: Agent, before: State, links: Sequence[Link]) -> Iterator[Neighbourhood]:
+def _neighbourhoods(
+    before: State, links: Sequence[Link], *, least: float
+) -> Iterator[Neighbourhood]:
     revisable = {link.bounds for link in links if link.mention_logit > LEAST_LOGIT}
     every = [*before.links.values(), *(link for link in links if link.bounds in revisable)]
     every.sort(key=lambda link: link.bounds)
-    least = agent.architecture.margins.least_revised
     for first in range(0, len(every), _BLOCK):
         start, own = max(first - _MARGIN, 0), enumerate(every[first : first + _BLOCK], first)
         if outcomes := {n - start: outcomes_of(x, least) for n, x in own if x.bounds in revisable}:
@@ -105,7 +106,8 @@ def revise(
         Each text's revised links, without those too unlikely to be mentions.
     """
     assert agent.low_level.reviser is not None
-    by_text = [list(own) for own in map(partial(_neighbourhoods, agent), states, links)]
+    around = partial(_neighbourhoods, least=agent.architecture.margins.least_revised)
+    by_text = [list(own) for own in map(around, states, links)]
     blocks, changed = map(partial(_block, agent), _packed(chain(*by_text))), list[Link]()
     while batch := list(islice(blocks, _BLOCKS_AT_ONCE[agent.device.type])):
         changes = changes_of(agent.low_level.reviser, batch).tolist()

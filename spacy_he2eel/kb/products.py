@@ -29,8 +29,7 @@ class Searched(NamedTuple):
 class Products:
     """The searches, on the host. A model on a GPU brings its own.
 
-    `compared_whole` is the most entities that are worth a product with each, if it differs from
-    what the index was built for.
+    A KB of up to `compared_whole` entities is compared whole, even if its index has lists.
     """
 
     compared_whole: float = 0
