@@ -3,12 +3,13 @@
 import zlib
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.kb.arrays import Array, Bags, Coded, encode, greatest, look_up, spread
 from spacy_he2eel.kb.embedding import has_synonyms, term_weights
@@ -166,7 +167,7 @@ class Lexicon:
         return np.array(terms, "S8").view(">i8").astype(np.int64), lengths
 
 
-@lru_cache(maxsize=200_000)
+@kept_for_strings
 def hash_of(plain_word: str) -> int:
     """Of its term, as the word index has it."""
     return zlib.crc32(term_of(plain_word).encode())

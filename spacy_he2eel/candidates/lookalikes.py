@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import regex
 from rapidfuzz import fuzz, process
 
+from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.kb.keys import NUMERALS, alias_key, can_name, differ_in_sign, sorted_words
 from spacy_he2eel.kb.scripts import is_latin, only_sound_alike
 
@@ -62,7 +63,7 @@ def rules_out(mention: str, entry: Aliases) -> bool:
     return best is not None and names_another(mention, best[2])
 
 
-@lru_cache(maxsize=100_000)
+@kept_for_strings
 def names_another(mention: str, alias: str) -> bool:
     """Like as they seem, they differ in what tells names apart: BRCA1 and BRCA2, 山西 and 陕西."""
     if only_sound_alike(mention, alias) or differ_in_sign(mention, alias):
@@ -91,7 +92,7 @@ def _swaps_lone(mention: str, alias: str) -> bool:
     return same_shape and ours != theirs
 
 
-@lru_cache(maxsize=100_000)
+@kept_for_strings
 def _lone(name: str) -> _Lone:
     name = name.lower().removeprefix("a ")
     return _Lone(
@@ -102,7 +103,7 @@ def _lone(name: str) -> _Lone:
 _mention_form = lru_cache(maxsize=10_000)(sorted_words)
 
 
-@lru_cache(maxsize=100_000)
+@kept_for_strings
 def _marks(name: str) -> tuple[list[str], list[str]]:
     """Its numbers and its lone letters, each in order."""
     marks = [NUMERALS.get(m, m) for m in _MARK.findall(name.lower().removeprefix("a "))]

@@ -2,12 +2,12 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.candidates.context import InContext
 from spacy_he2eel.candidates.found import (
     ENTITY_FIELDS,
@@ -208,7 +208,7 @@ def _telling_words(lookup: Lookup) -> tuple[Bags, Array]:
     return lookup.text_cache["telling words"]
 
 
-@lru_cache(maxsize=100_000)
+@kept_for_strings
 def _telling(token: str) -> tuple[int, ...]:
     return _hashes(token) if len(token) >= _LEAST_LETTERS or not token.islower() else ()
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from spacy_he2eel.caching import STRINGS_KEPT
 from spacy_he2eel.candidates.found import from_bytes, to_bytes
 from spacy_he2eel.candidates.lexicon import Lexicon
 from spacy_he2eel.candidates.lookup import DEPTH_FOR_TYPES, Words
@@ -20,13 +21,13 @@ LEAST_COSINE, BELOW_BEST = 0.4, 0.3
 # Further below the best, which may be ruled out or be a mere ticker. By `reads_forms`.
 _MARGINS = {False: 0.1, True: 0.3}
 _MAX_HITS, _MAX_ENTITIES = 24, 8
-_PHRASES_AT_ONCE, _PHRASES_KEPT = 512, 100_000
+_PHRASES_AT_ONCE = 512
 
 
 def closest_aliases(index: WordIndex, phrases: Sequence[Words], *, deep: bool) -> Array:
     """`[hits]` of `HIT`: each phrase's, best first. A `deep` search leaves room to filter types."""
     assert index.store is not None
-    known = index.store.cache(("closest aliases", index.version, deep), _PHRASES_KEPT)
+    known = index.store.cache(("closest aliases", index.version, deep), STRINGS_KEPT)
     new = [phrase for phrase in dict.fromkeys(phrases) if phrase not in known]
     for part in (new[i : i + _PHRASES_AT_ONCE] for i in range(0, len(new), _PHRASES_AT_ONCE)):
         pause()

@@ -1,11 +1,11 @@
 """The entities with an alias of much the same words: in any order, inflected, or synonyms."""
 
 import zlib
-from functools import lru_cache
 
 import numpy as np
 from rapidfuzz import fuzz
 
+from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.candidates.context import InContext
 from spacy_he2eel.candidates.entity_aliases import known_rows
 from spacy_he2eel.candidates.found import (
@@ -144,7 +144,7 @@ def _differ(surface: str, alias: str) -> bool:
     return plain_words(surface) != plain_words(alias)
 
 
-@lru_cache(maxsize=100_000)
+@kept_for_strings
 def _may_name(surface: str, alias: str) -> bool:
     return can_name(surface, alias) and not (
         names_another(surface, alias) or look_unrelated(surface, alias)

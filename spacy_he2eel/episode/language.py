@@ -10,6 +10,8 @@ import Stemmer
 import wordfreq
 from wordfreq.preprocess import preprocess_text
 
+from spacy_he2eel.caching import kept_for_strings
+
 ENGLISH = "en"
 # The key in `Doc.user_data` of a text's own language, where it is not its pipeline's.
 LANGUAGE = "he2eel_lang"
@@ -21,7 +23,7 @@ _RAREST, _RANGE = -6.5, 5
 _LANGUAGES_KEPT = 100
 
 
-@lru_cache(maxsize=200_000)
+@kept_for_strings
 def commonness(word: str, language: str) -> float:
     """On a logarithmic scale, from 0 for a word that the language's list lacks to 1 for "the"."""
     if not (frequencies := _frequencies(language)):
@@ -36,7 +38,7 @@ def has_frequencies(language: str) -> bool:
     return bool(_frequencies(language))
 
 
-@lru_cache(maxsize=200_000)
+@kept_for_strings
 def stem_in(word: str, language: str) -> str:
     """The stem of a word in lower case, or the word itself if the language has no stemmer."""
     return stemmer.stemWord(word) if (stemmer := _stemmer(language)) else word

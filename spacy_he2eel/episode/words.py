@@ -1,8 +1,8 @@
 """The words inside a token, such as those of "aspirin[3]", or of Chinese that has no spaces."""
 
-from functools import lru_cache
-
 import regex
+
+from spacy_he2eel.caching import kept_for_strings
 
 # A name may start or end at any character of these. Korean joins its particles to a name.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -50,4 +50,4 @@ def _words_in(token: str, language: str) -> tuple[tuple[int, int], ...]:
     return tuple([word.span() for word in _WORD.finditer(token) if not word[0].isspace()])
 
 
-_cached_words_in = lru_cache(maxsize=100_000)(_words_in)
+_cached_words_in = kept_for_strings(_words_in)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.episode.entities import NIL, Entity
 from spacy_he2eel.episode.state import NIL_ENTITY, Link
 from spacy_he2eel.episode.text import Bounds, Text
@@ -255,7 +256,7 @@ def _own_name(entity: Entity) -> _Items:
     return {plain_words(without_qualifier(entity.name))}
 
 
-@lru_cache(maxsize=50_000)
+@kept_for_strings
 def _names_about(entity: Entity) -> _Items:
     """Such as the county and the state that a town's description names."""
     return names_in(entity.description) - _own_name(entity)

@@ -1,9 +1,9 @@
 """What is compared of a string or an entity, worked out once for each and kept."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
+from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.candidates.lexicon import hash_of
 from spacy_he2eel.candidates.lookup import Words
 from spacy_he2eel.episode.entities import Entity
@@ -32,7 +32,7 @@ class Form(NamedTuple):
     ends_capitalised: Any
 
 
-@lru_cache(maxsize=100_000)
+@kept_for_strings
 def form_of(text: str) -> Form:
     """Of a surface or an alias."""
     plain, key, parts = plain_words(text), alias_key(text), text.split() or [""]
@@ -77,7 +77,7 @@ def about(entity: Entity) -> About:
     return _about_text(entity.name, entity.types, entity.description)
 
 
-@lru_cache(maxsize=50_000)
+@kept_for_strings
 def _about_text(name: str, types: tuple[str, ...], description: str) -> About:
     base, _, tail = name.replace(" (", ", ").partition(", ")
     described, kind, names = _described(types, description)
@@ -89,7 +89,7 @@ def _about_text(name: str, types: tuple[str, ...], description: str) -> About:
     return About(plain, described, kind, names, initials, form, terms)
 
 
-@lru_cache(maxsize=50_000)
+@kept_for_strings
 def _described(types: tuple[str, ...], description: str) -> tuple[Words, Words, frozenset[int]]:
     tokens = description.split()[:_DESCRIPTION_WORDS]
     words, names = plain_words(" ".join([*types, *tokens])), _capitalised(tokens)

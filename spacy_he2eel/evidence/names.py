@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.evidence.candidates import Candidates
 from spacy_he2eel.kb.arrays import Array, Bags, Coded, Tally
@@ -135,7 +136,7 @@ def _parse_name(name: str) -> _Name:
     )
 
 
-@lru_cache(maxsize=100_000)
+@kept_for_strings
 def name_evidence(surface: str, entity_name: str) -> NameEvidence:
     """Compares a span's characters with an entity's name."""
     mention, name = _parse_name(surface), _parse_name(entity_name)
@@ -163,7 +164,7 @@ def _trigrams(words: tuple[str, ...]) -> frozenset[str]:
     return frozenset().union(*map(_word_trigrams, words))
 
 
-@lru_cache(maxsize=50_000)
+@kept_for_strings
 def _word_trigrams(word: str) -> tuple[str, ...]:
     padded = f" {word} "
     return tuple([padded[start : start + 3] for start in range(len(word))])

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from math import inf, log1p
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import regex
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Prefix
 
+from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.episode.language import commonness, stem_in
 from spacy_he2eel.evidence.candidates import Candidates
 from spacy_he2eel.evidence.wording import Wording
@@ -80,7 +80,7 @@ def of_spellings(batch: Candidates) -> Array:
     return values.T
 
 
-@lru_cache(maxsize=100_000)
+@kept_for_strings
 def _name(name: str, language: str) -> _Name:
     words = [
         _word(word, has_stop, number, language)
@@ -90,7 +90,7 @@ def _name(name: str, language: str) -> _Name:
     return _Name(tuple(words), "".join([word.lower for word in words]), _NUMBER.findall(name))
 
 
-@lru_cache(maxsize=100_000)
+@kept_for_strings
 def _word(word: str, stop: str, part: int, language: str) -> _Word:
     lower, has_capital = word.casefold(), word[0].isupper()
     is_short = len(lower) <= (_LONGEST_CUT if stop else 2) and lower.isalpha()
@@ -98,7 +98,7 @@ def _word(word: str, stop: str, part: int, language: str) -> _Word:
     return _Word(lower, *facts, is_short and bool(stop or has_capital), part, len(lower))
 
 
-@lru_cache(maxsize=100_000)
+@kept_for_strings
 def _compared(surface: str, alias: str, language: str) -> SpellingEvidence:
     said, written = _name(surface, language), _name(alias, language)
     extra, omitted = dict(enumerate(said.words)), dict(enumerate(written.words))

@@ -1,12 +1,12 @@
 """The tokens of a context's documents as arrays, where the word index is used."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.candidates.context import Context
 from spacy_he2eel.candidates.lexicon import Lexicon
 from spacy_he2eel.kb.arrays import Array, Bags, Coded, Tally, as_rows, spread
@@ -31,7 +31,7 @@ class _Token(NamedTuple):
     lower_case: Any  # Its hash.
 
 
-@lru_cache(maxsize=100_000)
+@kept_for_strings
 def _token(token: str) -> _Token:
     return _Token(
         *(token[:1].isupper(), token.islower(), token.isalpha(), token in _OPENERS),

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from hashlib import blake2s
 from itertools import chain, count, pairwise, repeat
 from math import log, log1p
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.episode.text import Pieces
 from spacy_he2eel.episode.vectors import CONTEXT_WIDTH, MENTION_WIDTH, VECTOR_WIDTH, Vectors
 from spacy_he2eel.kb.keys import split_words, without_qualifier
@@ -258,7 +259,7 @@ def unit(vectors: Vectors) -> Vectors:
     return vectors / np.sqrt((vectors * vectors).sum(-1, keepdims=True) + 1e-12)
 
 
-@lru_cache(maxsize=_CACHE_SIZE)
+@kept_for_strings
 def ngram_digest(ngram: str) -> bytes:
     """Its bits are the n-gram's ±1 vector, so nothing is stored."""
     return blake2s(ngram.encode(), digest_size=MENTION_WIDTH // 8).digest()

@@ -8,6 +8,8 @@ import regex
 import Stemmer
 from anyascii import anyascii
 
+from spacy_he2eel.caching import kept_for_strings
+
 _IGNORED = regex.compile(r"[\p{P}\p{Z}\p{C}]+")
 # What writers may leave out: accents, Hebrew's points, and Arabic's vowels and lengthening.
 _OPTIONAL = re.compile(
@@ -62,8 +64,8 @@ def _folded(text: str) -> str:
     return _NASAL.sub("ं", _OPTIONAL.sub("", text)).translate(_ARABIC_FORMS)
 
 
-key_of = lru_cache(maxsize=100_000)(alias_key)
-words_of = lru_cache(maxsize=100_000)(split_words)
+key_of = kept_for_strings(alias_key)
+words_of = kept_for_strings(split_words)
 
 
 def can_name(mention: str, alias: str) -> bool:
@@ -103,7 +105,7 @@ def split_plainly(text: str) -> tuple[str, ...]:
     return tuple(words if "".join(words).isalpha() else _PLAIN_WORD.findall(" ".join(words)))
 
 
-plain_words = lru_cache(maxsize=100_000)(split_plainly)
+plain_words = kept_for_strings(split_plainly)
 
 
 @lru_cache(maxsize=10_000)
@@ -147,4 +149,4 @@ def stem_in_english(plain_word: str) -> str:
     return _STEMMER.stemWord(plain_word)
 
 
-term_of = lru_cache(maxsize=200_000)(stem)
+term_of = kept_for_strings(stem)

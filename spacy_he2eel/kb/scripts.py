@@ -12,6 +12,7 @@ from opencc import OpenCC
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
 
+from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.kb.keys import alias_key, plain_words, stem_in_english, term_of, words_of
 
 # A Greek letter on its own is a part of Latin names, as in "TNF-α".
@@ -22,7 +23,7 @@ _LEAST_MISSPELT = 6
 _INFLECTED = 60  # The least ratio between two forms of one word.
 
 
-@lru_cache(maxsize=100_000)
+@kept_for_strings
 def _words_by_script(name: str) -> dict[str, set[str]]:
     """Those that are not Latin."""
     found: dict[str, set[str]] = {}
