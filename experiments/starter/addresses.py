@@ -42,13 +42,15 @@ class Addresses(Phrases):
         towns = {town: rng.choice(countries) for town in rng.sample(self._towns, size // 12 + 30)}
         listed, unlisted = self._bodies(size, towns)
         academic = [row for row in listed if _ACADEMIC.search(row.name)]
-        seat = ["", ""]
+        seat, ids = ["", ""], {name: row.id for row in listed for name in (*row.aliases, row.name)}
 
         def body() -> list[Run]:
             is_listed = rng.random() < 0.85
             row = rng.choice(academic if is_listed else unlisted)
             seat[:] = row.description.split(", ")
-            return [Run(self._as_written(row), row.id if is_listed else NIL)]
+            said = self._as_written(row)
+            said = said if said in row.aliases or ids.get(said, row.id) == row.id else row.name
+            return [Run(said, row.id if is_listed else NIL)]
 
         slots = {
             "body": body,
@@ -76,7 +78,7 @@ class Addresses(Phrases):
                 name = self._named("named_for_towns", town)
                 initials = regex.sub(r"\P{Lu}", "", name)
                 other = [rng.choice(_FRAMES["named_for_towns"][:8]).format(town)]
-                is_university = regex.fullmatch(rf"Univers\w+ (\w\w )?{town}", name)
+                is_university = regex.fullmatch(rf"Univers\w+ (\w\w )?{regex.escape(town)}", name)
                 aliases = rng.choice([[], [initials], other if is_university else []])
                 add(Listed(name, name, aliases, ["education"] * style["typed"]), town)
         for row in rng.sample(pool, min(size, len(pool))):

@@ -41,7 +41,8 @@ class Exchanges(Phrases):
             words, draw = rng.choice(firms), rng.random()
             if draw < 0.15:  # A sister that is not listed.
                 other = (words[0], rng.choice(self._trades))
-                return [Run(" ".join(other), " ".join(other) if other in firms else NIL)]
+                if not starts[other]:
+                    return [Run(" ".join(other), NIL)]
             said = words
             if draw < 0.75:
                 said = next(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from random import Random
 
@@ -17,7 +17,7 @@ from labels import Labeller
 from layout import laid_out
 from listing import UNKNOWN, Reading, listed_store, up_to
 from make_corpus import NEWS, BroadKB, Material, docs, wikipedia_groups
-from more_readings import document_readings, translated_readings, wording_readings
+from more_readings import document_readings, short_readings, translated_readings, wording_readings
 from near_misses import near_miss_readings
 from ontologies import glossary_readings, index_readings, ontology_readings
 from passages import Page, Passage, Run, read_news
@@ -80,7 +80,9 @@ def table_docs(material: Material, broad: BroadKB, tables: Path) -> tuple[list[D
         made.append(doc)
     surnames = (Contrasts(registers, rng).surnames(5) for _ in range(90))
     made += labelled(surnames, labeller, tables, rng)
-    documents = document_readings(registers, typed, domains, rng)
+    documents = chain(
+        document_readings(registers, typed, domains, rng), short_readings(material, registers, rng)
+    )
     return made, list(labelled(documents, labeller, tables / "documents", rng))
 
 

@@ -9,6 +9,7 @@ from activities import activities
 from contrasts import Contrasts
 from listing import Reading, read_rows, up_to
 from make_corpus import Material
+from near_misses import near_miss_readings
 from ontologies import (
     ONTOLOGIES,
     as_a_classification,
@@ -27,7 +28,7 @@ from wordings import Wordings
 
 
 def wording_readings(material: Material, registers: Registers, rng: Random) -> Iterator[Reading]:
-    domains, rows = material.data / "domains/train", material.encyclopedia.rows
+    domains = material.data / "domains/train"
     sentences = sentences_of(material.pages, rng)
     slots = slots_of(
         sentences, lambda link: registers.kinds.get(link.kb_id) if link.is_name else None
@@ -61,17 +62,28 @@ def wording_readings(material: Material, registers: Registers, rng: Random) -> I
     for language in ("ru", "ru", "ru", "cs", "pl", "uk", "de", "fi") * 7:
         make = rng.choice([wordings.places, wordings.places, wordings.people, wordings.products])
         yield Translation(language, rng).of(make())
+    for language in ("zh", "zh", "ja") * 14:
+        make = rng.choice([wordings.places, wordings.firms, wordings.people, wordings.institutions])
+        yield Translation(language, rng).of(make())
     for language in ("es", "it", "fr", "de", "cs", "nl") * 7:
         yield Translation(language, rng, keeps_table=True).of(wordings.places())
+
+    senses = _senses(material, registers, sentences, rng)
+    yield from (senses.strangers() for _ in range(110))
+    yield from (senses.lines() for _ in range(110))
+
+
+def _senses(
+    material: Material, registers: Registers, sentences: Sequence[Passage], rng: Random
+) -> Senses:
+    rows = material.encyclopedia.rows
 
     def if_described(link: Run) -> str | None:
         return (
             "any" if link.is_name and link.kb_id in rows and rows[link.kb_id].description else None
         )
 
-    senses = Senses(registers, material.encyclopedia, slots_of(sentences, if_described)["any"], rng)
-    yield from (senses.strangers() for _ in range(110))
-    yield from (senses.lines() for _ in range(110))
+    return Senses(registers, material.encyclopedia, slots_of(sentences, if_described)["any"], rng)
 
 
 def translated_readings(
@@ -80,6 +92,8 @@ def translated_readings(
     """Registers of names, and tables of terms. A few of those are also read in English."""
     for language in ("ru", "ru", "ru", "cs", "de", "pl", "es", "fi"):
         yield Translation(language, rng).of(_mixed_register(registers, news, 3_000, rng))
+    for language in ("zh", "zh", "ja"):
+        yield Translation(language, rng).of(_mixed_register(registers, news, 1_500, rng))
     for language in ("cs", "cs", "pl", "es", "fr"):
         reading = _mixed_register(registers, news, 2_500, rng)
         yield Translation(language, rng, keeps_table=True).of(reading)
@@ -130,6 +144,15 @@ def document_readings(
     yield from islice(ontology_readings(domains, rng, 2_500), 0, None, 2)
     for language in ("ru", "cs", "de"):
         yield Translation(language, rng).of(_mixed_register(registers, news, 3_000, rng))
+
+
+def short_readings(material: Material, registers: Registers, rng: Random) -> Iterator[Reading]:
+    """Texts with a link or two, where the reviser has nothing to add and must learn as much."""
+    senses = _senses(material, registers, sentences_of(material.pages, rng), rng)
+    yield from (senses.lines() for _ in range(70))
+    yield from (senses.strangers() for _ in range(20))
+    yield from (Contrasts(registers, rng).firms(10) for _ in range(15))
+    yield from islice(near_miss_readings(material, registers, rng), 0, None, 6)
 
 
 def _mixed_register(

@@ -28,7 +28,9 @@ def symbol_readings(material: Material, rng: Random) -> Iterator[Reading]:
     for paragraphs, sizes in ((papers, (9_000, 9_000, 5_000, 2_000, 300)), (pages, (3_000, 100))):
         sentences = [s.text for p in paragraphs for s in p.sentences() if len(s.text) < 300]
         sentences = [text for text in sentences if any(_SYMBOL.findall(text))]
-        yield from (_Catalogue(names, size, rng).reading(sentences, 40) for size in sizes)
+        said = " ".join(sentences)  # A name that they hold would be a mention with no label.
+        unsaid = [name for name in names if name not in said]
+        yield from (_Catalogue(unsaid, size, rng).reading(sentences, 40) for size in sizes)
 
 
 class _Catalogue:

@@ -29,6 +29,10 @@ _SPELT_ABROAD = [
     *(("ph", "f"), ("th", "t"), ("w", "v"), ("ou", "u"), ("o", "u"), ("e", "i"), ("a", "á")),
     *(("y$", "ia"), ("e$", ""), ("$", "a"), ("$", "o"), ("$", "en"), ("a$", "ie"), ("n", "nn")),
 ]
+_SCRIPTS = {"letters": r"\p{Cyrillic}+", "syllables": r"[\p{Han}\p{Hiragana}]+"}
+_SYLLABLE = regex.compile(r"[^aeiouy]?[aeiouy]+|.")
+_NEEDLESS_SPACE = regex.compile(r"(?<![A-Z\d]) | (?![A-Z\d])")
+_FULL_STOP = regex.compile(r"\.(?= |$)")
 _FUNCTION_WORDS, _MOST_FORMS = 120, 8
 
 
@@ -36,7 +40,8 @@ _FUNCTION_WORDS, _MOST_FORMS = 120, 8
 def _families(language: str) -> list[dict[str, float]]:
     """The forms of each stem, with their frequencies. The commonest stem is first."""
     families = defaultdict[str, dict[str, float]](dict)
-    script = r"\p{Cyrillic}+" if "letters" in LANGUAGES.get(language, ()) else r"\p{Latin}+"
+    habits = LANGUAGES.get(language, ())
+    script = next((own for key, own in _SCRIPTS.items() if key in habits), r"\p{Latin}+")
     for word, share in wordfreq.get_frequency_dict(language, "small").items():
         if (
             regex.fullmatch(script, word)
@@ -80,7 +85,7 @@ class Translation:
 
     def _row(self, row: Listed) -> Listed:
         name, description, *aliases = (
-            self._words(text, 0) for text in (row.name, row.description, *row.aliases)
+            self._name(text, 0) for text in (row.name, row.description, *row.aliases)
         )
         types = [self._words(text, 0) for text in row.types]
         return row._replace(name=name, aliases=aliases, types=types, description=description)
@@ -96,14 +101,20 @@ class Translation:
                 lambda word: self._borrowed(word[0], is_known=run.kb_id != NIL), run.text
             )
             return Run(words, run.kb_id)
-        return Run(self._words(run.text, inflected), run.kb_id)
+        return Run((self._name if run.kb_id else self._words)(run.text, inflected), run.kb_id)
+
+    def _name(self, text: str, inflected: float) -> str:
+        return self._words(text, inflected).replace("。", "")
 
     def _borrowed(self, word: str, *, is_known: bool) -> str:
         word = spelt_abroad(word, self._rng) if is_known and self._rng.random() < 0.45 else word
         return self._with_ending(word) if self._rng.random() < self._habits["inflected"] else word
 
     def _words(self, text: str, inflected: float) -> str:
-        return _WORD.sub(lambda word: self._word(word[0], inflected), text)
+        text = _WORD.sub(lambda word: self._word(word[0], inflected), text)
+        if "syllables" not in self._habits:
+            return text
+        return _NEEDLESS_SPACE.sub("", _FULL_STOP.sub("。", text).replace(", ", "，"))
 
     def _word(self, word: str, inflected: float) -> str:
         lower, families = word.lower(), _families(self._language)
@@ -114,6 +125,9 @@ class Translation:
         if rank < len(families) // 2:
             forms = list(families[rank])
             said = self._rng.choice(forms) if is_inflected and rank > _FUNCTION_WORDS else forms[0]
+        elif syllables := self._habits.get("syllables"):
+            codes = (crc32(sound.encode()) for sound in _SYLLABLE.findall(lower)[:5])
+            said = "".join(syllables[code % len(syllables)] for code in codes)
         else:
             said = lower.translate(self._letters)
             said = self._with_ending(said) if is_inflected else said

@@ -33,7 +33,7 @@ _SEGMENTED = frozenset({"ja", "th", "zh"})
 def words_in(token: str, language: str) -> tuple[tuple[int, int], ...]:
     """The offsets of a token's words, which hold all of it but its white space.
 
-    An address and a block of data stay whole.
+    `language` is the tokenizer's. An address and a block of data stay whole.
     """
     if len(token) >= _LEAST_DATA_CHARS:
         return _words_in(token, language) if _HAS_UNSPACED.search(token) else ((0, len(token)),)

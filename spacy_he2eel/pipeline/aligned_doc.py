@@ -56,7 +56,7 @@ class AlignedDoc:
         if architecture.segments_text:
             if split_tokens and can_split(doc):
                 self._tokens, starts, ends = _words_of_tokens(
-                    chars, self._tokens, starts, ends, language
+                    chars, self._tokens, starts, ends, doc.lang_
                 )
             is_in_name = partial(_is_in_name, store, chars, starts, ends)
             breaks = passage_starts(chars, starts, ends, is_in_name)
@@ -110,7 +110,7 @@ class AlignedDoc:
 
 
 def _words_of_tokens(
-    chars: str, tokens: list[int], starts: list[int], ends: list[int], language: str
+    chars: str, tokens: list[int], starts: list[int], ends: list[int], tokenized_as: str
 ) -> tuple[list[int], list[int], list[int]]:
     """From the tokens and their offsets, each word's token and its own offsets."""
     words = list[tuple[int, int, int]]()
@@ -118,7 +118,7 @@ def _words_of_tokens(
         if end - start == 1 or ((own := chars[start:end]).isalnum() and own.isascii()):
             words.append((token, start, end))
         else:
-            words += [(token, start + a, start + b) for a, b in words_in(own, language)]
+            words += [(token, start + a, start + b) for a, b in words_in(own, tokenized_as)]
     owners, starts, ends = ([word[column] for word in words] for column in range(3))
     return owners, starts, ends
 

@@ -1,6 +1,7 @@
 """The revision stage: a reviser is fitted to the first round of the best pipeline so far."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from random import Random
 
 from spacy.training import Example
@@ -9,7 +10,7 @@ from tqdm import tqdm
 
 from spacy_he2eel.learning.revision import Lesson, fit_reviser, lessons_from
 from spacy_he2eel.pipeline.component import Linker
-from spacy_he2eel.training.corpora import labelled_texts
+from spacy_he2eel.training.corpora import by_table, labelled_texts
 from spacy_he2eel.training.plan import RevisionPlan
 
 _WORDS_AT_ONCE, _MOST_READINGS = 20_000, 3
@@ -23,7 +24,8 @@ def add_reviser(
     Returns the figures to log. Where the first round finds nothing, nothing is added.
     """
     agent, lessons = linker.agent, list[Lesson]()
-    readings = list(_readings(examples, plan.words, rng))
+    # By table, so that each is opened once.
+    readings = list(chain(*by_table(_readings(examples, plan.words, rng)).values()))
     read = tqdm(readings, "revision", leave=False, mininterval=2, disable=None)
     for batch in minibatch_by_words(read, _WORDS_AT_ONCE):
         texts = labelled_texts(linker, batch, warn=False)

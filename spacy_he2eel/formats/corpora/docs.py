@@ -35,7 +35,7 @@ def record_to_doc(record: LabelledText, nlp: Language, findings: Findings | None
         raise He2eelError(f"{record.place}: the tokenizer changed the text, so offsets are lost")
     if inside := [m for m in record.mentions if doc.char_span(m.start_char, m.end_char) is None]:
         if findings is not None:
-            edges = _edges_of_words(doc, record.language or nlp.lang or "")
+            edges = _edges_of_words(doc)
             for start, end, *_ in inside:
                 if not edges.issuperset((start, end)):
                     findings.note(_INSIDE_A_WORD, record.place, record.text[start:end])
@@ -63,8 +63,8 @@ def set_mentions(doc: Doc, mentions: list[Mention], *, default: str) -> None:
     doc.set_ents([span for span in spans if span is not None], default=default)
 
 
-def _edges_of_words(doc: Doc, language: str) -> set[int]:
-    return {t.idx + edge for t in doc for word in words_in(t.text, language) for edge in word}
+def _edges_of_words(doc: Doc) -> set[int]:
+    return {t.idx + edge for t in doc for word in words_in(t.text, doc.lang_) for edge in word}
 
 
 def _split_at_mentions(doc: Doc, mentions: list[Mention]) -> Doc:
