@@ -20,7 +20,7 @@ from spacy_he2eel.kb import indexing
 from spacy_he2eel.training import tuning
 from spacy_he2eel.training.fine_tuning import CONFIG
 from spacy_he2eel.training.run import Run
-from spacy_he2eel.training.verdict import Verdict, split
+from spacy_he2eel.training.trial import Verdict, split
 
 WEIGHTS = "model-best/he2eel/agent.safetensors"
 TABLE = "key;title\nE1;Norvik Bank\nE2;Norvik Shipping\n"

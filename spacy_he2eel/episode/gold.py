@@ -1,6 +1,7 @@
 """The labels of a training text, and the rewards that follow from them (Eq. 1 and 3)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -22,10 +23,12 @@ class Gold(NamedTuple):
     """A text's gold mentions, and which of its words were labelled at all.
 
     `annotated`, `[words]`, says of each word whether it is known to be in, or outside, a mention.
+    `rejected` has the ids that a verdict called wrong, by their spans.
     """
 
     mentions: Mapping[Bounds, GoldMention]
     annotated: NDArray[np.bool_]
+    rejected: Mapping[Bounds, Sequence[str]] = MappingProxyType({})
 
     def around(self, window: Window, reach_words: int) -> "Gold":
         """A copy with only the mentions that start in `window`, or within `reach_words` of it."""

@@ -13,6 +13,7 @@ from spacy.tokens import Doc
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.text import stream_safe
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.corpora.verdicts import can_judge
 from spacy_he2eel.kb.keys import alias_key
 from spacy_he2eel.kb.reader import AliasRow
 from spacy_he2eel.kb.store import Store
@@ -83,12 +84,14 @@ class MatchedCorpus:
 
     def __init__(self, store: Store, nlp: Language, docs: Iterable[Doc]) -> None:
         self.gold: list[set[tuple[int, int, str]]] = []
+        self._judges: list[Callable[[int, int, str], bool]] = []
         self._matches: list[list[_Match]] = []
         self._rows: dict[str, list[AliasRow]] = {}
         self._top_entities = cache(self._find_top_entities)
         for doc in docs:
             links = (ent for ent in doc.ents if ent.kb_id_ not in (NIL, ""))
             self.gold.append({(ent.start_char, ent.end_char, ent.kb_id_) for ent in links})
+            self._judges.append(can_judge(doc))
             # Tokenize afresh: the gold Doc's tokens were split at its mentions.
             keys = {span: alias_key(span.text) for span in _spans(make_doc(nlp, doc.text))}
             known = store.alias_totals(set(keys.values()))
@@ -105,8 +108,8 @@ class MatchedCorpus:
     def score(self, settings: Settings) -> dict[str, float]:
         """The dictionary's "precision", "recall" and "f1" with these settings, from 0 to 1."""
         score = PRFScore()
-        for links, gold in zip(self.links(settings), self.gold, strict=True):
-            score.score_set(links, gold)
+        for links, gold, judges in zip(self.links(settings), self.gold, self._judges, strict=True):
+            score.score_set({link for link in links if judges(*link)}, gold)
         return {"precision": score.precision, "recall": score.recall, "f1": score.fscore}
 
     def links(self, settings: Settings) -> list[set[tuple[int, int, str]]]:

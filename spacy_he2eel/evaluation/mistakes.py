@@ -14,7 +14,7 @@ from spacy_he2eel.evaluation.prediction import Prediction, predict_with_links
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.pipeline.annotation import Links
 from spacy_he2eel.pipeline.component import Linker
-from spacy_he2eel.pipeline.scorer import CharSpan, in_kb, mentions_of
+from spacy_he2eel.pipeline.scorer import CharSpan, in_kb, judged_mentions, mentions_of
 
 _CONTEXT_CHARS = 120
 
@@ -62,7 +62,7 @@ def find_mistakes(
 
 
 def _found(prediction: Prediction) -> dict[CharSpan, str]:
-    shown = {key: id for key, id in mentions_of(prediction.example.predicted).items() if id}
+    shown = {key: id for key, id in judged_mentions(prediction.example).items() if id}
     return dict.fromkeys(prediction.links, NIL) | shown
 
 

@@ -10,7 +10,7 @@ from spacy.training import Example
 
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.kb import DiskKB
-from spacy_he2eel.pipeline.scorer import in_kb, mentions_of, score_links
+from spacy_he2eel.pipeline.scorer import in_kb, judged_mentions, mentions_of, score_links
 
 # The ids of the entities that training showed, or None where that is not known.
 Seen = Collection[str] | None
@@ -56,7 +56,7 @@ def split_by_seen(examples: Iterable[Example], seen: Collection[str]) -> dict[st
     """Link scores for the "seen" and "unseen" ids. A link, gold or predicted, goes by its own."""
     parts = {"seen": PRFScore(), "unseen": PRFScore()}
     for example in examples:
-        sides = [in_kb(mentions_of(doc)) for doc in (example.predicted, example.reference)]
+        sides = in_kb(judged_mentions(example)), in_kb(mentions_of(example.reference))
         for name, part in parts.items():
             is_seen = name == "seen"
             part.score_set(*({link for link in s if (link[1] in seen) == is_seen} for s in sides))
@@ -71,8 +71,8 @@ def reliability(examples: Sequence[Example]) -> list[Bin]:
     labels_nil = any(ent.kb_id_ == NIL for example in examples for ent in example.reference.ents)
     bins: list[list[tuple[float, bool]]] = [[] for _ in range(N_BINS)]
     for example in examples:
-        gold = mentions_of(example.reference)
-        for ent in example.predicted.ents:
+        gold, judged = mentions_of(example.reference), judged_mentions(example)
+        for ent in (e for e in example.predicted.ents if (e.start_char, e.end_char) in judged):
             score, gold_id = ent._.kb_score, gold.get((ent.start_char, ent.end_char))
             if score is not None and gold_id != "" and (labels_nil or ent.kb_id_ != NIL):
                 bins[min(int(score * N_BINS), N_BINS - 1)].append((score, gold_id == ent.kb_id_))

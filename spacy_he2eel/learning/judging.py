@@ -20,7 +20,7 @@ from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.inference.high_level import SpanScores, span_vectors, worth_linking
 from spacy_he2eel.inference.low_level import LinkScores, find_outcomes, read_outcomes
 from spacy_he2eel.learning.samples import Noise, Sample
-from spacy_he2eel.learning.verdicts import Verdicts
+from spacy_he2eel.learning.targets import Targets
 
 _GIVEN_SHARE = 0.12  # Of the proposed gold mentions, those that are also linked as if given.
 
@@ -37,7 +37,7 @@ class Judged(NamedTuple):
     """The linked spans of some samples, with their scores and their answers."""
 
     scores: LinkScores
-    verdicts: Verdicts
+    targets: Targets
     queries: Queries | None
     cells: Tensor  # [3, spans]: their places in the high-level policy's grids
     counts: Array  # [spans]: false for the second reading of one, and for one too long to be picked
@@ -47,7 +47,7 @@ class Judged(NamedTuple):
     @property
     def log_chances(self) -> Tensor:
         """`[spans, 1 + most outcomes]`: the discriminator's, of "no mention" and each outcome."""
-        return self.verdicts.log_chances(self.scores.reading.table(self.scores.logits))
+        return self.targets.log_chances(self.scores.reading.table(self.scores.logits))
 
 
 def open_mentions(sample: Sample) -> dict[Bounds, GoldMention]:
@@ -135,9 +135,9 @@ def judge(
     outcomes = _poorer(outcomes, ids, noise, rng)
     reading = read_outcomes(agent, vectors, queries, outcomes, mention_logits=own_logits)
     is_gold, is_mention = outcomes.are(ids), np.array([id is not None for id in ids])
-    verdicts = Verdicts.of(outcomes.sizes, is_gold, is_mention, is_given, agent.device)
+    targets = Targets.of(outcomes.sizes, is_gold, is_mention, is_given, agent.device)
     linked = LinkScores(reading, agent.low_level.discriminator(reading.inputs))
-    return Judged(linked, verdicts, queries, cells, counts, answers, is_gold)
+    return Judged(linked, targets, queries, cells, counts, answers, is_gold)
 
 
 def _given(

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
+from math import inf
 from random import Random
 from statistics import fmean
-from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -14,11 +15,10 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.encoder import BATCH_PIECES, scatter_rows
-from spacy_he2eel.agent.link_policy import LinkInputs
 from spacy_he2eel.learning.judging import judge
+from spacy_he2eel.learning.lessons import Lessons
 from spacy_he2eel.learning.samples import LabelledText, Noise, Sample, draw_sample
 from spacy_he2eel.learning.supervised import read_samples
-from spacy_he2eel.learning.verdicts import Verdicts
 
 # Little, since each text is read once.
 _NOISE = Noise(
@@ -36,24 +36,6 @@ _HIDDEN_GROUPS = {"policy_": 0.1, "kind_": 0.3, "table_is_": 0.15, "log_table_":
 _DROPOUT, _WEIGHT_DECAY, _AVERAGE_DECAY = 0.15, 0.5, 0.995
 
 
-class Lessons(NamedTuple):
-    """Judged spans on the host, with the discriminator's inputs in half precision."""
-
-    spans: Tensor  # [spans, span width]
-    mention_logits: Tensor  # [spans]
-    sizes: Tensor  # [spans]: how many outcomes each has
-    is_mention: Tensor  # [spans]
-    is_given: Tensor  # [spans]
-    features: Tensor  # [outcomes, features]
-    name_states: Tensor  # [outcomes, name width or 0]
-    is_gold: Tensor  # [outcomes]
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        """The spans of all the parts as one, in order."""
-        return cls(*map(torch.cat, zip(*parts, strict=True)))
-
-
 @torch.no_grad()
 def lessons_from(agent: Agent, texts: Sequence[LabelledText], rng: Random) -> Iterator[Lessons]:
     """Read each text once, with light noise, and yield the judged spans of each batch.
@@ -63,16 +45,9 @@ def lessons_from(agent: Agent, texts: Sequence[LabelledText], rng: Random) -> It
     for samples in _batches(agent.eval(), texts, rng):
         if judged := judge(agent, samples, *read_samples(agent, samples, _NOISE, rng), _NOISE, rng):
             outcomes, inputs, *_ = judged.scores.reading
-            yield Lessons(
-                inputs.spans.half().cpu(),
-                inputs.mention_logits.cpu(),
-                torch.from_numpy(outcomes.sizes),
-                torch.tensor([answer is not None for answer in judged.answers]),
-                ~judged.verdicts.allowed[:, 0].cpu(),
-                inputs.features.half().cpu(),
-                inputs.name_states.half().cpu(),
-                torch.from_numpy(judged.is_gold),
-            )
+            is_mention = np.array([answer is not None for answer in judged.answers])
+            is_given = outcomes.spans.logits == inf
+            yield Lessons.of(inputs, outcomes.sizes, is_mention, is_given, judged.is_gold)
 
 
 def _batches(agent: Agent, texts: Sequence[LabelledText], rng: Random) -> Iterator[list[Sample]]:
@@ -123,11 +98,12 @@ def fit_discriminator(
     names = list(agent.architecture.link_features)
     names += [""] * (agent.low_level.n_features - len(names))
     members = torch.tensor([[n.startswith(start) for n in names] for start in _HIDDEN_GROUPS])
-    firsts, losses = lessons.sizes.cumsum(0) - lessons.sizes, list[float]()
+    losses = list[float]()
     for rows in torch.multinomial(weights, epochs * steps * batch_size, True).split(batch_size):
-        inputs, verdicts = _draw(lessons, firsts, rows, members.float(), agent.device)
-        logits = scatter_rows(network(inputs), verdicts.allowed[:, 1:])
-        (loss := verdicts.loss(verdicts.log_chances(logits))).backward()
+        batch = _partly_hidden(lessons.take(rows), members.float())
+        inputs, targets = batch.inputs(agent.device), batch.targets(agent.device)
+        logits = scatter_rows(network(inputs), targets.allowed[:, 1:])
+        (loss := targets.loss(targets.log_chances(logits))).backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
@@ -138,29 +114,13 @@ def fit_discriminator(
     return fmean(losses[-steps:])
 
 
-def _draw(
-    lessons: Lessons, firsts: Tensor, rows: Tensor, members: Tensor, device: torch.device
-) -> tuple[LinkInputs, Verdicts]:
-    """One step's inputs, some of them hidden at random, and its right answers, on `device`.
-
-    Args:
-        firsts: `[spans]`: where each span's outcomes start in `lessons`.
-        rows: `[batch]`: the spans that were drawn.
-        members: `[hidden groups, features]`: 1 for the features that are hidden together.
-    """
-    sizes = lessons.sizes[rows]
-    owners = torch.arange(len(rows)).repeat_interleave(sizes)
-    outcomes = torch.arange(len(owners)) + (firsts[rows] - sizes.cumsum(0) + sizes)[owners]
-    hidden = torch.rand(len(rows), len(members)) < torch.tensor([*_HIDDEN_GROUPS.values()])
+def _partly_hidden(batch: Lessons, members: Tensor) -> Lessons:
+    """`members`, `[hidden groups, features]`, is 1 for the features that are hidden together."""
+    n_spans = len(batch.sizes)
+    hidden = torch.rand(n_spans, len(members)) < torch.tensor([*_HIDDEN_GROUPS.values()])
     shown = functional.dropout((hidden.float() @ members == 0).float(), _DROPOUT)
-    inputs = (
-        lessons.spans[rows].float() * (torch.rand(len(rows), 1) >= _DROPOUT),
-        lessons.mention_logits[rows] * ~hidden[:, 0],
-        owners,
-        lessons.features[outcomes].float() * shown[owners],
-        lessons.name_states[outcomes].float(),
+    return batch._replace(
+        spans=batch.spans * (torch.rand(n_spans, 1) >= _DROPOUT),
+        mention_logits=batch.mention_logits * ~hidden[:, 0],
+        features=batch.features.float() * shown[batch.owners],
     )
-    flags = (sizes, lessons.is_gold[outcomes], lessons.is_mention[rows], lessons.is_given[rows])
-    sizes_, is_gold, is_mention, is_given = (tensor.numpy() for tensor in flags)
-    verdicts = Verdicts.of(sizes_, is_gold, is_mention, is_given, device)
-    return LinkInputs(*(tensor.to(device) for tensor in inputs)), verdicts

@@ -17,7 +17,7 @@ from spacy_he2eel.episode.state import State
 from spacy_he2eel.inference.loop import Episode, Procedure, infer
 from spacy_he2eel.inference.revision import Block, blocks_of, changes_of
 from spacy_he2eel.learning.samples import LabelledText, forgetting
-from spacy_he2eel.learning.verdicts import Verdicts
+from spacy_he2eel.learning.targets import Targets
 
 # The first round knows its training text too well. So in every third text half of the entities
 # are new to it, as with a new topic. And what is learned there is applied with some caution.
@@ -31,7 +31,7 @@ class Lesson(NamedTuple):
 
     block: Block
     logits: Tensor  # [outcomes]: the first round's, against "no mention"
-    verdicts: Verdicts
+    targets: Targets
 
 
 @torch.no_grad()
@@ -96,15 +96,15 @@ def _judged(block: Block, gold: Gold) -> Lesson:
     is_mention = np.array([answer is not None for answer in answers])
     is_given = np.array([link.mention_logit == inf for link in block.links])
     sizes, cpu = block.owners.bincount().numpy(), torch.device("cpu")
-    verdicts = Verdicts.of(sizes, np.array(is_gold), is_mention, is_given, cpu)
+    targets = Targets.of(sizes, np.array(is_gold), is_mention, is_given, cpu)
     # Where the labels cannot tell, a link is still a neighbour, and any outcome will do.
-    verdicts.right[torch.tensor([not gold.judges(link.bounds) for link in block.links])] = True
+    targets.right[torch.tensor([not gold.judges(link.bounds) for link in block.links])] = True
     mention_logits = torch.tensor([link.mention_logit for link in block.links])
     logits = block.chances.log() + mention_logits.nan_to_num(posinf=0)[block.owners]
-    return Lesson(block, logits, verdicts)
+    return Lesson(block, logits, targets)
 
 
 def _summed_loss(reviser: Reviser, lesson: Lesson) -> Tensor:
-    block, logits, verdicts = lesson
-    by_link = scatter_rows(logits + changes_of(reviser, [block]), verdicts.allowed[:, 1:])
-    return verdicts.loss(verdicts.log_chances(by_link)) * len(block.links)
+    block, logits, targets = lesson
+    by_link = scatter_rows(logits + changes_of(reviser, [block]), targets.allowed[:, 1:])
+    return targets.loss(targets.log_chances(by_link)) * len(block.links)

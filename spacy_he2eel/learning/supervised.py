@@ -94,7 +94,7 @@ def link_losses(
     high-level policy's choice of spans to link.
     """
     return {
-        "link": judged.verdicts.loss(judged.log_chances, label_smoothing=label_smoothing),
+        "link": judged.targets.loss(judged.log_chances, label_smoothing=label_smoothing),
         **_vector_losses(agent, judged),
         "worth": _worth_loss(agent, scores, labels, judged),
     }
@@ -105,9 +105,9 @@ def _worth_loss(agent: Agent, scores: SpanScores, labels: Labels, judged: Judged
 
     This loss is least where logit and lift add up to the logarithm of expected gain over cost.
     """
-    reading, verdicts, architecture = judged.scores.reading, judged.verdicts, agent.architecture
-    chances = reading.table(judged.scores.logits.detach()).softmax(1) * verdicts.right[:, 1:]
-    gains = (chances * torch.where(verdicts.is_link[:, 1:], 1, architecture.margins.nil_worth)).sum(
+    reading, targets, architecture = judged.scores.reading, judged.targets, agent.architecture
+    chances = reading.table(judged.scores.logits.detach()).softmax(1) * targets.right[:, 1:]
+    gains = (chances * torch.where(targets.is_link[:, 1:], 1, architecture.margins.nil_worth)).sum(
         1
     )
     gains = gains * torch.from_numpy(judged.counts).to(agent.device)
@@ -145,7 +145,7 @@ def name_losses(agent: Agent, judged: Judged, *, label_smoothing: float) -> Loss
     reading, generator, losses = judged.scores.reading, agent.low_level.name_generator, Losses()
     if reading.names is not None:
         # Where no link is right, the name is NIL's.
-        right, present = judged.verdicts.right[:, 1:].int(), reading.present
+        right, present = judged.targets.right[:, 1:].int(), reading.present
         targets = torch.where(right.any(1), right.argmax(1), present.sum(1) - 1)
         log_probs = reading.table(reading.names.trajectories.step_log_probs.sum(1))
         spread = -log_probs.masked_fill(~present, 0).sum(1) / present.sum(1)

@@ -20,12 +20,14 @@ from spacy_he2eel.episode.gold import Gold, GoldMention
 from spacy_he2eel.episode.state import NIL_ENTITY
 from spacy_he2eel.episode.text import Bounds, Text
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.corpora.verdicts import rejected_in
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.learning.samples import LabelledText, altered_entries
 from spacy_he2eel.learning.typos import with_typos
 from spacy_he2eel.pipeline.alignment import UNTYPED, Aligner
 
 _MISSING_IOB = 0
+_INSIDE_A_WORD = "start or end inside a word, and are not trained on"
 
 
 def labelled_text(
@@ -85,7 +87,7 @@ def _gold(
     for ent in links:
         bounds = _touching(text, ent.start_char, ent.end_char)
         if not bounds.words or text.surface(*bounds) != ent.text.strip():
-            problems["start or end inside a word, and are not trained on"] += 1
+            problems[_INSIDE_A_WORD] += 1
             annotated[bounds.words] = False
         else:
             ents[bounds] = ent
@@ -97,7 +99,14 @@ def _gold(
             problems["have an id that is not in the KB, and teach only where a mention is"] += 1
         label = None if ent.label_ == UNTYPED else ent.label_
         mentions[bounds] = GoldMention(entity, label)
-    return Gold(mentions, annotated)
+    rejected, chars = dict[Bounds, list[str]](), reference.text
+    for start_char, end_char, kb_id, _ in rejected_in(reference):
+        bounds = _touching(text, start_char, end_char)
+        if bounds.words and text.surface(*bounds) == chars[start_char:end_char]:
+            rejected.setdefault(bounds, []).append(kb_id)
+        else:
+            problems[_INSIDE_A_WORD] += 1
+    return Gold(mentions, annotated, rejected)
 
 
 def _touching(text: Text, start_char: int, end_char: int) -> Bounds:

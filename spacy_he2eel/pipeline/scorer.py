@@ -8,6 +8,7 @@ from spacy.tokens import Doc, Span
 from spacy.training import Example
 
 from spacy_he2eel.episode.entities import NIL
+from spacy_he2eel.formats.corpora.verdicts import can_judge
 
 CharSpan = tuple[int, int]
 
@@ -22,6 +23,12 @@ def spans_of(doc: Doc, spans_key: str | None) -> list[Span]:
 def mentions_of(doc: Doc, spans_key: str | None = None) -> dict[CharSpan, str]:
     """The `kb_id_` of each span that `spans_of` gives, by its start and end characters."""
     return {(span.start_char, span.end_char): span.kb_id_ for span in spans_of(doc, spans_key)}
+
+
+def judged_mentions(example: Example, spans_key: str | None = None) -> dict[CharSpan, str]:
+    """The predicted mentions, less those of which a text with verdicts says nothing."""
+    judges, predicted = can_judge(example.reference), mentions_of(example.predicted, spans_key)
+    return {span: kb_id for span, kb_id in predicted.items() if judges(*span, kb_id)}
 
 
 def in_kb(mentions: Mapping[CharSpan, str]) -> set[tuple[CharSpan, str]]:
@@ -42,9 +49,7 @@ def score_links(
     for example in examples:
         gold = mentions_of(example.reference, spans_key)
         # An entity with no id at all is another component's, which the linker left alone.
-        predicted = {
-            span: id for span, id in mentions_of(example.predicted, spans_key).items() if id
-        }
+        predicted = {span: id for span, id in judged_mentions(example, spans_key).items() if id}
         links.score_set(in_kb(predicted), in_kb(gold))
         mentions.score_set(set(predicted), set(gold))
         n_found += sum(span in predicted for span, _ in in_kb(gold))

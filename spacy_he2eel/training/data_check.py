@@ -10,6 +10,7 @@ from spacy.training import Example
 from spacy_he2eel.candidates import document
 from spacy_he2eel.candidates.batch import Outcomes, Spans
 from spacy_he2eel.episode.entities import NIL
+from spacy_he2eel.formats.corpora.verdicts import has_verdicts, rejected_in
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.pipeline.component import Linker
@@ -29,7 +30,11 @@ def check_data(linker: Linker, train: Sequence[Example], dev: Sequence[Example])
             f"    {line}" for line in (*_missing(linker, examples), *_recall(linker, examples))
         ]
     lines += [f"  {line}" for line in (_leaks(linker, train, dev) if dev else ())]
-    if not any(token.ent_iob_ == "O" for example in train for token in example.reference):
+    labelled = [example.reference for example in train if not has_verdicts(example.reference)]
+    if n_judged := len(train) - len(labelled):
+        n_rejected = sum(len(rejected_in(example.reference)) for example in train)
+        lines.append(f"  training texts with verdicts: {n_judged}, rejected links: {n_rejected}")
+    if labelled and not any(token.ent_iob_ == "O" for doc in labelled for token in doc):
         lines.append(
             "  no training text is known to be free of mentions, so too many will be found. "
             'Add fully labelled texts, or link with mentions = "given"'

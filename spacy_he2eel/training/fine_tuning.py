@@ -26,6 +26,7 @@ from spacy_he2eel.evaluation.scores import counted_ids, linked_ids
 from spacy_he2eel.files import latest, replace_text
 from spacy_he2eel.formats.corpora.corpus import read_docs
 from spacy_he2eel.formats.corpora.doc_bin import write_doc_bin
+from spacy_he2eel.formats.corpora.verdicts import rejected_in
 from spacy_he2eel.formats.tables.kb_files import count_corpus, open_store
 from spacy_he2eel.formats.tables.reading import Reading
 from spacy_he2eel.kb import DiskKB
@@ -40,7 +41,7 @@ from spacy_he2eel.training.checkpoints import Log, digest_of
 from spacy_he2eel.training.corpora import OWN_KB
 from spacy_he2eel.training.loop import Choices, refit, train
 from spacy_he2eel.training.plan import BestEpoch, read_plan
-from spacy_he2eel.training.verdict import Verdict, split
+from spacy_he2eel.training.trial import Verdict, split
 
 # A copy of configs/fine-tune.cfg, which is not installed.
 CONFIG = Path(__file__).with_name("fine-tune.cfg")
@@ -143,7 +144,8 @@ class FineTuning:
                 f"The texts of {self._labelled} name their own tables, and fine-tune takes one. "
                 "Use `he2eel train configs/fine-tune.cfg`."
             )
-        if not store.numbers_of(linked_ids(docs)):
+        rejected = {link.kb_id for doc in docs for link in rejected_in(doc)}
+        if not store.numbers_of({*linked_ids(docs), *rejected}):
             raise He2eelError(
                 f"None of the texts of {self._labelled} links to an id of {self._kb}. "
                 "Check the ids, or label more texts."

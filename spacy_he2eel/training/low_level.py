@@ -16,7 +16,8 @@ from spacy.training import Example
 from spacy.training.batchers import minibatch_by_words
 from tqdm import tqdm
 
-from spacy_he2eel.learning.low_level import Lessons, fit_discriminator, lessons_from
+from spacy_he2eel.learning.lessons import Lessons
+from spacy_he2eel.learning.low_level import fit_discriminator, lessons_from
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.training.corpora import KIND, OWN_KB, labelled_texts
 

@@ -11,9 +11,10 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.learning.reinforcement import Algorithm
 from spacy_he2eel.learning.samples import Noise
 from spacy_he2eel.training.low_level import LowLevelPlan
+from spacy_he2eel.training.verdicts import VerdictsPlan
 
 # Each of their steps is scored on dev, and may be the best.
-SCORED_STAGES = ("pretrain", "supervised", "low_level", "rl")
+SCORED_STAGES = ("pretrain", "supervised", "low_level", "rl", "verdicts")
 
 _Text = TypeVar("_Text")
 # Both ends are allowed. Every other setting is 0 or more, and a noise at most 1 too.
@@ -140,6 +141,7 @@ class Plan:
     supervised: SupervisedPlan = field(default_factory=SupervisedPlan)
     low_level: LowLevelStagePlan = field(default_factory=LowLevelStagePlan)
     rl: ReinforcementPlan = field(default_factory=ReinforcementPlan)
+    verdicts: VerdictsPlan = field(default_factory=VerdictsPlan)
     revision: RevisionPlan = field(default_factory=RevisionPlan)
     noise: Noise = field(default_factory=Noise)
     best: BestEpoch = field(default_factory=BestEpoch)
@@ -181,8 +183,8 @@ def read_plan(config: Mapping[str, Any]) -> Plan:
     _refuse_unused(stages.get("rl", {}))
     if not any(getattr(plan, name).epochs for name in SCORED_STAGES):
         raise He2eelError(
-            "[stages] gives no epochs to pretrain, supervised, low_level or rl, so there is "
-            "nothing to train."
+            "[stages] gives no epochs to pretrain, supervised, low_level, rl or verdicts, so "
+            "there is nothing to train."
         )
     return plan
 

@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from spacy.util import fix_random_seed
 from thinc.api import Config
 
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.corpora.verdicts import has_verdicts, rejected_in
 from spacy_he2eel.learning.samples import LabelledText
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.loading import find_linker
@@ -28,11 +30,16 @@ from spacy_he2eel.training.phrases import synonym_tables
 from spacy_he2eel.training.plan import SCORED_STAGES, StagePlan, read_plan
 from spacy_he2eel.training.revision import add_reviser
 from spacy_he2eel.training.stages import ReinforcementStage, Stage, SupervisedStage
+from spacy_he2eel.training.verdicts import learn_from_verdicts
 from spacy_he2eel.training.word_vectors import fit_word_vectors
 
 Figures = dict[str, float]
 
 _SEED_OFFSETS = {"pretrain": 0, "supervised": 1, "rl": 2}
+_SINGLE_STEPS: Mapping[str, Callable[..., Figures]] = {
+    "low_level": fit_low_level,
+    "verdicts": learn_from_verdicts,
+}
 
 
 class Run:
@@ -65,7 +72,7 @@ class Run:
         # All of them now, so that a fault in a later stage's text costs no training.
         read = cache(lambda section: corpora.read(section, self.nlp))
         self.dev, self.labelled = read(dev[0]) if dev else [], read(train)
-        self._examples = {stage: read(section) for stage, section in self._sections.items()}
+        self._examples = _shared_out({stage: read(x) for stage, x in self._sections.items()})
         self._seed = self.nlp.config.interpolate()["training"]["seed"] or 0
 
     def run_stages(self, after_each: Callable[[], Figures], most: int | None = None) -> None:
@@ -81,14 +88,14 @@ class Run:
         self._run_once("distil", distil, dict)
         for name in SCORED_STAGES:
             allowed = sys.maxsize if most is None else most - self._n_scored()
-            if name != "low_level":
+            if name not in _SINGLE_STEPS:
                 self._run_epochs(name, after_each, allowed)
             elif allowed > 0:
-                self._run_once(name, fit_low_level, after_each)
+                self._run_once(name, _SINGLE_STEPS[name], after_each)
 
     def add_reviser(self, linker: Linker) -> Figures:
         """Run the revision stage on `linker`, and return the figures to log."""
-        examples = self._examples["revision"]
+        examples = self._examples.get("revision", [])
         fix_random_seed(self._seed)
         figures = add_reviser(linker, examples, self.plan.revision, Random(self._seed))
         _require_finite(figures, "the revision stage")
@@ -124,7 +131,7 @@ class Run:
     def _run_epochs(self, name: str, after_each: Callable[[], Figures], allowed: int) -> None:
         plan: StagePlan = getattr(self.plan, name)
         done = sum(row["stage"] == name for row in self.log)
-        if done >= (end := min(plan.epochs, done + allowed)):
+        if name not in self._examples or done >= (end := min(plan.epochs, done + allowed)):
             return
         corpus = self._examples[name]
         fix_random_seed(self._seed + _SEED_OFFSETS[name])
@@ -158,10 +165,29 @@ class Run:
             self.folder.forget_earlier_run()
 
     def _is_due(self, name: str) -> bool:
-        return name in self._sections and all(row["stage"] != name for row in self.log)
+        return name in self._examples and all(row["stage"] != name for row in self.log)
 
     def _n_scored(self) -> int:
         return sum(row["stage"] in SCORED_STAGES for row in self.log)
+
+
+def _shared_out(corpora: Mapping[str, Sequence[Example]]) -> dict[str, Sequence[Example]]:
+    """Each stage's examples. Texts with verdicts are for that stage alone, if it is on.
+
+    A stage that is left with none is left out.
+    """
+    if "verdicts" not in corpora:
+        if any(rejected_in(eg.reference) for own in corpora.values() for eg in own):
+            problem = "Rejected links teach nothing while stages.verdicts.epochs is 0."
+            warnings.warn(problem, stacklevel=2)
+        return dict(corpora)
+    shared = dict(corpora)
+    for stage in corpora.keys() & {*SCORED_STAGES, "revision"}:
+        wanted = stage == "verdicts"
+        shared[stage] = [eg for eg in corpora[stage] if has_verdicts(eg.reference) == wanted]
+    if not any(shared.get(stage) for stage in SCORED_STAGES):
+        raise He2eelError('Only stages.verdicts has epochs, and no text has an "accept" on a link.')
+    return {stage: own for stage, own in shared.items() if own}
 
 
 def _require_finite(figures: Mapping[str, float], place: str) -> None:

@@ -14,6 +14,7 @@ from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.state import Link
 from spacy_he2eel.evaluation.prediction import Prediction, linking_to, predict, predict_with_links
 from spacy_he2eel.evaluation.scores import Seen, all_scores
+from spacy_he2eel.formats.corpora.verdicts import can_judge
 from spacy_he2eel.inference.decisions import Calibration
 from spacy_he2eel.pipeline.annotation import relink
 from spacy_he2eel.pipeline.component import Linker
@@ -116,8 +117,9 @@ def _judged(predictions: Sequence[Prediction]) -> list[tuple[Link, str | None]]:
     """
     pairs = []
     for example, made in predictions:
-        gold = mentions_of(example.reference)
-        pairs += [(link, gold.get(place)) for place, link in made.items() if gold.get(place) != ""]
+        gold, judges = mentions_of(example.reference), can_judge(example.reference)
+        own = ((x, gold.get(place)) for place, x in made.items() if judges(*place, x.entity.id))
+        pairs += [(link, gold_id) for link, gold_id in own if gold_id != ""]
     return pairs
 
 

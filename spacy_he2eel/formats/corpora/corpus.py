@@ -19,6 +19,7 @@ from spacy_he2eel.formats.corpora.labelled_jsonl import read_labelled_jsonl
 from spacy_he2eel.formats.corpora.own_tables import require_table
 from spacy_he2eel.formats.corpora.pubtator import read_pubtator
 from spacy_he2eel.formats.corpora.records import LabelledText, Mention, tidied
+from spacy_he2eel.formats.corpora.verdicts import set_rejected
 from spacy_he2eel.formats.corpora.whole_json import is_whole_json, read_whole_json
 from spacy_he2eel.formats.lines import JSONL_SUFFIXES, format_suffix, require_file
 from spacy_he2eel.kb import DiskKB
@@ -53,24 +54,27 @@ def read_docs(
             noted.note("Kept as it is: a link to an id not in the KB", place, mention.kb_id)
         return mention._replace(kb_id=kb_id or mention.kb_id, label=label or mention.label)
 
-    def prepared(record: LabelledText) -> list[Mention]:
+    def prepared(record: LabelledText) -> LabelledText:
         its_store = store
         if record.table and open_table:
             require_table(record.table, record.place)
             its_store = open_table(record.table)
-        return [mapped(mention, its_store, record.place) for mention in record.mentions]
+        mentions = [mapped(mention, its_store, record.place) for mention in record.mentions]
+        rejected = record.rejected and [mapped(x, its_store, record.place) for x in record.rejected]
+        is_partial = partial or record.is_partial
+        return record._replace(mentions=mentions, rejected=rejected, is_partial=is_partial)
 
     if format_suffix(path) == ".spacy":  # These keep their own tokens and other annotation.
         for doc, record in read_doc_bin(path, nlp.vocab):
-            mentions = prepared(record)
-            if partial or mentions != record.mentions:
-                set_mentions(doc, mentions, default="missing" if partial else "unmodified")
+            own = prepared(record)
+            if partial or own.mentions != record.mentions:
+                set_mentions(doc, own.mentions, default="missing" if partial else "unmodified")
+            if own.rejected:
+                set_rejected(doc, own.rejected)
             yield doc
     else:
         for record in read_records(path, noted, store=store, split=split):
-            mentions = prepared(record)
-            record = record._replace(mentions=mentions, is_partial=partial or record.is_partial)
-            yield record_to_doc(record, nlp, noted)
+            yield record_to_doc(prepared(record), nlp, noted)
     if findings is None:
         noted.warn(path)
 

@@ -14,6 +14,7 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import replacing
 from spacy_he2eel.formats.corpora.own_tables import OWN_KB, table_path, with_relative_table
 from spacy_he2eel.formats.corpora.records import LabelledText, Mention
+from spacy_he2eel.formats.corpora.verdicts import has_verdicts, rejected_in
 from spacy_he2eel.formats.lines import open_bytes
 
 
@@ -31,7 +32,8 @@ def read_doc_bin(path: Path, vocab: Vocab) -> Iterator[tuple[Doc, LabelledText]]
         id, place = str(doc.user_data.get("id", number)), _place(path, number)
         if table := table_path(doc.user_data.get(OWN_KB), path, place):
             doc.user_data[OWN_KB] = table
-        yield doc, LabelledText(id, doc.text, mentions, place, table=table)
+        rejected = rejected_in(doc) if has_verdicts(doc) else None
+        yield doc, LabelledText(id, doc.text, mentions, place, table=table, rejected=rejected)
 
 
 def tables_in_doc_bin(path: Path) -> Iterator[tuple[str | None, str]]:

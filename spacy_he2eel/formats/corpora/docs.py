@@ -11,6 +11,7 @@ from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.findings import Findings
 from spacy_he2eel.formats.corpora.own_tables import KIND, OWN_KB
 from spacy_he2eel.formats.corpora.records import DEFAULT_LABEL, LabelledText, Mention
+from spacy_he2eel.formats.corpora.verdicts import set_rejected
 from spacy_he2eel.tokenizing import make_doc
 
 _INSIDE_A_WORD = "Kept for scoring, not for training: a span that starts or ends inside a word"
@@ -48,6 +49,8 @@ def record_to_doc(record: LabelledText, nlp: Language, findings: Findings | None
         doc.user_data[KIND] = record.kind
     if record.language:
         doc.user_data[LANGUAGE] = record.language
+    if record.rejected is not None:
+        set_rejected(doc, record.rejected)
     return doc
 
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.findings import Findings
@@ -10,6 +13,8 @@ from spacy_he2eel.formats.corpora.prodigy import Tasks, is_task
 from spacy_he2eel.formats.corpora.records import LabelledText, mention_from_json, string_from_json
 from spacy_he2eel.formats.jsonl import describe_field, read_numbered_texts
 from spacy_he2eel.formats.lines import place
+
+_BOOLEAN = TypeAdapter(bool)
 
 
 def read_labelled_jsonl(path: Path, findings: Findings) -> Iterator[LabelledText]:
@@ -33,5 +38,36 @@ def read_labelled_jsonl(path: Path, findings: Findings) -> Iterator[LabelledText
         table = table_path(record.get("kb"), path, where)
         kind = string_from_json(record.get("kind"), "kind", where) if table else ""
         language = string_from_json(record.get("lang"), "lang", where) if table else ""
-        yield LabelledText(id, text, mentions, where, table=table, kind=kind, language=language)
+        labelled = LabelledText(
+            id, text, mentions, where, table=table, kind=kind, language=language
+        )
+        yield _with_verdicts(labelled, [_verdict(span, where) for span in spans], findings)
     yield from tasks.texts()
+
+
+def _verdict(span: dict[str, Any], where: str) -> bool | None:
+    """A spreadsheet or a data frame may have written it as "TRUE" or 1.0."""
+    if (said := span.get("accept")) in (None, ""):
+        return None
+    try:
+        verdict = _BOOLEAN.validate_python(said)
+    except ValidationError as error:
+        problem = f'"accept" must be true or false, not {describe_field(span, "accept")}'
+        raise He2eelError(f"{where}: {problem}") from error
+    if not string_from_json(span.get("kb_id"), "kb_id", where):
+        raise He2eelError(f'{where}: "accept" is a verdict on a link, so its span needs a "kb_id"')
+    return verdict
+
+
+def _with_verdicts(
+    record: LabelledText, verdicts: list[bool | None], findings: Findings
+) -> LabelledText:
+    """Beside verdicts, a span without one is a link that nobody has looked at."""
+    if all(verdict is None for verdict in verdicts):
+        return record
+    pairs = list(zip(record.mentions, verdicts, strict=True))
+    accepted, rejected, unjudged = ([m for m, v in pairs if v is x] for x in (True, False, None))
+    for start, end, *_ in unjudged:
+        finding = 'Not used: a span with no "accept", in a text with verdicts'
+        findings.note(finding, record.place, record.text[start:end])
+    return record._replace(mentions=accepted, rejected=rejected, is_partial=True)

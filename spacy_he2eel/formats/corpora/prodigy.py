@@ -31,13 +31,20 @@ class Tasks:
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
         self._texts: dict[str, LabelledText] = {}
+        self._rejected: dict[str, list[Mention]] = {}  # Of each text with a verdict.
 
     def add(self, task: dict[str, Any], id: str, place: str) -> None:
-        """Merge an accepted task's mentions into its text. Any other task is noted as not used.
+        """Merge a task's mentions, or its verdict, into its text. Any other is noted as not used.
 
         `id` and `place` become the document's, if this is the first task about its text.
         """
         text = task["text"]
+        if link := self._judged_link(task, place):
+            empty = LabelledText(id, text, [], place, is_partial=True)
+            known = self._texts.setdefault(text, empty)
+            rejected = self._rejected.setdefault(text, [])
+            (known.mentions if task["answer"] == "accept" else rejected).append(link)
+            return
         if task.get("answer") != "accept":
             answer = _NOT_ACCEPTED.get(str(task.get("answer")), "has no answer")
             self._findings.note(f"Not used: a task that {answer}", place, text)
@@ -61,7 +68,22 @@ class Tasks:
             answers = defaultdict(list)
             for mention in record.mentions:
                 answers[mention.start_char, mention.end_char].append(mention)
-            yield record._replace(mentions=[self._agreed(a, record) for a in answers.values()])
+            mentions = [self._agreed(own, record) for own in answers.values()]
+            # Where every mention is marked, a rejection has nothing to add.
+            rejected = self._rejected.get(record.text) if record.is_partial else None
+            yield record._replace(mentions=mentions, rejected=rejected)
+
+    def _judged_link(self, task: dict[str, Any], place: str) -> Mention | None:
+        """The link, if the task got a yes or a no to just one."""
+        is_binary = task.get("_view_id") not in _VIEWS_OF_EVERY_SPAN and "accept" not in task
+        if not (is_binary and task.get("answer") in ("accept", "reject")):
+            return None
+        if len(spans := _list(task, "spans", place)) != 1:
+            return None
+        has_link = isinstance(spans[0], dict) and spans[0].get("kb_id") not in (None, "")
+        return (
+            mention_from_json(spans[0], task["text"], place, self._findings) if has_link else None
+        )
 
     def _mentions(self, task: dict[str, Any], place: str) -> Iterator[Mention]:
         text = task["text"]

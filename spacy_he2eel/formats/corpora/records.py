@@ -28,7 +28,8 @@ class LabelledText(NamedTuple):
     """`place` names the file and line. With `is_partial`, unmarked text may hold mentions.
 
     `table` is the absolute path of the text's own table, and `kind` names a group of like tables.
-    `language` is spaCy's code for its own, if it gives one.
+    `language` is spaCy's code for its own, if it gives one. A text with verdicts has the accepted
+    links as `mentions`, and a list as `rejected`.
     """
 
     id: str
@@ -39,6 +40,7 @@ class LabelledText(NamedTuple):
     table: str | None = None
     kind: str = ""
     language: str = ""
+    rejected: list[Mention] | None = None
 
 
 def mention_from_json(span: Any, text: str, place: str, findings: Findings) -> Mention:
@@ -123,7 +125,7 @@ def tidied(record: LabelledText, findings: Findings) -> LabelledText:
     """The record with its mentions in order and trimmed. Of two that overlap, the longer stays."""
     kept = []
     taken = bytearray(len(record.text))
-    trimmed = _trimmed(record, findings)
+    trimmed = _trimmed(record, record.mentions, findings)
     for mention in sorted(trimmed, key=lambda m: (m.start_char - m.end_char, m.start_char)):
         start, end = mention.start_char, mention.end_char
         if taken.find(1, start, end) >= 0:
@@ -132,11 +134,26 @@ def tidied(record: LabelledText, findings: Findings) -> LabelledText:
         else:
             taken[start:end] = b"\1" * (end - start)
             kept.append(mention)
-    return record._replace(mentions=sorted(kept))
+    if record.rejected is None:
+        return record._replace(mentions=sorted(kept))
+    return _settled(record._replace(mentions=sorted(kept)), record.rejected, findings)
 
 
-def _trimmed(record: LabelledText, findings: Findings) -> Iterator[Mention]:
-    for mention in record.mentions:
+def _settled(record: LabelledText, rejected: list[Mention], findings: Findings) -> LabelledText:
+    """Two verdicts on one link that disagree say nothing."""
+    wrong = {link[:3]: link for link in _trimmed(record, rejected, findings)}
+    disputed = {link[:3] for link in record.mentions} & wrong.keys()
+    for start, end, _ in sorted(disputed):
+        finding = "Not used: a link that was both accepted and rejected"
+        findings.note(finding, record.place, record.text[start:end])
+    return record._replace(
+        mentions=[link for link in record.mentions if link[:3] not in disputed],
+        rejected=sorted(link for key, link in wrong.items() if key not in disputed),
+    )
+
+
+def _trimmed(record: LabelledText, spans: list[Mention], findings: Findings) -> Iterator[Mention]:
+    for mention in spans:
         words = record.text[mention.start_char : mention.end_char]
         if words.isspace():
             findings.note("Not used: a span of white space alone", record.place, words)

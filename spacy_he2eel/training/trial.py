@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from spacy.tokens import Doc
 from spacy.training import Example
 
+from spacy_he2eel.formats.corpora.verdicts import has_verdicts
 from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
 from spacy_he2eel.training.data_check import plain_text
 
@@ -23,10 +24,11 @@ _TOO_FEW = "too few to tell"
 def split(docs: Sequence[Doc], is_known: Callable[[Doc], bool]) -> tuple[list[Doc], list[Doc]]:
     """Texts to learn from, and those held out: none, where they would be too few to tell.
 
-    Copies of one text stay on one side. A text that the KB knows already is never held out.
+    Copies of one text stay on one side. A text that the KB knows already is never held out, nor is
+    one with verdicts: they are on the model's own links, and cannot show what it missed.
     """
-    texts = dict.fromkeys(map(plain_text, docs))
-    known = {plain_text(doc) for doc in docs if is_known(doc)}
+    texts = dict.fromkeys(plain_text(doc) for doc in docs if not has_verdicts(doc))
+    known = {plain_text(doc) for doc in docs if is_known(doc) or has_verdicts(doc)}
     unknown = [text for text in texts if text not in known]
     # At random, since a file may be in order of source, or alternate between two.
     held = set(Random(0).sample(unknown, min(int(len(texts) * _HELD_OUT_SHARE), len(unknown))))
@@ -69,7 +71,7 @@ class Verdict(NamedTuple):
         if self.gain_interval is None:
             return (
                 f"The texts are {_TOO_FEW} what fine-tuning gains. That takes {_LEAST_LINKS} links "
-                f"in {_LEAST_TEXTS} different texts, among the {_HELD_OUT_SHARE:.0%} held out."
+                f"in {_LEAST_TEXTS} fully labelled texts, among the {_HELD_OUT_SHARE:.0%} held out."
             )
         low, high = (100 * end for end in self.gain_interval)
         said = f"The held-out texts are {_TOO_FEW} whether it is better"
