@@ -181,3 +181,16 @@ def test_a_reviser_that_gains_nothing_is_not_kept_nor_fitted_again(bert, tmp_pat
     assert [row["stage"] for row in log] == ["supervised", "revision", "tuning"]
     best = spacy.load(tmp_path / "out/model-best").get_pipe("he2eel")
     assert best.agent.low_level.reviser is None
+
+
+def test_one_that_hears_only_links_settles_a_pair_and_leaves_a_lone_link_as_it_is(revising):
+    nlp = tiny.load(revising / "model-best", threshold=0.0)
+    linker, plan = nlp.get_pipe("he2eel"), RevisionPlan(None, 4, 0.005, links_only=True)
+    add_reviser(linker, tiny.examples(nlp, journeys("Ω", 100)), plan, Random(0))
+    linker.from_bytes(linker.to_bytes())
+    assert f1(nlp) > 0.95
+    lone, scores = tiny.gold_doc(nlp, "In [Δα|] it rained."), []
+    for inference in ("pipeline", "hierarchical"):
+        with linker.configured(inference=inference, mentions="given"):
+            scores.append(nlp(lone.copy()).ents[0]._.kb_score)
+    assert scores[0] == pytest.approx(scores[1])

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from spacy_he2eel.agent.architecture import PARTS, Architecture
 from spacy_he2eel.agent.encoder import Encoder
+from spacy_he2eel.agent.hugging_face import describe_encoder
 from spacy_he2eel.agent.link_policy import LinkPolicy
 from spacy_he2eel.agent.mention_policy import MentionPolicy
+from spacy_he2eel.agent.reader import Reader
 from spacy_he2eel.agent.reviser import Reviser
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.episode.state import Frame
@@ -59,9 +61,16 @@ class Agent(nn.Module):
         return self.word_vectors.cpu().float()
 
     def describe(self) -> dict[str, Any]:
-        """As plain data for JSON, its layout, architecture and labels. The encoder is left out."""
+        """For JSON: its layout, architecture, labels and reader, but not its own encoder."""
         architecture = asdict(self.architecture)
-        return {"layout": self.LAYOUT, "architecture": architecture, "labels": self.labels}
+        description: dict[str, Any] = {
+            "layout": self.LAYOUT,
+            "architecture": architecture,
+            "labels": self.labels,
+        }
+        if reader := self.low_level.reader:
+            description["reader"] = describe_encoder(reader.encoder.transformer, reader.tokenizer)
+        return description
 
     def require_trainable(self) -> None:
         """Raise He2eelError if these weights can only link, as an old layout's do."""
@@ -69,6 +78,8 @@ class Agent(nn.Module):
     def set_precision(self, *, bf16: bool) -> None:
         """Encode in bf16 from now on, or in fp32. The policies are always in fp32."""
         self.encoder.use_bf16 = bf16
+        if self.low_level.reader:
+            self.low_level.reader.encoder.use_bf16 = bf16
 
     def set_word_vectors(self, vectors: Tensor) -> None:
         """Replace the word vectors by `[pieces, mention width]`. A KB must be indexed anew."""
@@ -84,9 +95,19 @@ class Agent(nn.Module):
 
     def set_reviser(self, reviser: Reviser) -> None:
         """Give the low-level policy this reviser, in place of any that it had."""
-        parts = list(dict.fromkeys([*self.architecture.parts, "reviser"]))
-        self.architecture = replace(self.architecture, parts=parts)
+        self._add_part("reviser")
+        self.architecture = replace(self.architecture, revises_by_links_only=reviser.links_only)
         self.low_level.reviser = reviser.to(self.device)
+
+    def set_reader(self, reader: Reader) -> None:
+        """Likewise, this reader."""
+        self._add_part("reader")
+        self.low_level.reader = reader.to(self.device).train(self.training)
+        reader.encoder.use_bf16 = self.encoder.use_bf16
+
+    def _add_part(self, name: str) -> None:
+        parts = list(dict.fromkeys([*self.architecture.parts, name]))
+        self.architecture = replace(self.architecture, parts=parts)
 
     def set_labels(self, labels: Sequence[str]) -> None:
         """Predict these mention types from now on, keeping what is known of each."""

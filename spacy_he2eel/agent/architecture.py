@@ -8,7 +8,7 @@ from spacy_he2eel.errors import He2eelError
 
 # Those that a config may ask for.
 OPTIONAL_PARTS = ("word_matches", "entity_vectors", "name_generator")
-PARTS = (*OPTIONAL_PARTS, "name_states", "reviser")
+PARTS = (*OPTIONAL_PARTS, "name_states", "reviser", "reader")
 # The settings that an `Architecture` keeps as its `origin`.
 ORIGIN = ("name", "transformer_config", "parts")
 
@@ -25,6 +25,9 @@ class Margins:
     # F1 takes no notice of a NIL, so it has to be much the likelier to keep a link out.
     nil_worth: float = 0.5
     least_revised: float = 0.001  # A candidate with less of its mention's chance is past saving.
+    # A reader reads so many candidates at most, each with this share of all the candidates' score.
+    most_read: int = 4
+    least_read: float = 0.01
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Architecture:
     link_features: Sequence[str]
     margins: Margins = Margins()
     segments_text: bool = False  # Whether it was trained on our own words and passages.
+    revises_by_links_only: bool = False
     layers: Sequence[int] = ()  # Those that are left of the encoder's, if some were dropped.
     origin: Mapping[str, Any] = field(default_factory=dict)
 

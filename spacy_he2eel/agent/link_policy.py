@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from spacy_he2eel.agent.architecture import Architecture
 from spacy_he2eel.agent.name_generator import NameGenerator
+from spacy_he2eel.agent.reader import Reader
 from spacy_he2eel.agent.reviser import Reviser
 from spacy_he2eel.agent.vector_generator import N_SIMILARITIES, VectorGenerator
 
@@ -101,4 +102,6 @@ class LinkPolicy(nn.Module):
             self.name_generator = NameGenerator(
                 span_width=span_width, piece_width=piece_width, hidden=name_width
             )
-        self.reviser = Reviser() if "reviser" in parts else None
+        links_only = architecture.revises_by_links_only
+        self.reviser = Reviser(links_only=links_only) if "reviser" in parts else None
+        self.reader: Reader | None = None  # It brings an encoder, so `Agent.set_reader` sets it.

@@ -2,16 +2,23 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 _N_FEATURES = 163  # The columns of evidence/coherence.py.
+_N_OWN = 25  # The first of them, which no other link changes.
 _HIDDEN = 64
 
 
 class Reviser(nn.Module):
-    """A small network that corrects each outcome's logit. Untrained, it changes nothing."""
+    """A small network that corrects each outcome's logit. Untrained, it changes nothing.
 
-    def __init__(self) -> None:
+    With `links_only`, it adds just what the other links tell. So it leaves a lone link as it is,
+    and cannot learn the first round's job anew from its own few tables.
+    """
+
+    def __init__(self, *, links_only: bool = False) -> None:
         super().__init__()
+        self.links_only = links_only
         self.mean = nn.Buffer(torch.zeros(_N_FEATURES))
         self.deviation = nn.Buffer(torch.ones(_N_FEATURES))
         self.hidden = nn.Sequential(nn.Linear(2 * _N_FEATURES, _HIDDEN), nn.GELU(), nn.Dropout(0.1))
@@ -38,6 +45,13 @@ class Reviser(nn.Module):
         Returns:
             What to add to each logit, `[outcomes]`.
         """
+        changes = self._score(features, chances, owners)
+        if not self.links_only:
+            return changes
+        alone = functional.pad(features[:, :_N_OWN], (0, _N_FEATURES - _N_OWN))
+        return changes - self._score(alone, chances, owners)
+
+    def _score(self, features: Tensor, chances: Tensor, owners: Tensor) -> Tensor:
         features = (features - self.mean) / self.deviation
         expected = torch.zeros_like(features).index_add(0, owners, features * chances[:, None])
         lead = features - expected[owners]

@@ -31,7 +31,7 @@ from spacy_he2eel.kb.keys import names_in, plain_words, without_qualifier, words
 # Strings, and the most pieces to read of each, to vectors of length 1.
 Embed = Callable[[Sequence[str], int], Vectors]
 
-_MAX_REVISED = 10
+_MAX_REVISED, _TOPIC_COLUMNS = 10, 13
 _LEAST_OF_NEIGHBOUR, _LEAST_CHANCE = 0.05, 1e-9
 _NEAR_WORDS, _LIST_WORDS = 15, 150
 # A weighted mean shrinks towards 0 where there is less weight than this to go on.
@@ -77,7 +77,9 @@ def outcomes_of(link: Link, least: float) -> Outcomes:
     return [(entity, max(score / total, _LEAST_CHANCE)) for entity, score in outcomes]
 
 
-def coherence_evidence(neighbourhoods: Sequence[Neighbourhood], embed: Embed) -> Vectors:
+def coherence_evidence(
+    neighbourhoods: Sequence[Neighbourhood], embed: Embed, *, reads_topic: bool
+) -> Vectors:
     """Compares each outcome of the revised links with its text and its neighbours' entities.
 
     Every pair of the links is worked out, so they should be few. None hears of another text.
@@ -85,6 +87,7 @@ def coherence_evidence(neighbourhoods: Sequence[Neighbourhood], embed: Embed) ->
     Args:
         neighbourhoods: Of any texts.
         embed: From strings to `[strings, width]`.
+        reads_topic: Without it, the columns that compare an outcome with the text are zeros.
 
     Returns:
         `[outcomes, features]`, for the neighbourhoods' outcomes in turn.
@@ -114,10 +117,15 @@ def coherence_evidence(neighbourhoods: Sequence[Neighbourhood], embed: Embed) ->
     link_weight = weights.sum(2)
     relations = _relations(ours, theirs)
     shares = (weights / np.maximum(link_weight, _LEAST_WEIGHT)[..., None])[owners]
-    around = [passage for row in rows for passage in passages(texts[row], links[row].bounds)]
+    topic = np.zeros((n_outcomes, _TOPIC_COLUMNS), np.float32)
+    if reads_topic:
+        around = [passage for row in rows for passage in passages(texts[row], links[row].bounds)]
+        topic = _topic_evidence(
+            embed(around, PASSAGE_PIECES).reshape(len(rows), 3, -1)[owners], ours
+        )
     columns = [
         _own_evidence(revised, outcomes, ours),
-        _topic_evidence(embed(around, PASSAGE_PIECES).reshape(len(rows), 3, -1)[owners], ours),
+        topic,
         (relations @ shares.transpose(0, 2, 1)).reshape(len(relations), -1),
         (relations * weights[owners, :1]).max(2, initial=0),
         np.log1p(mention_weight)[owners],

@@ -1,7 +1,8 @@
 """Pipeline and hierarchical inference, over many documents at once.
 
 Both run in rounds: propose spans, link them all, and commit some. Pipeline inference is the case of
-one round. For a model with a reviser, the last of several is a revision.
+one round. For a model with a reviser, the last of several is a revision. A reader then reads
+the close calls.
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,6 +26,7 @@ from spacy_he2eel.inference import high_level
 from spacy_he2eel.inference.decisions import best_first, is_close
 from spacy_he2eel.inference.high_level import Proposals, View
 from spacy_he2eel.inference.low_level import link_spans
+from spacy_he2eel.inference.reading import after_reading
 from spacy_he2eel.inference.revision import LEAST_LOGIT, revise
 from spacy_he2eel.pauses import pause
 
@@ -67,6 +69,19 @@ class OpenWindow(NamedTuple):
 @torch.no_grad()
 def infer(agent: Agent, episodes: Sequence[Episode], procedure: Procedure) -> None:
     """Make the episodes' links, and leave them in their states."""
+    starts = [episode.state for episode in episodes]
+    infer_unread(agent, episodes, procedure)
+    if (reader := agent.low_level.reader) and procedure.max_rounds != 1:
+        states = [episode.state for episode in episodes]
+        with torch.autocast(agent.device.type, enabled=False):
+            states = after_reading(reader, starts, states, agent.architecture.margins)
+        for episode, state in zip(episodes, states, strict=True):
+            episode.state = state
+
+
+@torch.no_grad()
+def infer_unread(agent: Agent, episodes: Sequence[Episode], procedure: Procedure) -> None:
+    """As `infer`, as if the model had no reader."""
     if agent.training:
         agent.eval()
     rounds, starts = procedure.max_rounds, [episode.state for episode in episodes]

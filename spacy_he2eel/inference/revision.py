@@ -40,13 +40,17 @@ class Block(NamedTuple):
     owners: Tensor  # [outcomes]: the link of each
 
 
-def blocks_of(agent: Agent, before: State, links: Sequence[Link]) -> Iterator[Block]:
+def blocks_of(
+    agent: Agent, before: State, links: Sequence[Link], *, links_only: bool
+) -> Iterator[Block]:
     """Yield the reviser's inputs for one text's `links`, a run of neighbours at a time.
 
     `links` may overlap, and those too unlikely to be mentions are left out. The links in `before`
     are neighbours, but are not revised. Even hopeless candidates are read, since gold may be one.
     """
-    return (_block(agent, [around]) for around in _neighbourhoods(before, links, least=0))
+    return (
+        _block(agent, links_only, [around]) for around in _neighbourhoods(before, links, least=0)
+    )
 
 
 def _neighbourhoods(
@@ -74,9 +78,11 @@ def _packed(neighbourhoods: Iterable[Neighbourhood]) -> Iterator[list[Neighbourh
         yield pack
 
 
-def _block(agent: Agent, neighbourhoods: Sequence[Neighbourhood]) -> Block:
+def _block(agent: Agent, links_only: bool, neighbourhoods: Sequence[Neighbourhood]) -> Block:
     pause()
-    features = coherence_evidence(neighbourhoods, partial(_embed, agent))
+    features = coherence_evidence(
+        neighbourhoods, partial(_embed, agent), reads_topic=not links_only
+    )
     links = [around.links[row] for around in neighbourhoods for row in around.outcomes]
     by_link = chain(*(around.outcomes.values() for around in neighbourhoods))
     outcomes = [(row, *outcome) for row, own in enumerate(by_link) for outcome in own]
@@ -108,7 +114,8 @@ def revise(
     assert agent.low_level.reviser is not None
     around = partial(_neighbourhoods, least=agent.architecture.margins.least_revised)
     by_text = [list(own) for own in map(around, states, links)]
-    blocks, changed = map(partial(_block, agent), _packed(chain(*by_text))), list[Link]()
+    block_of = partial(_block, agent, agent.low_level.reviser.links_only)
+    blocks, changed = map(block_of, _packed(chain(*by_text))), list[Link]()
     while batch := list(islice(blocks, _BLOCKS_AT_ONCE[agent.device.type])):
         changes = changes_of(agent.low_level.reviser, batch).tolist()
         stops = torch.cat([block.owners.bincount() for block in batch]).cumsum(0).tolist()

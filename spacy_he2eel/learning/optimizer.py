@@ -7,13 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from spacy_he2eel.agent.agent import Agent
+from spacy_he2eel.agent.encoder import Encoder
 
 
 class AgentOptimizer:
     """Trains an agent and any `companions`: modules that only one stage needs."""
 
     def __init__(self, agent: Agent, *companions: nn.Module) -> None:
-        pretrained = set(agent.encoder.transformer.parameters())
+        encoders = (module for module in agent.modules() if isinstance(module, Encoder))
+        pretrained = {p for encoder in encoders for p in encoder.transformer.parameters()}
         modules = nn.ModuleList([agent, *companions])
         self.parameters = [p for p in modules.parameters() if p.requires_grad]
         groups = [

@@ -36,7 +36,12 @@ class Lesson(NamedTuple):
 
 @torch.no_grad()
 def lessons_from(
-    agent: Agent, texts: Sequence[LabelledText], procedure: Procedure, rng: Random
+    agent: Agent,
+    texts: Sequence[LabelledText],
+    procedure: Procedure,
+    rng: Random,
+    *,
+    links_only: bool,
 ) -> Iterator[Lesson]:
     """Link the texts in one round, and yield each block of links with its right answers.
 
@@ -47,18 +52,19 @@ def lessons_from(
     infer(agent, episodes, procedure._replace(max_rounds=1))
     for episode, (text, gold, *_) in zip(episodes, texts, strict=True):
         links = episode.links_to_revise(State(text))
-        yield from (_judged(block, gold) for block in blocks_of(agent, State(text), links))
+        blocks = blocks_of(agent, State(text), links, links_only=links_only)
+        yield from (_judged(block, gold) for block in blocks)
 
 
 def fit_reviser(
-    lessons: Sequence[Lesson], rng: Random, *, epochs: int, learn_rate: float
+    lessons: Sequence[Lesson], rng: Random, *, epochs: int, learn_rate: float, links_only: bool
 ) -> tuple[Reviser, float]:
     """Train a new reviser on the CPU, with a learning rate that falls to zero.
 
     Returns:
         The reviser, and its last epoch's mean loss for a link.
     """
-    reviser = Reviser()
+    reviser = Reviser(links_only=links_only)
     reviser.standardise(torch.cat([lesson.block.features for lesson in lessons]))
     optimizer = torch.optim.AdamW(reviser.parameters(), weight_decay=_WEIGHT_DECAY)
     n_links, total = sum(len(lesson.block.links) for lesson in lessons), 0.0

@@ -54,6 +54,8 @@ def write_starter(agent: Agent, tuning: Tuning, path: Path) -> None:
     name, layers = agent.architecture.origin["name"], list(agent.architecture.layers)
     if unsaved := agent.architecture.origin["transformer_config"].keys() - _ENCODER_CONFIG.keys():
         raise He2eelError(f"The starter's file cannot hold the encoder's {min(unsaved)!r}.")
+    if agent.low_level.reader:
+        raise He2eelError("The starter's file cannot hold a reader.")
     base, _ = load_encoder(name, {})
     description = {"format_version": FORMAT_VERSION, "tuning": asdict(tuning), "layers": layers}
     description |= {"encoder": name, "encoder_digest": encoder_digest(base), **agent.describe()}

@@ -10,6 +10,7 @@ import spacy_he2eel.released.inference  # noqa: F401  It registers the steps of 
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.agent.architecture import Architecture
 from spacy_he2eel.agent.hugging_face import encoder_as_described
+from spacy_he2eel.agent.reader import Reader
 from spacy_he2eel.agent.serialization import unpack
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.errors import He2eelError
@@ -53,6 +54,8 @@ def load_agent(
     with torch.random.fork_rng(devices=[]):
         if layout == Agent.LAYOUT:
             agent = Agent(*given)
+            if reader := description.get("reader"):
+                agent.set_reader(Reader(*encoder_as_described(reader)))
         else:
             frozen = description.get("sentence_encoder")
             agent = FirstAgent(*given, frozen and SentenceEncoder(*encoder_as_described(frozen)))

@@ -19,6 +19,7 @@ from spacy_he2eel.pipeline.settings import Tuning
 from spacy_he2eel.training.checkpoints import Log
 from spacy_he2eel.training.corpora import by_table
 from spacy_he2eel.training.plan import SCORED_STAGES
+from spacy_he2eel.training.reading import weigh_reader
 from spacy_he2eel.training.run import Figures, Run
 from spacy_he2eel.training.tuning import tune_rounds, tune_scores
 
@@ -71,11 +72,12 @@ def train(config: Config, output: Path, *, gpu_id: int, resume: bool) -> Log:
     n_links = sum(len(in_kb(mentions_of(example.reference))) for example in dev)
 
     def judge_epoch() -> Figures:
+        of_reader = weigh_reader(run.linker, dev)
         run.nlp.meta["performance"] = scores = tune_scores(run.nlp, run.linker, dev, seen)
         best_f1 = max((row.get("link_f", 0) for row in log), default=0)
         if kept := scores["link_f"] >= run.plan.best.least_f1(best_f1, n_links):
             folder.save_best(run.nlp)
-        return {**scores, **_chosen(run.linker), "kept": kept}
+        return {**of_reader, **scores, **_chosen(run.linker), "kept": kept}
 
     run.run_stages(judge_epoch)
     if log[-1]["stage"] == _FINAL:
@@ -83,7 +85,7 @@ def train(config: Config, output: Path, *, gpu_id: int, resume: bool) -> Log:
     best = spacy.load(folder.best)
     if run.plan.revision.epochs and log[-1]["stage"] != _REVISION:
         started, linker = time.monotonic(), find_linker(best, gpu_id=gpu_id)
-        figures = run.add_reviser(linker)
+        figures = run.add_reviser(linker) | weigh_reader(linker, dev)
         scores = tune_scores(best, linker, dev, seen)
         if kept := scores["link_f"] > best.meta["performance"]["link_f"]:
             best.meta["performance"] = scores

@@ -14,7 +14,15 @@ from spacy_he2eel.training.low_level import LowLevelPlan
 from spacy_he2eel.training.verdicts import VerdictsPlan
 
 # Each of their steps is scored on dev, and may be the best.
-SCORED_STAGES = ("pretrain", "supervised", "low_level", "rl", "verdicts")
+SCORED_STAGES = (
+    "pretrain",
+    "supervised",
+    "low_level",
+    "rl",
+    "verdicts",
+    "reader_pretrain",
+    "reader",
+)
 
 _Text = TypeVar("_Text")
 # Both ends are allowed. Every other setting is 0 or more, and a noise at most 1 too.
@@ -76,6 +84,14 @@ class ReinforcementPlan(StagePlan, Algorithm):
 
 
 @dataclass(frozen=True)
+class ReaderPlan(StagePlan):
+    """`name` is a Hugging Face encoder, or a saved pipeline whose reader to start from."""
+
+    name: str = "sentence-transformers/all-MiniLM-L6-v2"
+    batch_size: int = 8
+
+
+@dataclass(frozen=True)
 class WordVectorsPlan:
     """`synonyms` is an entity table or a folder of them. Without it, the corpus's tables serve.
 
@@ -113,6 +129,7 @@ class RevisionPlan:
     epochs: int = 0
     learn_rate: float = 2e-3
     words: int = 250_000
+    links_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -142,6 +159,8 @@ class Plan:
     low_level: LowLevelStagePlan = field(default_factory=LowLevelStagePlan)
     rl: ReinforcementPlan = field(default_factory=ReinforcementPlan)
     verdicts: VerdictsPlan = field(default_factory=VerdictsPlan)
+    reader_pretrain: ReaderPlan = field(default_factory=ReaderPlan)
+    reader: ReaderPlan = field(default_factory=ReaderPlan)
     revision: RevisionPlan = field(default_factory=RevisionPlan)
     noise: Noise = field(default_factory=Noise)
     best: BestEpoch = field(default_factory=BestEpoch)
@@ -153,7 +172,7 @@ class Plan:
         """
         lengths = {"word_vectors": self.word_vectors.steps, "distil": self.distil.steps}
         lengths |= {name: getattr(self, name).epochs for name in (*SCORED_STAGES, "revision")}
-        usual = dict.fromkeys(lengths, default) | {"pretrain": "corpora.pretrain"}
+        usual = {name: "corpora.pretrain" if "pretrain" in name else default for name in lengths}
         return {
             name: getattr(self, name).corpus or usual[name] for name in lengths if lengths[name]
         }
@@ -183,8 +202,8 @@ def read_plan(config: Mapping[str, Any]) -> Plan:
     _refuse_unused(stages.get("rl", {}))
     if not any(getattr(plan, name).epochs for name in SCORED_STAGES):
         raise He2eelError(
-            "[stages] gives no epochs to pretrain, supervised, low_level, rl or verdicts, so "
-            "there is nothing to train."
+            f"[stages] gives no epochs to any of {', '.join(SCORED_STAGES)}, so there is nothing "
+            "to train."
         )
     return plan
 

@@ -29,10 +29,12 @@ def add_reviser(
     read = tqdm(readings, "revision", leave=False, mininterval=2, disable=None)
     for batch in minibatch_by_words(read, _WORDS_AT_ONCE):
         texts = labelled_texts(linker, batch, warn=False)
-        lessons += lessons_from(agent, texts, linker.procedure, rng)
+        lessons += lessons_from(agent, texts, linker.procedure, rng, links_only=plan.links_only)
     if not lessons:
         return {}
-    reviser, loss = fit_reviser(lessons, rng, epochs=plan.epochs, learn_rate=plan.learn_rate)
+    reviser, loss = fit_reviser(
+        lessons, rng, epochs=plan.epochs, learn_rate=plan.learn_rate, links_only=plan.links_only
+    )
     agent.set_reviser(reviser)
     return {"loss_revision": loss}
 

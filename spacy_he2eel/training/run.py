@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from random import Random
 
-import numpy as np
 import spacy
 from spacy.training import Example
 from spacy.training.initialize import init_nlp
@@ -18,16 +17,16 @@ from thinc.api import Config
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.verdicts import has_verdicts, rejected_in
-from spacy_he2eel.learning.samples import LabelledText
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.loading import find_linker
 from spacy_he2eel.training.checkpoints import Log, RunFolder, recipe_digest
-from spacy_he2eel.training.corpora import Corpora, labelled_texts
+from spacy_he2eel.training.corpora import Corpora
 from spacy_he2eel.training.data_check import check_data
 from spacy_he2eel.training.distillation import distil, require_layers
 from spacy_he2eel.training.low_level import fit_low_level
 from spacy_he2eel.training.phrases import synonym_tables
-from spacy_he2eel.training.plan import SCORED_STAGES, StagePlan, read_plan
+from spacy_he2eel.training.plan import SCORED_STAGES, ReaderPlan, StagePlan, read_plan
+from spacy_he2eel.training.reading import ReaderStage
 from spacy_he2eel.training.revision import add_reviser
 from spacy_he2eel.training.stages import ReinforcementStage, Stage, SupervisedStage
 from spacy_he2eel.training.verdicts import learn_from_verdicts
@@ -35,7 +34,7 @@ from spacy_he2eel.training.word_vectors import fit_word_vectors
 
 Figures = dict[str, float]
 
-_SEED_OFFSETS = {"pretrain": 0, "supervised": 1, "rl": 2}
+_SEED_OFFSETS = {"pretrain": 0, "supervised": 1, "rl": 2, "reader_pretrain": 3, "reader": 4}
 _SINGLE_STEPS: Mapping[str, Callable[..., Figures]] = {
     "low_level": fit_low_level,
     "verdicts": learn_from_verdicts,
@@ -52,8 +51,8 @@ class Run:
         self.plan = plan = read_plan(filled)
         train = filled["training"].get("train_corpus", "corpora.train")
         dev = [filled["training"].get("dev_corpus", "corpora.dev")] * with_dev
-        self._sections = plan.corpora(default=train)
-        corpora = Corpora(filled, [train, *dev, *self._sections.values()])
+        sections = plan.corpora(default=train)
+        corpora = Corpora(filled, [train, *dev, *sections.values()])
         synonyms = synonym_tables(plan.word_vectors) if plan.word_vectors.steps else []
         self._recipe = recipe_digest(config, [*corpora.files, *synonyms])
         self.folder = RunFolder(output)
@@ -65,14 +64,14 @@ class Run:
         else:
             self.nlp = init_nlp(config, use_gpu=-1)
         self.linker = find_linker(self.nlp, gpu_id=gpu_id)
-        if self._is_due("distil"):
-            require_layers(self.linker.agent, plan.distil)
         if self.linker.kb_if_any is not None:
             self.linker.make_kb_shareable()  # So that it learns with the KB that it is saved with.
         # All of them now, so that a fault in a later stage's text costs no training.
         read = cache(lambda section: corpora.read(section, self.nlp))
         self.dev, self.labelled = read(dev[0]) if dev else [], read(train)
-        self._examples = _shared_out({stage: read(x) for stage, x in self._sections.items()})
+        self._examples = _shared_out({stage: read(x) for stage, x in sections.items()})
+        if self._is_due("distil"):
+            require_layers(self.linker.agent, plan.distil)
         self._seed = self.nlp.config.interpolate()["training"]["seed"] or 0
 
     def run_stages(self, after_each: Callable[[], Figures], most: int | None = None) -> None:
@@ -141,7 +140,9 @@ class Run:
         for epoch in range(done, end):
             started = time.monotonic()
             if epoch == done or plan.texts_per_epoch:
-                stage.set_texts(_prepare(name, self.linker, plan.texts(corpus, epoch)))
+                # By the texts, so that a resumed run draws what an unbroken one did.
+                rng = Random(f"{self._seed} {name} {epoch * bool(plan.texts_per_epoch)} texts")
+                stage.read(self.linker, plan.texts(corpus, epoch), rng)
             figures = stage.run_epoch(epoch, self._seeded(name, epoch))
             self._accept(figures, f"{name} epoch {epoch + 1}")
             figures |= after_each()
@@ -151,7 +152,9 @@ class Run:
         agent, plan = self.linker.agent, self.plan
         if name == "rl":
             return ReinforcementStage(name, agent, plan.noise, plan.rl)
-        return SupervisedStage(name, agent, plan.noise, getattr(plan, name))
+        if isinstance(own := getattr(plan, name), ReaderPlan):
+            return ReaderStage(name, agent, plan.noise, own)
+        return SupervisedStage(name, agent, plan.noise, own)
 
     def _seeded(self, name: str, epoch: int) -> Random:
         """By the step, so that a resumed run draws what an unbroken one would."""
@@ -195,18 +198,3 @@ def _require_finite(figures: Mapping[str, float], place: str) -> None:
         raise He2eelError(
             f"Training diverged in {place}: a loss is not finite. Lower its learning rates."
         )
-
-
-def _prepare(name: str, linker: Linker, examples: Sequence[Example]) -> list[LabelledText]:
-    texts = labelled_texts(linker, examples)
-    if not any(text.gold.mentions for text in texts):
-        raise He2eelError(f"The text for the {name} stage has no labelled mentions.")
-    return list(map(_partly_labelled, texts)) if name == "pretrain" else texts
-
-
-def _partly_labelled(labelled: LabelledText) -> LabelledText:
-    """Text that nobody linked may still hold mentions."""
-    annotated = np.zeros_like(labelled.gold.annotated)
-    for bounds in labelled.gold.mentions:
-        annotated[bounds.words] = True
-    return labelled._replace(gold=labelled.gold._replace(annotated=annotated))

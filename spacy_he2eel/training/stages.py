@@ -8,11 +8,14 @@ from random import Random
 from statistics import fmean
 from typing import Never
 
+import numpy as np
+from spacy.training import Example
 from torch import nn
 from tqdm import tqdm
 
 from spacy_he2eel.agent.agent import Agent
 from spacy_he2eel.episode.text import Window
+from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.inference.high_level import batch_by_pieces
 from spacy_he2eel.learning.gradients import add_gradients
 from spacy_he2eel.learning.optimizer import AgentOptimizer
@@ -20,6 +23,8 @@ from spacy_he2eel.learning.reinforcement import Figures, PolicyOptimisation
 from spacy_he2eel.learning.reward import reward_losses
 from spacy_he2eel.learning.samples import LabelledText, Noise, Sample, draw_sample
 from spacy_he2eel.learning.supervised import supervised_losses
+from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.training.corpora import labelled_texts
 from spacy_he2eel.training.plan import Rates, ReinforcementPlan, SupervisedPlan
 
 # Windows are sorted by length within pools this large: little padding, and still well mixed.
@@ -35,6 +40,13 @@ class Stage:
         self._agent, self._noise = agent, noise
         self._figures: dict[str, list[float]] = defaultdict(list)
         self._windows: list[tuple[LabelledText, Window]] = []
+
+    def read(self, linker: Linker, examples: Sequence[Example], rng: Random) -> None:
+        """Train on these examples from now on."""
+        texts = labelled_texts(linker, examples)
+        if not any(text.gold.mentions for text in texts):
+            raise He2eelError(f"The text for the {self.name} stage has no labelled mentions.")
+        self.set_texts(list(map(_partly_labelled, texts)) if self.name == "pretrain" else texts)
 
     def set_texts(self, texts: Sequence[LabelledText]) -> None:
         """Train on the windows of these texts from now on, in place of any earlier ones."""
@@ -71,6 +83,14 @@ class Stage:
             mininterval=2,
             disable=None,
         )
+
+
+def _partly_labelled(labelled: LabelledText) -> LabelledText:
+    """Text that nobody linked may still hold mentions."""
+    annotated = np.zeros_like(labelled.gold.annotated)
+    for bounds in labelled.gold.mentions:
+        annotated[bounds.words] = True
+    return labelled._replace(gold=labelled.gold._replace(annotated=annotated))
 
 
 class SupervisedStage(Stage):
