@@ -24,11 +24,12 @@ from spacy_he2eel.inference.loop import Episode, infer_unread
 from spacy_he2eel.inference.reading import close_calls, readings_of
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.learning.gradients import add_gradients
-from spacy_he2eel.learning.reading import calls_in, fit_weights, reading_losses
+from spacy_he2eel.learning.reading import fit_weights, reading_losses
 from spacy_he2eel.learning.samples import Noise
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.loading import find_linker
 from spacy_he2eel.pipeline.open_tables import open_table
+from spacy_he2eel.training.close_calls import calls_in
 from spacy_he2eel.training.corpora import by_table, labelled_texts
 from spacy_he2eel.training.plan import ReaderPlan
 from spacy_he2eel.training.stages import Stage
