@@ -118,8 +118,8 @@ def test_a_stopped_run_ends_with_the_same_reader(reading, tmp_path, bert, monkey
     assert (tmp_path / "out" / WEIGHTS).read_bytes() == (reading / WEIGHTS).read_bytes()
 
 
-def test_text_with_no_namesake_is_an_error(tmp_path, bert):
+def test_text_with_no_namesake_is_an_error_before_any_training(tmp_path, bert):
     plain = tiny.write_corpus(tmp_path / "plain.jsonl", ["[Ωαλ qqqq|Ωαλqqqq] won."])
-    changes = {"paths.pretrain": str(plain), "stages.supervised.epochs": 0}
     with pytest.raises(He2eelError, match="has a namesake"):
-        tiny.train(write_config(tmp_path, bert, **changes), tmp_path / "out")
+        tiny.train(write_config(tmp_path, bert, **{"paths.pretrain": str(plain)}), tmp_path / "out")
+    assert not (tmp_path / "out/model-last").exists()

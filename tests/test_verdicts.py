@@ -13,7 +13,7 @@ from simulated_gpu import simulated_gpus
 from spacy.training import Example
 
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.corpora.corpus import read_docs
+from spacy_he2eel.formats.corpora.corpus import hold_out, read_docs
 from spacy_he2eel.formats.corpora.verdicts import rejected_in
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.pipeline.scorer import score_links
@@ -79,6 +79,27 @@ def test_fully_labelled_texts_are_learned_from_beside_them(trained):
     assert fine_tune(trained, records)[1] == ["supervised", "rl", "verdicts", "tuning"]
 
 
+def test_a_judged_draft_is_kept_from_link_and_teaches_only_its_verdicts(trained):
+    Path("texts.txt").write_text("We met Café Lumo.\nit rained\nNorvik Bank rose.\n")
+    link = ("link", "texts.txt", "--input-format", "lines", "--model", trained)
+    tiny.he2eel(*link, "--output", "a.jsonl")
+    records = list(srsly.read_jsonl("a.jsonl"))
+    records[0]["spans"][0] |= {"accept": True, "label": "AAA"}
+    with pytest.warns(UserWarning) as warned:
+        nlp, stages = fine_tune(trained, records)
+    assert any('all have a "score"' in str(warning.message) for warning in warned)
+    assert stages == ["verdicts", "tuning"] and "AAA" not in nlp.get_pipe("he2eel").labels
+    with pytest.raises(He2eelError, match="labelled"):
+        tiny.he2eel(*link, "--output", "a.jsonl")
+
+
+def test_lines_about_one_text_are_merged_and_stay_out_of_dev():
+    records = [judged("[A|E1] B", False), judged("A [B|E2]", True)]
+    docs = read([*(tiny.record(f"[A|E1] {n}") for n in range(9)), *records])
+    assert (tiny.links(docs[-1]), rejected(docs[-1])) == ([("B", "E2")], [("A", "E1")])
+    assert [doc.text for doc in hold_out(docs, Path("a.jsonl"))[1]] == ["A 4"]
+
+
 def test_with_the_stage_off_only_accepted_links_teach_and_it_says_so(trained):
     records = [judged("[Café Lumo|E3] and [Norvik Bank|E1] rose.", False, True)]
     with pytest.warns(UserWarning, match="Rejected links teach nothing"):
@@ -130,11 +151,12 @@ def test_they_outlive_convert_and_only_accepted_ones_are_counted():
     assert kb.get_alias_candidates("Big N") and not kb.get_alias_candidates("Little L")
 
 
-def test_evaluate_counts_no_link_that_nobody_judged(trained):
+@pytest.mark.parametrize("mentions", ["detect", "given"])
+def test_evaluate_counts_no_link_that_nobody_judged(trained, mentions):
     records = [judged("[Café Lumo|E3] and Norvik Shipping rose.", True)]
     records += [judged("Café Lumo and [Norvik Shipping|E2] rose.", False)]
     srsly.write_jsonl("a.jsonl", records)
-    scores = json.loads(tiny.he2eel("evaluate", trained, "a.jsonl").stdout)
+    scores = json.loads(tiny.he2eel("evaluate", trained, "a.jsonl", "--mentions", mentions).stdout)
     assert (scores["link_p"], scores["link_r"]) == (0.5, 1)
 
 

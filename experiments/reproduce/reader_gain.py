@@ -30,7 +30,8 @@ def main(model: Path, dev: Path, test: Path | None = None) -> None:
         counts[side] = count_by_document(linked)[None]
         unseen = split_by_seen(linked, counted_ids(linker.kb, linked) or ())["unseen"].fscore
         figures[side] = {"f": score_of(counts[side]), "unseen_f": 100 * unseen, "seconds": seconds}
-    print(json.dumps(figures | {"gain": paired_difference(*counts.values())._asdict()}))
+    gain = paired_difference(counts["read"], counts["unread"])
+    print(json.dumps(figures | {"gain": gain._asdict()}))
 
 
 if __name__ == "__main__":

@@ -7,9 +7,12 @@ from typing import NamedTuple
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
+from spacy.util import filter_spans
 from tqdm import tqdm
 
+from spacy_he2eel.formats.corpora.verdicts import rejected_in
 from spacy_he2eel.kb import DiskKB
+from spacy_he2eel.pipeline.alignment import UNTYPED
 from spacy_he2eel.pipeline.annotation import Links
 from spacy_he2eel.pipeline.component import Linker
 from spacy_he2eel.pipeline.examples import unlabelled
@@ -67,5 +70,9 @@ def _fresh(nlp: Language, reference: Doc, give_mentions: bool) -> Doc:
     doc = unlabelled(nlp, reference)
     if give_mentions:
         spans = (doc.char_span(e.start_char, e.end_char, e.label_) for e in reference.ents)
-        doc.set_ents([span for span in spans if span is not None])
+        ents = [span for span in spans if span is not None]
+        wrong = (doc.char_span(start, end, UNTYPED) for start, end, *_ in rejected_in(reference))
+        taken = {token.i for span in ents for token in span}
+        ents += filter_spans(x for x in wrong if x and taken.isdisjoint(range(x.start, x.end)))
+        doc.set_ents(ents)
     return doc

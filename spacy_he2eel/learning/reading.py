@@ -31,8 +31,6 @@ def fit_weights(inputs: Sequence[Array], answers: Sequence[int]) -> Tensor:
         answers: The place of each one's right candidate.
     """
     cpu, unchanged = torch.device("cpu"), torch.tensor([1.0, 0.0], dtype=torch.float64)
-    if not inputs:
-        return unchanged.float()
     padded, sizes = pad_arrays(inputs, cpu), torch.tensor(list(map(len, inputs)))
     is_gap = torch.arange(padded.shape[1]) >= sizes[:, None]
     weights = unchanged.clone().requires_grad_()

@@ -18,6 +18,7 @@ from thinc.api import Optimizer
 
 from spacy_he2eel.agent.hugging_face import copy_encoder
 from spacy_he2eel.errors import He2eelError
+from spacy_he2eel.formats.corpora.verdicts import has_verdicts
 from spacy_he2eel.inference.loop import Procedure
 from spacy_he2eel.kb import DiskKB
 from spacy_he2eel.kb.store import Store
@@ -165,9 +166,9 @@ class Linker(SavableLinker):
         if self.settings.pretrained is None:
             self.tuning = Tuning(nil_threshold=0.5)
         if labels is None:
-            labels = sorted(
-                {ent.label_ for eg in get_examples() for ent in self.spans(eg.reference)}
-            )
+            # A verdict is on a link, and teaches no type.
+            docs = (eg.reference for eg in get_examples() if not has_verdicts(eg.reference))
+            labels = sorted({ent.label_ for doc in docs for ent in self.spans(doc)})
         labels = [label for label in labels if label != UNTYPED] or list(self.labels)
         self.agent.set_labels(list(dict.fromkeys([*labels, *self._added_labels])))
 

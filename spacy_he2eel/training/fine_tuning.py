@@ -17,6 +17,7 @@ from spacy.tokens import Doc
 from spacy.util import load_config
 from thinc.api import Config
 
+from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.evaluation.dictionary import MatchedCorpus
 from spacy_he2eel.evaluation.mistakes import find_mistakes
@@ -26,7 +27,7 @@ from spacy_he2eel.evaluation.scores import counted_ids, linked_ids
 from spacy_he2eel.files import latest, replace_text
 from spacy_he2eel.formats.corpora.corpus import read_docs
 from spacy_he2eel.formats.corpora.doc_bin import write_doc_bin
-from spacy_he2eel.formats.corpora.verdicts import rejected_in
+from spacy_he2eel.formats.corpora.verdicts import has_verdicts, rejected_in
 from spacy_he2eel.formats.tables.kb_files import count_corpus, open_store
 from spacy_he2eel.formats.tables.reading import Reading
 from spacy_he2eel.kb import DiskKB
@@ -145,7 +146,8 @@ class FineTuning:
                 "Use `he2eel train configs/fine-tune.cfg`."
             )
         rejected = {link.kb_id for doc in docs for link in rejected_in(doc)}
-        if not store.numbers_of({*linked_ids(docs), *rejected}):
+        ids = {*linked_ids(docs), *rejected} - {NIL}
+        if not store.numbers_of(ids) and (ids or not any(map(has_verdicts, docs))):
             raise He2eelError(
                 f"None of the texts of {self._labelled} links to an id of {self._kb}. "
                 "Check the ids, or label more texts."

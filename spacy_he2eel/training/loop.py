@@ -18,7 +18,7 @@ from spacy_he2eel.pipeline.scorer import in_kb, mentions_of
 from spacy_he2eel.pipeline.settings import Tuning
 from spacy_he2eel.training.checkpoints import Log
 from spacy_he2eel.training.corpora import by_table
-from spacy_he2eel.training.plan import SCORED_STAGES
+from spacy_he2eel.training.plan import READER_STAGES, SCORED_STAGES
 from spacy_he2eel.training.reading import weigh_reader
 from spacy_he2eel.training.run import Figures, Run
 from spacy_he2eel.training.tuning import tune_rounds, tune_scores
@@ -71,8 +71,13 @@ def train(config: Config, output: Path, *, gpu_id: int, resume: bool) -> Log:
     run.linker.tuning = replace(tuning, max_rounds=min(tuning.max_rounds, most_rounds))
     n_links = sum(len(in_kb(mentions_of(example.reference))) for example in dev)
 
+    def weighed(linker: Linker) -> Figures:
+        """A reader that is not trained keeps its weight, which a few dev texts would spoil."""
+        is_trained = any(getattr(run.plan, name).epochs for name in READER_STAGES)
+        return weigh_reader(linker, dev) if is_trained else {}
+
     def judge_epoch() -> Figures:
-        of_reader = weigh_reader(run.linker, dev)
+        of_reader = weighed(run.linker)
         run.nlp.meta["performance"] = scores = tune_scores(run.nlp, run.linker, dev, seen)
         best_f1 = max((row.get("link_f", 0) for row in log), default=0)
         if kept := scores["link_f"] >= run.plan.best.least_f1(best_f1, n_links):
@@ -85,7 +90,7 @@ def train(config: Config, output: Path, *, gpu_id: int, resume: bool) -> Log:
     best = spacy.load(folder.best)
     if run.plan.revision.epochs and log[-1]["stage"] != _REVISION:
         started, linker = time.monotonic(), find_linker(best, gpu_id=gpu_id)
-        figures = run.add_reviser(linker) | weigh_reader(linker, dev)
+        figures = run.add_reviser(linker) | weighed(linker)
         scores = tune_scores(best, linker, dev, seen)
         if kept := scores["link_f"] > best.meta["performance"]["link_f"]:
             best.meta["performance"] = scores

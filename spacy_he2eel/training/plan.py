@@ -13,16 +13,9 @@ from spacy_he2eel.learning.samples import Noise
 from spacy_he2eel.training.low_level import LowLevelPlan
 from spacy_he2eel.training.verdicts import VerdictsPlan
 
+READER_STAGES = ("reader_pretrain", "reader")
 # Each of their steps is scored on dev, and may be the best.
-SCORED_STAGES = (
-    "pretrain",
-    "supervised",
-    "low_level",
-    "rl",
-    "verdicts",
-    "reader_pretrain",
-    "reader",
-)
+SCORED_STAGES = ("pretrain", "supervised", "low_level", "rl", "verdicts", *READER_STAGES)
 
 _Text = TypeVar("_Text")
 # Both ends are allowed. Every other setting is 0 or more, and a noise at most 1 too.

@@ -1,6 +1,6 @@
 """The reader's stages, which need nothing of the first pass, and its weight beside that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -44,20 +44,13 @@ class ReaderStage(Stage):
 
     def __init__(self, name: str, agent: Agent, noise: Noise, plan: ReaderPlan) -> None:
         if agent.low_level.reader is None:
-            agent.set_reader(_new_reader(plan.name))
+            agent.set_reader(_new_reader(name, plan.name))
         super().__init__(name, agent, noise, nn.Module())
         self._plan, self._calls = plan, list[CloseCall]()
 
     def read(self, linker: Linker, examples: Sequence[Example], rng: Random) -> None:
         """Train on these texts' mentions from now on."""
-        self._calls = []
-        for path, own in by_table(examples).items():
-            if path is None and not isinstance(linker.kb, DiskKB):
-                raise He2eelError(f"The {self.name} stage needs a DiskKB or a table.")
-            store = open_table(path) if path else linker.kb.store
-            self._calls += calls_in([example.reference for example in own], store, rng)
-        if not self._calls:
-            raise He2eelError(f"No mention in the text for the {self.name} stage has a namesake.")
+        self._calls = list(_calls(self.name, linker, examples, rng))
 
     def _train(self, epoch: int, rng: Random) -> None:
         reader, plan, total = self._agent.low_level.reader, self._plan, len(self._calls)
@@ -75,9 +68,32 @@ class ReaderStage(Stage):
         self._record({"close_calls": total})
 
 
-def _new_reader(name: str) -> Reader:
+def require_readable(
+    stage: str, linker: Linker, examples: Sequence[Example], plan: ReaderPlan
+) -> None:
+    """Raise now what the stage would raise, so that it costs no training."""
+    next(_calls(stage, linker, examples, Random(0)))
+    if linker.agent.low_level.reader is None:
+        _new_reader(stage, plan.name)
+
+
+def _calls(
+    stage: str, linker: Linker, examples: Sequence[Example], rng: Random
+) -> Iterator[CloseCall]:
+    call = None
+    for path, own in by_table(examples).items():
+        if path is None and not isinstance(linker.kb, DiskKB):
+            raise He2eelError(f"The {stage} stage needs a DiskKB or a table.")
+        store = open_table(path) if path else linker.kb.store
+        for call in calls_in([example.reference for example in own], store, rng):
+            yield call
+    if call is None:
+        raise He2eelError(f"No mention in the text for the {stage} stage has a namesake.")
+
+
+def _new_reader(stage: str, name: str) -> Reader:
     if not (Path(name) / "config.cfg").exists():
-        return Reader(*load_encoder(name, _NO_ATTENTION_DROPOUT, setting="reader's name"))
+        return Reader(*load_encoder(name, _NO_ATTENTION_DROPOUT, setting=f"stages.{stage}.name"))
     if (reader := find_linker(spacy.load(name)).agent.low_level.reader) is None:
         raise He2eelError(f"The pipeline {name} has no reader to start from.")
     return reader
@@ -102,12 +118,14 @@ def weigh_reader(linker: Linker, dev: Sequence[Example]) -> dict[str, float]:
         readings = readings_of(reader, [call for _, call in judged])
         for (link, _), own in zip(judged, readings, strict=True):
             inputs.append(np.c_[np.log([score for _, score in link.ranking[: len(own)]]), own])
+    if not inputs:
+        return {}
     with torch.enable_grad():
         reader.weights.copy_(weights := fit_weights(inputs, answers))
 
     def accuracy(mix: Sequence[float]) -> float:
         pairs = zip(inputs, answers, strict=True)
-        return sum(int((own @ mix).argmax()) == right for own, right in pairs) / max(len(inputs), 1)
+        return sum(int((own @ mix).argmax()) == right for own, right in pairs) / len(inputs)
 
     return {
         "reader_weight": weights[1].item(),

@@ -25,8 +25,14 @@ from spacy_he2eel.training.data_check import check_data
 from spacy_he2eel.training.distillation import distil, require_layers
 from spacy_he2eel.training.low_level import fit_low_level
 from spacy_he2eel.training.phrases import synonym_tables
-from spacy_he2eel.training.plan import SCORED_STAGES, ReaderPlan, StagePlan, read_plan
-from spacy_he2eel.training.reading import ReaderStage
+from spacy_he2eel.training.plan import (
+    READER_STAGES,
+    SCORED_STAGES,
+    ReaderPlan,
+    StagePlan,
+    read_plan,
+)
+from spacy_he2eel.training.reading import ReaderStage, require_readable
 from spacy_he2eel.training.revision import add_reviser
 from spacy_he2eel.training.stages import ReinforcementStage, Stage, SupervisedStage
 from spacy_he2eel.training.verdicts import learn_from_verdicts
@@ -72,6 +78,8 @@ class Run:
         self._examples = _shared_out({stage: read(x) for stage, x in sections.items()})
         if self._is_due("distil"):
             require_layers(self.linker.agent, plan.distil)
+        for name in filter(self._is_due, READER_STAGES):
+            require_readable(name, self.linker, self._examples[name], getattr(plan, name))
         self._seed = self.nlp.config.interpolate()["training"]["seed"] or 0
 
     def run_stages(self, after_each: Callable[[], Figures], most: int | None = None) -> None:
@@ -89,7 +97,7 @@ class Run:
             allowed = sys.maxsize if most is None else most - self._n_scored()
             if name not in _SINGLE_STEPS:
                 self._run_epochs(name, after_each, allowed)
-            elif allowed > 0:
+            elif allowed > 0 or name == "verdicts":  # Or no stage would read those texts.
                 self._run_once(name, _SINGLE_STEPS[name], after_each)
 
     def add_reviser(self, linker: Linker) -> Figures:
@@ -181,13 +189,19 @@ def _shared_out(corpora: Mapping[str, Sequence[Example]]) -> dict[str, Sequence[
     """
     if "verdicts" not in corpora:
         if any(rejected_in(eg.reference) for own in corpora.values() for eg in own):
-            problem = "Rejected links teach nothing while stages.verdicts.epochs is 0."
+            problem = "Rejected links teach nothing unless the config has [stages.verdicts] epochs."
             warnings.warn(problem, stacklevel=2)
         return dict(corpora)
     shared = dict(corpora)
     for stage in corpora.keys() & {*SCORED_STAGES, "revision"}:
         wanted = stage == "verdicts"
         shared[stage] = [eg for eg in corpora[stage] if has_verdicts(eg.reference) == wanted]
+        is_bare = shared[stage] and not wanted and not any(x.reference.ents for x in shared[stage])
+        if is_bare and len(shared[stage]) < len(corpora[stage]):
+            warnings.warn(
+                "The texts without verdicts have no mention, and are not used.", stacklevel=2
+            )
+            shared[stage] = []
     if not any(shared.get(stage) for stage in SCORED_STAGES):
         raise He2eelError('Only stages.verdicts has epochs, and no text has an "accept" on a link.')
     return {stage: own for stage, own in shared.items() if own}

@@ -19,7 +19,7 @@ from spacy_he2eel.formats.corpora.labelled_jsonl import read_labelled_jsonl
 from spacy_he2eel.formats.corpora.own_tables import require_table
 from spacy_he2eel.formats.corpora.pubtator import read_pubtator
 from spacy_he2eel.formats.corpora.records import LabelledText, Mention, tidied
-from spacy_he2eel.formats.corpora.verdicts import set_rejected
+from spacy_he2eel.formats.corpora.verdicts import has_verdicts, set_rejected
 from spacy_he2eel.formats.corpora.whole_json import is_whole_json, read_whole_json
 from spacy_he2eel.formats.lines import JSONL_SUFFIXES, format_suffix, require_file
 from spacy_he2eel.kb import DiskKB
@@ -104,12 +104,18 @@ def corpus_parts(path: Path) -> list[Path]:
 def hold_out(docs: Iterable[Doc], source: Path) -> tuple[list[Doc], list[Doc]]:
     """Split the Docs into train and dev. Copies of one text stay on one side.
 
+    Texts with verdicts cannot show what a model misses, so dev has none if there are others enough.
+
     Raises:
         He2eelError: They are too few. The message names `source`.
     """
     train, dev, numbers = list[Doc](), list[Doc](), dict[str, int]()
+    docs = list(docs)
+    judged = {doc.text for doc in docs if has_verdicts(doc)}
+    if len({doc.text for doc in docs} - judged) < _HOLD_OUT_EVERY:
+        judged = set()
     for doc in docs:
-        number = numbers.setdefault(doc.text, len(numbers) + 1)
+        number = 1 if doc.text in judged else numbers.setdefault(doc.text, len(numbers) + 1)
         (train if number % _HOLD_OUT_EVERY else dev).append(doc)
     if not dev:
         raise He2eelError(

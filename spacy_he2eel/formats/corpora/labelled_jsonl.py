@@ -15,14 +15,17 @@ from spacy_he2eel.formats.jsonl import describe_field, read_numbered_texts
 from spacy_he2eel.formats.lines import place
 
 _BOOLEAN = TypeAdapter(bool)
+_UNREVIEWED = 'Not used: beside verdicts, a text whose spans all have a "score" and no "accept"'
 
 
 def read_labelled_jsonl(path: Path, findings: Findings) -> Iterator[LabelledText]:
-    """Yield a labelled text for each record, and then those of Prodigy's tasks, merged by text.
+    """Yield a labelled text for each record. Verdicts and Prodigy's tasks are merged, and last.
 
     What is changed or left out is noted in `findings`. A malformed record raises He2eelError.
     """
-    tasks = Tasks(findings)
+    tasks, judged = Tasks(findings), dict[tuple[str, str | None], LabelledText]()
+    # From the first text that is as `link` wrote it, each with whether it is. Verdicts may follow.
+    waiting = list[tuple[LabelledText, bool]]()
     for number, record in read_numbered_texts(path):
         where, text, spans = place(path, number), record["text"], record.get("spans")
         id = str(record.get("id", number))
@@ -41,7 +44,21 @@ def read_labelled_jsonl(path: Path, findings: Findings) -> Iterator[LabelledText
         labelled = LabelledText(
             id, text, mentions, where, table=table, kind=kind, language=language
         )
-        yield _with_verdicts(labelled, [_verdict(span, where) for span in spans], findings)
+        verdicts = [_verdict(span, where) for span in spans]
+        is_draft = bool(spans) and all("score" in span for span in spans)
+        if any(verdict is not None for verdict in verdicts):
+            known = judged.setdefault((text, table), labelled._replace(mentions=[]))
+            judged[text, table] = _with_verdicts(known, labelled, verdicts, findings)
+        elif is_draft or waiting:
+            waiting.append((labelled, is_draft))
+        else:
+            yield labelled
+    for labelled, is_draft in waiting:
+        if is_draft and judged:
+            findings.note(_UNREVIEWED, labelled.place, labelled.text)
+        else:
+            yield labelled
+    yield from judged.values()
     yield from tasks.texts()
 
 
@@ -60,14 +77,14 @@ def _verdict(span: dict[str, Any], where: str) -> bool | None:
 
 
 def _with_verdicts(
-    record: LabelledText, verdicts: list[bool | None], findings: Findings
+    known: LabelledText, record: LabelledText, verdicts: list[bool | None], findings: Findings
 ) -> LabelledText:
-    """Beside verdicts, a span without one is a link that nobody has looked at."""
-    if all(verdict is None for verdict in verdicts):
-        return record
+    """`known`, with the verdicts on `record`'s spans. Nobody has looked at a span without one."""
     pairs = list(zip(record.mentions, verdicts, strict=True))
     accepted, rejected, unjudged = ([m for m, v in pairs if v is x] for x in (True, False, None))
     for start, end, *_ in unjudged:
         finding = 'Not used: a span with no "accept", in a text with verdicts'
         findings.note(finding, record.place, record.text[start:end])
-    return record._replace(mentions=accepted, rejected=rejected, is_partial=True)
+    accepted = list(dict.fromkeys([*known.mentions, *accepted]))
+    rejected += known.rejected or ()
+    return known._replace(mentions=accepted, rejected=rejected, is_partial=True)

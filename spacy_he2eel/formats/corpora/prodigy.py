@@ -43,7 +43,8 @@ class Tasks:
             empty = LabelledText(id, text, [], place, is_partial=True)
             known = self._texts.setdefault(text, empty)
             rejected = self._rejected.setdefault(text, [])
-            (known.mentions if task["answer"] == "accept" else rejected).append(link)
+            answers = {task["answer"], task["spans"][0].get("answer")}
+            (rejected if "reject" in answers else known.mentions).append(link)
             return
         if task.get("answer") != "accept":
             answer = _NOT_ACCEPTED.get(str(task.get("answer")), "has no answer")
@@ -80,7 +81,9 @@ class Tasks:
             return None
         if len(spans := _list(task, "spans", place)) != 1:
             return None
-        has_link = isinstance(spans[0], dict) and spans[0].get("kb_id") not in (None, "")
+        if not isinstance(spans[0], dict) or spans[0].get("answer") == "ignore":
+            return None
+        has_link = spans[0].get("kb_id") not in (None, "")
         return (
             mention_from_json(spans[0], task["text"], place, self._findings) if has_link else None
         )

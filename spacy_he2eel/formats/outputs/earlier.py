@@ -40,7 +40,8 @@ def may_be_piped_in(path: Path) -> bool:
 
 def _is_labelled(record: dict[str, Any]) -> bool:
     spans = None if "kb_candidates" in record else record.get("spans")  # `match` passes them on.
-    return isinstance(spans, list) and any(isinstance(s, dict) and "score" not in s for s in spans)
+    objects = (span for span in spans if isinstance(span, dict)) if isinstance(spans, list) else ()
+    return any("score" not in span or "accept" in span for span in objects)
 
 
 def _is_an_export(start: bytes) -> bool:
