@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from spacy_he2eel.candidates.context import Context, Document, InContext
 from spacy_he2eel.candidates.found import NOTHING, Source, count_by_span, first_few, joined, where
+from spacy_he2eel.candidates.fragments import without_fragments
 from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.candidates.proposals import likely_mentions
 from spacy_he2eel.candidates.queries import query_inputs
@@ -175,7 +176,7 @@ class Outcomes:
             for source in settings.sources:
                 if hasattr(source, "find"):
                     found = source.find(part, found, None if shortlist else queries[own])
-            parts.append(part.surfaces.allowed(found))
+            parts.append(without_fragments(part, part.surfaces.allowed(found)))
         return cls(spans, parts)
 
     @classmethod

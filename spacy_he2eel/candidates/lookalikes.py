@@ -9,7 +9,7 @@ from rapidfuzz import fuzz, process
 
 from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.kb.keys import NUMERALS, alias_key, can_name, differ_in_sign, sorted_words
-from spacy_he2eel.kb.scripts import is_latin, only_sound_alike
+from spacy_he2eel.kb.scripts import is_latin, only_sound_alike, swaps_han
 
 # A number, a Roman one, or a letter that stands alone, but not as an initial, "'s" or "X-linked".
 _MARK = regex.compile(r"\d+|(?<![\p{L}'’.&])(?:[ivx]{2,5}|[a-z](?![.&]|-\p{L}))(?!\p{L})")
@@ -43,7 +43,7 @@ def rules_out(mention: str, entry: Aliases) -> bool:
     nearest = entry.aliases[closest(mention, entry)[1]] if entry.aliases else ""
     if differ_in_sign(mention, nearest):
         return True
-    if not is_latin(mention) and only_sound_alike(mention, nearest):
+    if not is_latin(mention) and _differ_in_script(mention, nearest):
         return True
     if (
         _lone(mention).characters
@@ -66,7 +66,7 @@ def rules_out(mention: str, entry: Aliases) -> bool:
 @kept_for_strings
 def names_another(mention: str, alias: str) -> bool:
     """Like as they seem, they differ in what tells names apart: BRCA1 and BRCA2, 山西 and 陕西."""
-    if only_sound_alike(mention, alias) or differ_in_sign(mention, alias):
+    if _differ_in_script(mention, alias) or differ_in_sign(mention, alias):
         return True
     marks = _marks(mention)
     for ours, theirs in zip(marks, _marks(alias), strict=True) if any(marks) else ():
@@ -76,6 +76,10 @@ def names_another(mention: str, alias: str) -> bool:
     if _lone(mention).characters and _swaps_lone(mention, alias):
         return True
     return not can_name(mention, alias) and alias_key(mention) == alias_key(alias)
+
+
+def _differ_in_script(mention: str, alias: str) -> bool:
+    return only_sound_alike(mention, alias) or (not mention.isascii() and swaps_han(mention, alias))
 
 
 class _Lone(NamedTuple):

@@ -72,6 +72,17 @@ def differ_in_han(mention: str, alias: str) -> bool:
     )
 
 
+def swaps_han(mention: str, alias: str) -> bool:
+    """Whether other Chinese characters stand in the same places: 南京大学 and 北京大学."""
+    return (
+        len(mention) == len(alias)
+        and any(
+            a != b and _HAN.match(a) and _HAN.match(b) for a, b in zip(mention, alias, strict=True)
+        )
+        and not _are_han_variants(mention, alias)
+    )
+
+
 def is_transliterated(mention: str, alias: str) -> bool:
     """Whether one is in another script, or another kind of Chinese characters."""
     return not share_a_script(mention, alias) or any(
