@@ -63,6 +63,14 @@ def test_a_fuller_name_in_the_text_is_something_to_go_on(starter):
     assert "Norvik Cargo" in [candidate["id"] for candidate in doc.ents[-1]._.kb_candidates]
 
 
+def test_a_qualifier_is_something_to_go_on_only_if_the_text_has_it(starter):
+    rows = [("Sol Air", "Peru"), ("Sol Air (Iran)", "Iran")]
+    starter.get_pipe("he2eel").set_kb([{"id": n, "name": n, "description": d} for n, d in rows])
+    docs = starter.pipe(["Sol Air said so.", "Sol Air said so to the government of Iran."])
+    offered = [{candidate["id"] for candidate in doc.ents[0]._.kb_candidates} for doc in docs]
+    assert offered == [{"Sol Air"}, {"Sol Air", "Sol Air (Iran)"}]
+
+
 def test_a_name_that_a_sentence_opens_with_by_chance_does_not_hide_the_one_inside(starter):
     rows = [("Paris", "Capital of France"), ("In Paris", "Album")]
     starter.get_pipe("he2eel").set_kb([{"id": n, "name": n, "description": d} for n, d in rows])

@@ -25,6 +25,7 @@ class Reviser(nn.Module):
         self.output = nn.Linear(_HIDDEN + _N_FEATURES, 1)
         for weights in self.output.parameters():
             nn.init.zeros_(weights)
+        self.output.bias.requires_grad_(not links_only)  # There it cancels out.
 
     def standardise(self, features: Tensor) -> None:
         """Fix the inputs' mean and scale by all the training `features`, `[outcomes, features]`.

@@ -5,10 +5,13 @@ It is asked after the others that go by the words alone. What the document says 
 
 import numpy as np
 
-from spacy_he2eel.candidates.found import Source, count_by_span, where
+from spacy_he2eel.candidates.context import InContext
+from spacy_he2eel.candidates.found import ENTITY_FIELDS, Source, count_by_span, where
+from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.candidates.scope import Surfaces
+from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.kb.arrays import Array
-from spacy_he2eel.kb.keys import base_of
+from spacy_he2eel.kb.keys import base_of, words_of
 
 
 def match(surfaces: Surfaces, found: Array) -> Array:
@@ -24,3 +27,34 @@ def match(surfaces: Surfaces, found: Array) -> Array:
     names, said = scope.names(found["number"][goes]), surfaces.strings.take(spans[goes])
     goes[np.flatnonzero(goes)] = names.map_with(said, lambda name, words: base_of(name) != words)
     return where(found, ~goes)
+
+
+def find(spans: InContext, found: Array, queries: Vectors | None) -> Array:
+    """The `[candidates]`, less each "Name (qualifier)" that nothing sets above a plain "Name".
+
+    It stays if it has a count, or a description beyond its qualifier, or if the text has a word of
+    that.
+    """
+    scope, surfaces, owners = spans.scope, spans.surfaces, found["span"]
+    if scope.store is None or not len(found):
+        return found
+    is_name = scope.table.facts(found["number"])["name_hash"] == surfaces.hashes[owners]
+    is_settled = count_by_span(found, is_name, len(spans)) == 1
+    is_counted = sum(found[field] for field in ENTITY_FIELDS[:3]) > 0
+    goes = is_settled[owners] & ~(is_name | is_counted)
+    rows = np.flatnonzero(goes)
+    for row, entity in zip(rows, scope.table.entities(found["number"][rows]), strict=True):
+        said = surfaces.strings.values[surfaces.strings.codes[owners[row]]]
+        qualifier = set(words_of(entity.name)).difference(words_of(said))
+        goes[row] = (
+            base_of(entity.name) == said != entity.name
+            and qualifier.issuperset(words_of(entity.description))
+            and qualifier.isdisjoint(_words_in(scope.lookups[spans.documents[owners[row]]]))
+        )
+    return where(found, ~goes)
+
+
+def _words_in(lookup: Lookup) -> set[str]:
+    if "own words" not in lookup.text_cache:
+        lookup.text_cache["own words"] = {w for word in lookup.text.words for w in words_of(word)}
+    return lookup.text_cache["own words"]
