@@ -66,7 +66,7 @@ def test_a_fuller_name_in_the_text_is_something_to_go_on(starter):
 def test_a_qualifier_is_something_to_go_on_only_if_the_text_has_it(starter):
     rows = [("Sol Air", "Peru"), ("Sol Air (Iran)", "Iran")]
     starter.get_pipe("he2eel").set_kb([{"id": n, "name": n, "description": d} for n, d in rows])
-    docs = starter.pipe(["Sol Air said so.", "Sol Air said so to the government of Iran."])
+    docs = starter.pipe(["Sol Air said so.", "Sol Air said so to the Iranians."])
     offered = [{candidate["id"] for candidate in doc.ents[0]._.kb_candidates} for doc in docs]
     assert offered == [{"Sol Air"}, {"Sol Air", "Sol Air (Iran)"}]
 

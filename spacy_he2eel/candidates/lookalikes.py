@@ -9,7 +9,7 @@ from rapidfuzz import fuzz, process
 
 from spacy_he2eel.caching import kept_for_strings
 from spacy_he2eel.kb.keys import NUMERALS, alias_key, can_name, differ_in_sign, sorted_words
-from spacy_he2eel.kb.scripts import is_latin, only_sound_alike, swaps_han
+from spacy_he2eel.kb.scripts import is_latin, only_sound_alike, share_no_han, swaps_han
 
 # A number, a Roman one, or a letter that stands alone, but not as an initial, "'s" or "X-linked".
 _MARK = regex.compile(r"\d+|(?<![\p{L}'’.&])(?:[ivx]{2,5}|[a-z](?![.&]|-\p{L}))(?!\p{L})")
@@ -44,6 +44,8 @@ def rules_out(mention: str, entry: Aliases) -> bool:
     if differ_in_sign(mention, nearest):
         return True
     if not is_latin(mention) and _differ_in_script(mention, nearest):
+        return True
+    if nearest and not mention.isascii() and all(share_no_han(mention, a) for a in entry.aliases):
         return True
     if (
         _lone(mention).characters

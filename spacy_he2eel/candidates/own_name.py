@@ -13,6 +13,8 @@ from spacy_he2eel.episode.vectors import Vectors
 from spacy_he2eel.kb.arrays import Array
 from spacy_he2eel.kb.keys import base_of, words_of
 
+_START_LETTERS = 3
+
 
 def match(surfaces: Surfaces, found: Array) -> Array:
     """Those `[candidates]` that have the span's words as an alias, where one alone has the name."""
@@ -49,12 +51,13 @@ def find(spans: InContext, found: Array, queries: Vectors | None) -> Array:
         goes[row] = (
             base_of(entity.name) == said != entity.name
             and qualifier.issuperset(words_of(entity.description))
-            and qualifier.isdisjoint(_words_in(scope.lookups[spans.documents[owners[row]]]))
+            and not _has_any(scope.lookups[spans.documents[owners[row]]], qualifier)
         )
     return where(found, ~goes)
 
 
-def _words_in(lookup: Lookup) -> set[str]:
-    if "own words" not in lookup.text_cache:
-        lookup.text_cache["own words"] = {w for word in lookup.text.words for w in words_of(word)}
-    return lookup.text_cache["own words"]
+def _has_any(lookup: Lookup, words: set[str]) -> bool:
+    """By their starts and anywhere, so that "planets", "Tex." and Chinese count too."""
+    if "in lower case" not in lookup.text_cache:
+        lookup.text_cache["in lower case"] = " ".join(words_of(lookup.text.chars))
+    return any(word[:_START_LETTERS] in lookup.text_cache["in lower case"] for word in words)

@@ -83,6 +83,13 @@ def swaps_han(mention: str, alias: str) -> bool:
     )
 
 
+def share_no_han(mention: str, alias: str) -> bool:
+    """Whether both are all Chinese characters, and have none in common in any of their forms."""
+    return all(map(_HAN.match, mention + alias)) and set("".join(_simplified(mention))).isdisjoint(
+        "".join(_simplified(alias))
+    )
+
+
 def is_transliterated(mention: str, alias: str) -> bool:
     """Whether one is in another script, or another kind of Chinese characters."""
     return not share_a_script(mention, alias) or any(
