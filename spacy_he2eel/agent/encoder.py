@@ -1,7 +1,7 @@
 """The state encoder: any Hugging Face encoder over a marked-up window."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -77,6 +77,25 @@ class Encoder(nn.Module):
     def keep_layers(self, layers: Sequence[int]) -> None:
         """Keep only these of the transformer's layers, counted from 0."""
         keep_layers(self.transformer, layers)
+
+    @contextmanager
+    def training_only_last(self, n_layers: int) -> Iterator[None]:
+        """Freeze all that is below the last `n_layers`, so that no backward pass goes through it.
+
+        With 0, or in an encoder whose layers share their weights, all of it learns.
+        """
+        depth = self.transformer.config.num_hidden_layers
+        lists = (module for module in self.modules() if isinstance(module, nn.ModuleList))
+        layers = next((own for own in lists if len(own) == depth > n_layers > 0), None)
+        learning = set((layers[-n_layers:] if layers else self).parameters())
+        frozen = [own for own in self.parameters() if own.requires_grad and own not in learning]
+        for parameter in frozen:
+            parameter.requires_grad_(False)
+        try:
+            yield
+        finally:
+            for parameter in frozen:
+                parameter.requires_grad_(True)
 
     def forward(self, markups: Sequence[Markup]) -> Encoding:
         """Encode a batch of marked-up windows.

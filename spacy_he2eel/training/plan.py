@@ -78,10 +78,14 @@ class ReinforcementPlan(StagePlan, Algorithm):
 
 @dataclass(frozen=True)
 class ReaderPlan(StagePlan):
-    """`name` is a Hugging Face encoder, or a saved pipeline whose reader to start from."""
+    """`name` is a Hugging Face encoder, or a saved pipeline whose reader to start from.
+
+    With `trained_layers`, only that many of the encoder's last layers learn.
+    """
 
     name: str = "sentence-transformers/all-MiniLM-L6-v2"
     batch_size: int = 8
+    trained_layers: int = 0
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,10 @@ class ReaderStage(Stage):
         reader, plan, total = self._agent.low_level.reader, self._plan, len(self._calls)
         assert reader is not None
         losses_of = partial(reading_losses, reader.train())
-        with self._progress(epoch, plan.epochs, total) as bar:
+        with (
+            reader.encoder.training_only_last(plan.trained_layers),
+            self._progress(epoch, plan.epochs, total) as bar,
+        ):
             for step, batch in enumerate(
                 minibatch(rng.sample(self._calls, total), plan.batch_size)
             ):
