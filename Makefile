@@ -5,7 +5,7 @@ BIN = .venv/bin
 OLDEST_VENV ?= .venv-oldest
 ON_TWO_CORES = --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-oldest test-ray lint
+.PHONY: install demo test test-oldest test-ray test-browser test-openrefine lint
 
 install: .venv/installed
 
@@ -33,6 +33,12 @@ test-oldest: $(OLDEST_VENV)/installed
 
 test-ray: install
 	$(BIN)/python -m pytest -m ray
+
+test-browser: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m browser
+
+test-openrefine: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m openrefine
 
 lint: install
 	$(BIN)/ruff check .

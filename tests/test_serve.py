@@ -2,15 +2,14 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection, IncompleteRead
-from typing import NamedTuple
-from urllib.parse import urlencode
+from http.client import IncompleteRead
+from urllib.parse import quote, urlencode
 
 import mishaps
 import pytest
@@ -18,11 +17,14 @@ import tiny
 
 from spacy_he2eel.cli import serve as command
 from spacy_he2eel.errors import He2eelError
-from spacy_he2eel.formats.outputs.linked import linked_record
+from spacy_he2eel.formats.outputs.linked import linked_record, rounded
+from spacy_he2eel.formats.tables.reading import Reading
 from spacy_he2eel.inference import high_level
 
 fastapi = pytest.importorskip("fastapi")
 pytest.importorskip("uvicorn")
+
+from service import Client, app_of, serving, until  # noqa: E402
 
 from spacy_he2eel.jobs.service import (  # noqa: E402
     backend,
@@ -34,50 +36,11 @@ from spacy_he2eel.jobs.service import (  # noqa: E402
     server,
 )
 from spacy_he2eel.jobs.service.access import Access, parse_origin  # noqa: E402
-from spacy_he2eel.jobs.service.app import create_app  # noqa: E402
+from spacy_he2eel.jobs.service.overview import Served  # noqa: E402
 
 MARKUP = "<script>alert(1)</script>"
 ODD_ID = "a/../b?c=é&d"
 LONG = " ".join(tiny.record(marked)["text"] for marked in tiny.sentences(8, seed=3))
-
-
-class Answer(NamedTuple):
-    status: int
-    headers: dict
-    text: str
-
-    @property
-    def json(self):
-        return json.loads(self.text)
-
-
-class Client(NamedTuple):
-    port: int
-    app: object = None
-
-    def connect(self):
-        return HTTPConnection("127.0.0.1", self.port, timeout=60)
-
-    def __call__(self, path, body=None, **headers):
-        with closing(self.connect()) as http:
-            body = json.dumps(body).encode() if isinstance(body, dict) else body
-            http.request("GET" if body is None else "POST", path, body, headers)
-            response = http.getresponse()
-            return Answer(response.status, response.headers, response.read().decode())
-
-    def reconcile(self, **queries):
-        answer = self("/reconcile", urlencode({"queries": json.dumps(queries)}).encode())
-        return {key: value["result"] for key, value in answer.json.items()}
-
-    def await_queue(self, length):
-        until(lambda: len(self.app.state.batcher) == length)
-
-
-def until(is_so):
-    deadline = time.monotonic() + 60
-    while not is_so():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 @pytest.fixture(scope="module")
@@ -87,29 +50,10 @@ def pipeline(trained, device):
     return nlp
 
 
-def app_of(pipeline):
-    ready = backend.Backend(pipeline, pipeline.get_pipe("he2eel"))
-    return create_app(ready, Access(frozenset({"https://example.org"}), "127.0.0.1", "127.0.0.1"))
-
-
 @pytest.fixture(scope="module")
 def ask(pipeline):
     with serving(app_of(pipeline)) as (client, _):
         yield client
-
-
-@contextmanager
-def serving(app):
-    running = server.server_of(app)
-    with closing(server.bind("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=running.run, args=([listener],))
-        thread.start()
-        try:
-            until(lambda: running.started)
-            yield Client(listener.getsockname()[1], app), running
-        finally:
-            running.should_exit = True
-            thread.join()
 
 
 @pytest.fixture
@@ -211,7 +155,6 @@ def test_matches_are_those_of_the_linker(ask, pipeline):
         ("/reconcile", b'queries={"q":{"properties":[{"v":{}}]}}', 422, "q.properties.0.v"),
         ("/reconcile?queries=%22%FF%22", None, 400, "not UTF-8"),
         ("/reconcile/suggest", None, 422, "prefix"),
-        ("/entity?id=%ED%A0%80", None, 404, "No entity"),
     ],
 )
 def test_a_bad_request_is_told_the_cause(ask, path, body, status, cause):
@@ -421,14 +364,69 @@ def test_the_manifests_addresses_answer(ask, monkeypatch):
         assert ask("/reconcile").json["view"] == {"url": view}
 
 
+def test_suggestions_complete_a_prefix(ask):
+    suggest, base = ask("/reconcile").json["suggest"], f"http://127.0.0.1:{ask.port}"
+
+    def suggested(kind, prefix):
+        path = "".join(suggest[kind].values()).removeprefix(base)
+        return ids(ask(f"{path}?{urlencode({'prefix': prefix})}").json["result"])
+
+    assert suggested("entity", "cafe l")[0] == "E3" and "E2" in suggested("entity", "Norvik Sh")
+    assert suggested("type", "PER") == ["person"] and suggested("type", "zz") == []
+    assert suggested("property", "town") == ["town"]
+
+
+def test_each_table_has_its_own_identifier_space(ask, trained):
+    def space_of(nlp):
+        with serving(app_of(nlp)) as (client, _):
+            return client("/reconcile").json["identifierSpace"]
+
+    manifest, other = ask("/reconcile").json, tiny.load(trained)
+    assert manifest["batchSize"] > 1 and manifest["identifierSpace"] != (before := space_of(other))
+    other.get_pipe("he2eel").kb.add("E1", never="Norvik")
+    assert space_of(other) == before
+    other.get_pipe("he2eel").kb.url_template = "https://example.org/firms/{id}"
+    assert space_of(other) == "https://example.org/firms/"
+
+
+def test_an_entitys_page_is_found_however_its_id_was_encoded(ask):
+    for query in (urlencode({"id": ODD_ID}), "id=" + quote(ODD_ID, safe="/?=&")):
+        assert (page := ask(f"/entity?{query}")).status == 200 and "&lt;script&gt;" in page.text
+    assert "Aliases" in ask("/entity?id=E1").text and ask("/entity?id=%ED%A0%80").status == 404
+    missing = ask("/entity?" + urlencode({"id": MARKUP}))
+    assert missing.status == 404 and 'href="./"' in missing.text and MARKUP not in missing.text
+
+
+def test_why_is_that_of_the_linker(ask, pipeline):
+    text = "🎉 The judge Ada Lund ruled."
+    own = pipeline.get_pipe("he2eel").why(pipeline(text)[3:5], "E4")
+    for place in ({"mention": "Ada Lund"}, {"start": 12, "end": 20}):
+        answer = ask("/why", {"text": text, "kb_id": "E4", **place}).json
+        assert answer == rounded(own) == messages.Why(**answer).model_dump()
+    bad = [{}, {"mention": "Bo"}, {"start": 1}, {"start": 0, "end": 99}, {"start": 5, "end": 2}]
+    for place in (*bad, {"mention": "Ada", "kb_id": "E99"}):
+        assert ask("/why", {"text": text, **place}).status == 422
+
+
+def test_the_front_page_names_a_folder_only_to_this_machine(pipeline, table):
+    options = pipeline, pipeline.get_pipe("he2eel"), "starter", table, Reading(("id=a b",))
+    local, public = (Served.of(*options, with_paths=flag) for flag in (True, False))
+    assert f"--kb {table} --column 'id=a b'" in local.command
+    assert str(table.parent) not in repr(public) and public.table == "entities.csv"
+
+
 def test_pages_hold_the_kb_as_text_and_need_no_other_host(ask):
     pages = [ask(path) for path in ("/", "/docs", "/entity?" + urlencode({"id": ODD_ID}))]
     for page in pages:
-        assert page.status == 200 and "src=" not in page.text and 'href="http' not in page.text
+        assert page.status == 200 and "://" not in "".join(
+            re.findall('(?:src|href)="[^"]*', page.text)
+        )
         assert page.headers["Content-Security-Policy"].startswith("default-src 'none'")
     assert MARKUP not in pages[2].text and "&lt;script&gt;" in pages[2].text
     paths = ask("/openapi.json").json["paths"]
-    assert set(paths) == {"/link", "/match", "/health", "/reconcile", "/reconcile/suggest"}
+    assert set(paths) == {"/link", "/why", "/match", "/health", "/reconcile"} | {
+        f"/reconcile/suggest{kind}" for kind in ("", "/type", "/property")
+    }
     assert "POST /match" in pages[1].text and "allow_nil" in pages[1].text
 
 

@@ -19,6 +19,7 @@ from spacy_he2eel.candidates.lookup import Lookup
 from spacy_he2eel.candidates.proposals import likely_mentions
 from spacy_he2eel.candidates.queries import query_inputs
 from spacy_he2eel.candidates.rows import likeliest
+from spacy_he2eel.candidates.rules import obeying
 from spacy_he2eel.candidates.scope import runs_of_one_table
 from spacy_he2eel.episode.entities import NIL, Entity
 from spacy_he2eel.episode.state import NIL_ENTITY, State
@@ -176,7 +177,8 @@ class Outcomes:
             for source in settings.sources:
                 if hasattr(source, "find"):
                     found = source.find(part, found, None if shortlist else queries[own])
-            parts.append(without_fragments(part, part.surfaces.allowed(found)))
+            found = obeying(part.surfaces, part.surfaces.allowed(found))
+            parts.append(without_fragments(part, found))
         return cls(spans, parts)
 
     @classmethod
@@ -247,6 +249,13 @@ class Outcomes:
             names[rows] = part.scope.names(found["number"]).tolist()
         return names.tolist()
 
+    def aliases(self) -> list[str]:
+        """The alias that each outcome was found by, or ""."""
+        aliases = np.full(len(self), "", object)
+        for part, found, rows in self.by_part():
+            aliases[rows] = part.scope.aliases(found).tolist()
+        return aliases.tolist()
+
     def are(self, ids: Sequence[str | None]) -> Array:
         """`[outcomes]`: whether it has the id that is given for its span, which may be NIL."""
         are = self.is_nil & np.array([id == NIL for id in ids], bool)[self.owners]
@@ -271,7 +280,7 @@ class Outcomes:
             numbers = part.scope.table.numbers_of([id for _, id in here])
             is_new = Tally(found["span"], found["number"])(spans, numbers) == 0
             added = part.surfaces.candidates(spans[is_new], numbers[is_new], Source.GENERATION)
-            parts.append(joined(found, part.surfaces.allowed(added)))
+            parts.append(joined(found, obeying(part.surfaces, part.surfaces.allowed(added))))
         return Outcomes(self.spans, parts)
 
     def withholding(self, dropped: Array, uncounted: Array, undescribed: Array) -> "Outcomes":

@@ -15,6 +15,7 @@ import numpy as np
 from spacy_he2eel.candidates.found import of_spans
 from spacy_he2eel.candidates.lookup import Lookup, Words
 from spacy_he2eel.candidates.matching import matches
+from spacy_he2eel.candidates.rules import obeying
 from spacy_he2eel.candidates.scope import Scope, Surfaces
 from spacy_he2eel.episode.acronyms import MAX_SHORT_WORDS
 from spacy_he2eel.episode.entities import NIL, Entity
@@ -85,7 +86,8 @@ class Context:
         both = Surfaces.of(self.scope, owners, bounds)
         found, spans = matches(both), np.arange(self.n_mentioned, len(both))
         self.matches = found[: found["span"].searchsorted(self.n_mentioned)]
-        self.matched_spans = both.take(spans), of_spans(found, spans)
+        own = both.take(spans)
+        self.matched_spans = own, obeying(own, of_spans(found, spans))
         self.links, self.linked = self._read_links()
 
     def once(self, compute: Callable[["Context"], _Kept]) -> _Kept:

@@ -1,11 +1,12 @@
 """How one document sees its KB."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from spacy_he2eel.candidates.withheld import Withheld
+from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.episode.language import ENGLISH, stem_in
 from spacy_he2eel.episode.text import Bounds, Text
 from spacy_he2eel.kb.index import EntityVectors, Entry
@@ -57,6 +58,14 @@ class Lookup:
             return words
         return tuple([stem_in(word, language) for word in words])
 
+    def by_vectors(self) -> Self:
+        """The same view, in which only the entity vectors find candidates."""
+        return replace(self, uses_aliases=False, cache={}, text_cache={})
+
+    def allows(self, bounds: Bounds, entity: Entity) -> bool:
+        """Whether the entity is of a type that these words may have."""
+        return has_type(self.types.get(bounds, self.types.get(None)), entity.types)
+
     @property
     def withholds(self) -> bool:
         """Whether it sees less than its KB holds."""
@@ -64,3 +73,8 @@ class Lookup:
             return False
         hides_priors = self.store.has_priors and not self.has_priors
         return bool(self.withheld.links or self.withheld.forgotten or hides_priors)
+
+
+def has_type(wanted: frozenset[str] | None, types: tuple[str, ...]) -> bool:
+    """Whether any of an entity's `types` is `wanted`. None wants any."""
+    return wanted is None or not wanted.isdisjoint(map(str.casefold, types))

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from spacy_he2eel.candidates.found import FOUND, AliasKind, Source, where
-from spacy_he2eel.candidates.lookup import Lookup
+from spacy_he2eel.candidates.lookup import Lookup, has_type
 from spacy_he2eel.candidates.offers import Offered
 from spacy_he2eel.candidates.withheld import Withholding
 from spacy_he2eel.episode.entities import Entity
@@ -199,13 +199,9 @@ class Surfaces:
         """`[pairs]`: whether the entity is of a type that the span may have. Both are `[pairs]`."""
         if all(wanted is None for wanted in self.types.values):
             return np.ones(len(spans), bool)
-        return self.types.take(spans).map_with(self.scope.table.types(numbers), _has_type)
+        return self.types.take(spans).map_with(self.scope.table.types(numbers), has_type)
 
     def allowed(self, found: Array) -> Array:
         """Those `[candidates]` that are of a type that their span may have."""
         is_allowed = self.allow(found["span"], found["number"])
         return found if is_allowed.all() else where(found, is_allowed)
-
-
-def _has_type(wanted: frozenset[str] | None, types: tuple[str, ...]) -> bool:
-    return wanted is None or not wanted.isdisjoint(map(str.casefold, types))

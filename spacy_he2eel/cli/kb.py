@@ -20,8 +20,8 @@ def build(
     entities: Annotated[
         Path,
         Option(
-            help="A table of id and name, with optional aliases, description, types, alt_ids "
-            "and count; or an ontology."
+            help="A table of id and name, with optional aliases, description, types, alt_ids, "
+            "count, exact, always and never; or an ontology."
         ),
     ],
     aliases: Annotated[
@@ -154,6 +154,18 @@ def remove(kb: _Kb, ids: Annotated[list[str], Argument(metavar="ID...")]) -> Non
     from spacy_he2eel.formats.tables.kb_edits import remove_entities
 
     print(f"Wrote {kb}: {remove_entities(kb, ids)} entities removed")
+
+
+@app.command()
+def remove_alias(
+    kb: _Kb,
+    id: Annotated[str, Argument(help="The entity's.")],
+    aliases: Annotated[list[str], Argument(metavar="ALIAS...")],
+) -> None:
+    """Remove an entity's aliases, and its rules about them, from a KB folder, in place."""
+    from spacy_he2eel.formats.tables.kb_edits import remove_aliases
+
+    print(f"Wrote {kb}: {remove_aliases(kb, id, aliases)} aliases removed")
 
 
 @app.command()

@@ -53,7 +53,7 @@ def link(
     ] = None,
     explain: Annotated[
         bool,
-        typer.Option("--explain", help="Add the order of the decisions, and their candidates."),
+        typer.Option("--explain", help="Add each decision's candidates, and why it was made."),
     ] = False,
     url_template: UrlOption = None,
     resume: ResumeOption = False,
@@ -77,7 +77,7 @@ def link(
     require_output_to_resume(resume, output)
 
     from spacy_he2eel.formats.outputs.label_studio import config_path
-    from spacy_he2eel.formats.outputs.linked import Target, choose_writer, label_studio_tasks
+    from spacy_he2eel.formats.outputs.linked import Target, choose_writer, label_studio_tasks, page
     from spacy_he2eel.formats.tables.reading import Reading
     from spacy_he2eel.jobs.link import LinkJob
     from spacy_he2eel.jobs.progress import model_and_kb
@@ -94,7 +94,7 @@ def link(
         raise He2eelError("Workers cannot share a GPU. Leave out --n-process, or use link-ray.")
     if type:
         linker.configure(types=type)
-    explain = explain or write is label_studio_tasks
+    explain = explain or write in (label_studio_tasks, page)
     tables = files if text_column else ()
     url_template, spans_key = url_template or linker.url_template, linker.settings.spans_key
     job = LinkJob(nlp, linker, Target(output, url_template, explain, spans_key, tables), n_process)

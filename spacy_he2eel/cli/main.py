@@ -22,6 +22,7 @@ from spacy_he2eel.cli.match import match
 from spacy_he2eel.cli.serve import serve
 from spacy_he2eel.cli.stopping import is_stopping, stopping_cleanly
 from spacy_he2eel.cli.train import fine_tune, train
+from spacy_he2eel.cli.why import why
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.temporary import clear_abandoned
 
@@ -39,7 +40,7 @@ app.command()(convert)
 _WITH_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(context_settings=_WITH_OVERRIDES)(fine_tune)
 app.command(context_settings=_WITH_OVERRIDES)(train)
-for command in (evaluate, baseline, link, match, serve, link_ray, benchmark, check_gpu, cache):
+for command in (evaluate, baseline, link, match, why, serve, link_ray, benchmark, check_gpu, cache):
     app.command()(command)
 
 

@@ -39,7 +39,7 @@ def serve(
     ] = None,
     gpu_id: GpuOption = -1,
 ) -> None:
-    """Link texts and match names over HTTP, and reconcile for OpenRefine."""
+    """Serve a page to review links in, an HTTP API, and reconciliation for OpenRefine."""
     if not (find_spec("fastapi") and find_spec("uvicorn")):
         raise He2eelError("he2eel serve needs FastAPI and Uvicorn: install spacy-he2eel[serve].")
 
@@ -55,6 +55,7 @@ def serve(
         from spacy_he2eel.formats.tables.reading import Reading
         from spacy_he2eel.jobs.service.app import create_app
         from spacy_he2eel.jobs.service.backend import Backend
+        from spacy_he2eel.jobs.service.overview import Served
         from spacy_he2eel.pipeline.loading import load_pipeline
 
         reading = Reading.of_flags(column, kb_option)
@@ -62,4 +63,5 @@ def serve(
             model, kb=kb, inference=None, gpu_id=gpu_id, reading=reading, lang=lang
         )
         access = Access(origins, host, listener.getsockname()[0])
-        server.run(create_app(Backend(nlp, linker, url_template), access), listener)
+        served = Served.of(nlp, linker, model, kb, reading, with_paths=access.is_local)
+        server.run(create_app(Backend(nlp, linker, url_template), access, served), listener)

@@ -29,6 +29,7 @@ class Link(NamedTuple):
     ranking: tuple[tuple[Entity, float], ...] = ()
     mention_logit: float = inf
     round_number: int = 0
+    rule: str = ""  # The words of the `always` that made it.
 
     @property
     def is_from_outside(self) -> bool:

@@ -1,7 +1,7 @@
 """A document as the agent sees it: words, their pieces and case, and its passages."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -36,6 +36,10 @@ class Bounds(NamedTuple):
     def words(self) -> range:
         """The indices of its words in the text."""
         return range(self.start_word, self.end_word)
+
+    def overlaps(self, other: "Bounds") -> bool:
+        """Whether the two share a word."""
+        return self.start_word < other.end_word and other.start_word < self.end_word
 
 
 class Window(NamedTuple):
@@ -77,6 +81,15 @@ class Text:
         if end - start > _MAX_WORD_CHARS * max(end_word - start_word, 1):
             return " ".join(self.words[start_word:end_word])
         return self.chars[start:end]
+
+    def offsets(self, start_word: int, end_word: int) -> tuple[int, int]:
+        """The start and end characters of these words."""
+        return self.start_chars[start_word], self.end_chars[end_word - 1]
+
+    def touching(self, start_char: int, end_char: int) -> Bounds:
+        """The words that have any of these characters."""
+        first = bisect_right(self.end_chars, start_char)
+        return Bounds(first, bisect_left(self.start_chars, end_char))
 
     @cached_property
     def words(self) -> list[str]:

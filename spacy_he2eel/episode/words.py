@@ -5,9 +5,9 @@ import regex
 from spacy_he2eel.caching import kept_for_strings
 
 # A name may start or end at any character of these. Korean joins its particles to a name.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _KATAKANA = r"\p{Katakana}ー"
-_LETTER = rf"[[\p{{L}}\p{{Nd}}]--[{_UNSPACED}{_KATAKANA}]]"
+_LETTER = rf"[[\p{{L}}\p{{Nd}}]--[{UNSPACED}{_KATAKANA}]]"
 _INNER = rf"[{_LETTER}\p{{M}}\p{{Cf}}]"
 # "Node.js", "O'Hara", "AT&T", "1,000", "12:30", "IL-2" and "5-HT" are one word each.
 _JOINER = r"[.'’&_·]|(?<=\d)[,:/](?=\d)|-(?=\d)|(?<!\p{L}\p{L})-"
@@ -22,7 +22,7 @@ _WORD = regex.compile(
     """,
     regex.V1 | regex.X,
 )
-_HAS_UNSPACED = regex.compile(rf"[{_UNSPACED}{_KATAKANA}]")
+_HAS_UNSPACED = regex.compile(rf"[{UNSPACED}{_KATAKANA}]")
 _HAS_LETTER = regex.compile(r"[\p{L}\p{N}]")
 _ADDRESS = regex.compile(r"://|^www\.|\w@\w[\w-]*+\.\w")
 _LEAST_DATA_CHARS = 1_000

@@ -34,7 +34,9 @@ def retrieval(store: Store, text: str) -> dict[str, Any]:
     key = alias_key(text)
 
     def under(keys: Iterable[str]) -> _Matches:
-        return (pair for k in keys for pair in store.match_with_entities(k, MAX_ROWS_PER_KEY))
+        pairs = (pair for k in keys for pair in store.match_with_entities(k, MAX_ROWS_PER_KEY))
+        place = text, 0, len(text)
+        return ((row, e) for row, e in pairs if not store.rule_against(e.id, *place, row.alias))
 
     found = {"by_alias": _entities(text, under([key])), "misspelt": [], "partly_matching": []}
     if key and not found["by_alias"]:

@@ -38,6 +38,13 @@ class Procedure(NamedTuple):
     shortlist_first: bool = False  # The `glance` setting.
 
 
+class Scoring(NamedTuple):
+    """All that the low-level policy was given of a span."""
+
+    document: Document
+    vector: Tensor
+
+
 @dataclass(eq=False)
 class Episode:
     """One document on its way through inference, which advances `state`."""
@@ -50,6 +57,7 @@ class Episode:
     spare: Sequence[Bounds] = ()
     vectors: dict[Bounds, Tensor] = field(default_factory=dict)
     scored: dict[Bounds, Link] = field(default_factory=dict)  # Each likely span's latest link.
+    scorings: dict[Bounds, Scoring] | None = None  # Each span's latest, where they are wanted.
 
     def links_to_revise(self, before: State) -> list[Link]:
         """The links made since the state `before`, and the likely ones that lost to them."""
@@ -93,6 +101,7 @@ def infer_unread(agent: Agent, episodes: Sequence[Episode], procedure: Procedure
         run_rounds(agent, episodes, procedure._replace(max_rounds=rounds - 1))
     revised = revise(agent, starts, list(map(Episode.links_to_revise, episodes, starts)))
     for episode, before, links in zip(episodes, starts, revised, strict=True):
+        episode.scored |= {link.bounds: link for link in links}
         episode.state = _revised(before, episode.state, in_order_of_standing(agent, links), rounds)
 
 
@@ -155,6 +164,7 @@ def _link_one_at_a_time(agent: Agent, windows: Sequence[OpenWindow]) -> None:
         pending, best = np.array([span not in rejected for span in spans], bool), dict[int, Link]()
         rejected.update(spans)
         for episode, by_row in _link(agent, windows, found, pending, round_number).items():
+            episode.scored |= {link.bounds: link for link in by_row.values()}
             views, own = (
                 {x.bounds: found.views[row] for row, x in by_row.items()},
                 dict[int, Link](),
@@ -276,6 +286,11 @@ def _link(
     if episodes:
         owners, rows = np.arange(len(sizes)).repeat(sizes), np.flatnonzero(pending)
         spans = Spans.of(documents, owners, (chosen := found.take(rows)).bounds)
+        for owner, episode in enumerate(episodes):
+            if episode.scorings is not None:
+                for row in np.flatnonzero(owners == owner).tolist():
+                    scoring = Scoring(documents[owner], chosen.vectors[row])
+                    episode.scorings[Bounds(*chosen.bounds[row].tolist())] = scoring
         for row, link in link_spans(agent, chosen.vectors, spans, least_logit=LEAST_LOGIT).items():
             linked[episodes[owners[row]]][int(rows[row])] = link._replace(round_number=round_number)
     return linked

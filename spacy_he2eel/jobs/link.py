@@ -103,10 +103,11 @@ def _link(
 ) -> list[Linked]:
     Underscore.load_state(extensions)  # A spawned worker has not registered the components' own.
     texts = ((make_doc(nlp, record["text"]), record) for record in records)
-    return [
-        linked(record, doc, linker.explain(doc) if target.with_decisions else [], target)
-        for doc, record in nlp.pipe(texts, as_tuples=True, batch_size=_BATCH_DOCS)
-    ]
+    done = list(nlp.pipe(texts, as_tuples=True, batch_size=_BATCH_DOCS))
+    docs = [doc for doc, _ in done]
+    decisions = linker.explain_all(docs) if target.with_decisions else [[] for _ in docs]
+    pairs = zip(done, decisions, strict=True)
+    return [linked(record, doc, own, target) for (doc, record), own in pairs]
 
 
 def _skip_done(progress: Progress, records: Iterator[Record]) -> int:

@@ -15,7 +15,7 @@ from weakref import WeakSet
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.files import replacing
-from spacy_he2eel.kb.migration import migrate
+from spacy_he2eel.kb.migration import RULES_SCHEMA, migrate
 from spacy_he2eel.kb.workers import is_starting_a_worker
 from spacy_he2eel.temporary import make_folder, remove_folder, temporary_folder
 
@@ -47,6 +47,7 @@ CREATE TABLE contexts (entity_id TEXT, digest BLOB, words TEXT, UNIQUE (entity_i
 CREATE TABLE alt_ids (alt_id TEXT, entity_id TEXT, UNIQUE (alt_id, entity_id));
 CREATE INDEX alt_ids_by_entity ON alt_ids (entity_id);
 CREATE TABLE counted_texts (digest BLOB PRIMARY KEY) WITHOUT ROWID;
+{RULES_SCHEMA}
 """
 
 

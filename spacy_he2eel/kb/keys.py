@@ -46,19 +46,20 @@ _STEMMER = Stemmer.Stemmer("english", 0)
 
 def alias_key(text: str) -> str:
     """Fold case and drop accents, punctuation and spaces. Stored, so part of the KB's format."""
-    if text.isascii() or (text := _folded(text)).isascii():
+    if text.isascii() or (text := fold(text)).isascii():
         return text.encode().lower().translate(None, _ASCII_IGNORED).decode()
     return _IGNORED.sub("", text)
 
 
 def split_words(text: str) -> tuple[str, ...]:
     """A text's words, folded as a key is. An index is made of them, so they are in its format."""
-    if text.isascii() or (text := _folded(text)).isascii():
+    if text.isascii() or (text := fold(text)).isascii():
         return tuple(text.encode().translate(_ASCII_WORDS).decode().split())
     return tuple(_WORD.findall(text))
 
 
-def _folded(text: str) -> str:
+def fold(text: str) -> str:
+    """Without case and accents."""
     text = unicodedata.normalize("NFKD", text).casefold()
     text = _CYRILLIC_LETTER.sub(lambda parts: unicodedata.normalize("NFC", parts[0]), text)
     return _NASAL.sub("ं", _OPTIONAL.sub("", text)).translate(_ARABIC_FORMS)

@@ -16,6 +16,7 @@ from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.kb.keys import alias_key, can_name
 from spacy_he2eel.kb.reader import AliasRow
+from spacy_he2eel.kb.rules import KINDS, Rule
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.limits import check_field
 
@@ -39,8 +40,15 @@ class DiskKB(KnowledgeBase):
         types: Iterable[str] | None = None,
         alt_ids: Iterable[str] = (),
         count: float | None = None,
+        exact: Iterable[str] = (),
+        always: Iterable[str] = (),
+        never: Iterable[str] = (),
     ) -> None:
-        """Add an entity. For a known id, merge aliases and alt ids and replace the fields given."""
+        """Add an entity. For a known id, aliases, alt ids and rules merge, and the rest replaces.
+
+        `exact` are aliases that link only as they are written, `always` are aliases that link to it
+        whatever the model thinks, and `never` are strings that do not link to it.
+        """
         for field, value in (("name", name), ("description", description)):
             if not isinstance(value, str | None):
                 raise He2eelError(f"the {field} of {id!r} must be a string, not {value!r}")
@@ -58,6 +66,9 @@ class DiskKB(KnowledgeBase):
                     alt_ids=_strings(alt_ids, "alt_ids"),
                     count=None if count is None else float(count),
                 )
+                for kind, strings in zip(KINDS, (exact, always, never), strict=True):
+                    for words in filter(str.strip, _strings(strings, kind)):
+                        writer.add_rule(Rule(kind, words, id))
         except UnicodeEncodeError as error:
             raise He2eelError(f"{error.object!r} holds half of a surrogate pair") from error
 
@@ -65,6 +76,11 @@ class DiskKB(KnowledgeBase):
         """Delete an entity and its aliases, by its primary id. An unknown id raises He2eelError."""
         with self.store.edit() as writer:
             writer.remove(id)
+
+    def remove_alias(self, id: str, alias: str) -> None:
+        """Delete an entity's alias and rules that have these words. If none has, it is an error."""
+        with self.store.edit() as writer:
+            writer.remove_alias(id, alias)
 
     @property
     def url_template(self) -> str | None:
@@ -99,7 +115,8 @@ class DiskKB(KnowledgeBase):
         """One candidate for each entity that the text can name, likeliest first."""
         rows, entities = dict[str, list[AliasRow]](), dict[str, Entity]()
         for row, entity in self.store.match_with_entities(alias_key(alias), -1):
-            if can_name(alias, row.alias):
+            is_ruled_out = self.store.rule_against(entity.id, alias, 0, len(alias), row.alias)
+            if can_name(alias, row.alias) and not is_ruled_out:
                 rows.setdefault(row.entity_id, []).append(row)
                 entities[entity.id] = entity
         counts = {id: sum(row.weight for row in rows[id]) for id in rows}

@@ -6,6 +6,13 @@ from spacy_he2eel.kb.contexts import HOLDS_TEXT
 from spacy_he2eel.kb.keys import alias_key
 from spacy_he2eel.kb.writer import IS_EDITED
 
+RULES_SCHEMA = """
+CREATE TABLE rules (
+    entity_id TEXT, kind TEXT, words TEXT, head TEXT, tokens TEXT,
+    PRIMARY KEY (entity_id, kind, words)
+) WITHOUT ROWID;
+CREATE INDEX rules_by_head ON rules (head, tokens);
+"""
 # From each version to the next.
 _STEPS = {
     1: "ALTER TABLE entities ADD COLUMN own_count REAL DEFAULT 0;",
@@ -15,6 +22,7 @@ _STEPS = {
         WHERE length(CAST(key AS BLOB)) > length(key) AND key != alias_key(alias);
     INSERT INTO properties SELECT '{HOLDS_TEXT}', 1 WHERE EXISTS (SELECT 1 FROM contexts);
     INSERT INTO properties SELECT '{IS_EDITED}', 1 WHERE (SELECT count(*) FROM revisions) > 2;
+    {RULES_SCHEMA}
     """,
 }
 

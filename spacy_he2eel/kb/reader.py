@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from spacy_he2eel.episode.entities import Entity
 from spacy_he2eel.kb.database import Database, unreadable
+from spacy_he2eel.kb.rules import ALWAYS, EntityRules, Rule, Tokens, tokens_of
 from spacy_he2eel.kb.writer import text_digest
 
 _Key = TypeVar("_Key")
@@ -31,6 +32,7 @@ _RANGE = "FROM entities WHERE number >= ? AND number < ?"
 _TOTALS = {
     "with_description": "SELECT count(*) FROM entities WHERE description != ''",
     "aliases": "SELECT count(*) FROM aliases",
+    "rules": "SELECT count(*) FROM rules",
     "counted_texts": "SELECT count(*) FROM counted_texts",
 }
 _ROW = "key, alias, entity_id"
@@ -43,6 +45,17 @@ _PLAIN_ALIASES = f"SELECT alias, entity_id FROM aliases WHERE entity_id {_AMONG}
 _ALIASES = f"""
 SELECT alias, entity_id, count, corpus_count, listed, 0 FROM aliases
 WHERE entity_id {_AMONG} AND (listed OR corpus_count)
+"""
+_RULES = "SELECT kind, words, entity_id FROM rules"
+_RESTRICTED = f"""
+SELECT number, id FROM entities WHERE number {_AMONG}
+AND EXISTS (SELECT 1 FROM rules WHERE entity_id = id AND kind != '{ALWAYS}')
+"""
+_RULES_KEPT = 50_000
+_COMPLETIONS = """
+SELECT id FROM (
+    SELECT key, entity_id FROM aliases WHERE key >= ?1 AND key < ?1 || char(1114111) LIMIT ?2
+) CROSS JOIN entities ON id = entity_id ORDER BY count + corpus_count + own_count DESC, length(key)
 """
 
 
@@ -233,6 +246,66 @@ class Reader:
         while page := self._query(sql, (*last, _PAGE_ROWS)):
             yield from ((alias, id) for _, alias, id in page)
             last = page[-1]
+
+    def aliases_of(self, id: str) -> list[str]:
+        """Those that a table lists for this entity, its name too, commonest first."""
+        sql = "SELECT alias FROM aliases WHERE entity_id = ? AND listed ORDER BY count DESC, alias"
+        return [alias for (alias,) in self._query(sql, (id,))]
+
+    def ids_starting(self, start: str, limit: int) -> list[str]:
+        """In order."""
+        sql = "SELECT id FROM entities WHERE id >= ?1 AND id < ?1 || char(1114111) LIMIT ?2"
+        return [id for (id,) in self._query(sql, (start, limit))]
+
+    def ids_by_key_start(self, start: str, limit: int) -> list[str]:
+        """Of the first `limit` aliases whose key starts so, the commonest and shortest first."""
+        rows = self._query(_COMPLETIONS, (start, limit)) if start else []
+        return list(dict.fromkeys(id for (id,) in rows))
+
+    @property
+    def has_rules(self) -> bool:
+        """Whether any entity has an `exact`, `always` or `never`."""
+        if not (known := self.cache("has rules", 1)):
+            known[None] = bool(self._query(f"{_RULES} LIMIT 1"))
+        return known[None]
+
+    def rules_of(self, id: str) -> list[Rule]:
+        """This entity's, by kind."""
+        return list(map(Rule._make, self._query(f"{_RULES} WHERE entity_id = ?", (id,))))
+
+    def entity_rules(self, numbers: Collection[int]) -> Mapping[int, EntityRules | None]:
+        """For each entity's number, what may keep words from it, or None if nothing does."""
+
+        def fetch(new: list[int]) -> dict[int, EntityRules]:
+            ruled = self._among(_RESTRICTED, new)
+            return {n: EntityRules(self.rules_of(id), self.aliases_of(id)) for n, id in ruled}
+
+        return self.cached("entity rules", numbers, fetch, _RULES_KEPT)
+
+    def rule_against(
+        self, id: str, chars: str, start: int, end: int, alias: str = ""
+    ) -> Rule | None:
+        """The rule, if any, by which `chars[start:end]` may not link to this entity by `alias`."""
+        numbers = list(self.numbers_of([id]).values()) if self.has_rules else []
+        rules = self.entity_rules(numbers)[numbers[0]] if numbers else None
+        return rules.against(chars, start, end, alias) if rules else None
+
+    def always_rules(
+        self, heads: Collection[str]
+    ) -> Mapping[str, dict[Tokens, Rule | None] | None]:
+        """For each first token, the `always` rules by their tokens. Their starts have None."""
+
+        def fetch(new: list[str]) -> dict[str, dict[Tokens, Rule | None]]:
+            found = dict[str, dict[Tokens, Rule | None]]()
+            for row in self._among(f"{_RULES} WHERE head {_AMONG} AND kind = '{ALWAYS}'", new):
+                tokens = tokens_of((rule := Rule(*row)).words)
+                own = found.setdefault(tokens[0], {})
+                for size in range(1, len(tokens)):
+                    own.setdefault(tokens[:size], None)
+                own[tokens] = rule
+            return found
+
+        return self.cached("always", heads, fetch, _RULES_KEPT)
 
     def has_counted(self, text: str) -> bool:
         """Whether the mentions of the labelled document with this text are in `corpus_count`."""

@@ -16,6 +16,7 @@ from spacy_he2eel.kb.contexts import (
     keep_only_mentions,
 )
 from spacy_he2eel.kb.keys import alias_key
+from spacy_he2eel.kb.rules import ALWAYS, NEVER, Rule, as_written, tokens_of
 from spacy_he2eel.kb.urls import check_template
 
 _MERGE_ALIAS = """
@@ -36,7 +37,7 @@ INSERT INTO entities SELECT column1, column2, column3, column4, 0, 0, ? + column
 FROM (VALUES {})
 """
 _NEW_ALIASES = "INSERT OR IGNORE INTO aliases SELECT *, 0, 0, 1, 0 FROM (VALUES {})"
-_TABLES_BY_ENTITY = ("aliases", "alt_ids", "contexts")
+_TABLES_BY_ENTITY = ("aliases", "alt_ids", "contexts", "rules")
 # Its name may stand beside other entities' links.
 _FORGET_MENTIONS = """
 DELETE FROM contexts WHERE EXISTS (SELECT 1 FROM json_each(?) WHERE instr(words, value))
@@ -156,6 +157,55 @@ class Writer:
         """List `alias` for an entity, and add `count` to any count that the pair has."""
         self._merge_alias(alias, entity_id, count, 0, listed=True)
 
+    def add_rule(self, rule: Rule) -> None:
+        """Add a rule. The words of an `exact` or an `always` become an alias too.
+
+        Raises:
+            He2eelError: It has no words, or contradicts a rule that is there.
+        """
+        kind, words, id = rule = rule._replace(words=as_written(rule.words))
+        if not (tokens := tokens_of(words)):
+            raise He2eelError(f"the rule `{kind}` of {id!r} needs words, and has {words!r}")
+        sql = "SELECT kind, words, entity_id FROM rules WHERE head = ? AND tokens = ?"
+        for other in map(Rule._make, self._execute(sql, (tokens[0], " ".join(tokens))).fetchall()):
+            if kind == other.kind == ALWAYS and other.entity_id != id:
+                raise He2eelError(
+                    f"{words!r} cannot always link to {id!r}: an `always` rule gives "
+                    f"{other.words!r} to {other.entity_id!r}. Keep one of the two."
+                )
+            if other[1:] == rule[1:] and {kind, other.kind} == {ALWAYS, NEVER}:
+                raise He2eelError(f"{id!r} has {words!r} in both `always` and `never`. Keep one.")
+        row = id, kind, words, tokens[0], " ".join(tokens)
+        self._execute("INSERT OR IGNORE INTO rules VALUES (?, ?, ?, ?, ?)", row)
+        if kind != NEVER:
+            self._merge_alias(words, id, 0, 0, listed=True)
+
+    def remove_alias(self, id: str, alias: str) -> None:
+        """Delete an entity's alias and rules that have these words, in any case. Its name stays.
+
+        Raises:
+            He2eelError: The KB has no such id, or there is nothing to delete.
+        """
+        if not (
+            entity := self._execute("SELECT name FROM entities WHERE id = ?", (id,)).fetchone()
+        ):
+            raise He2eelError(f"cannot remove an alias of {id!r}: the KB has no such id")
+        tokens, sql = tokens_of(alias), "DELETE FROM rules WHERE entity_id = ? AND tokens = ?"
+        had_rules = self._execute(sql, (id, " ".join(tokens))).rowcount
+        sql = "SELECT alias, count, corpus_count FROM aliases WHERE entity_id = ?"
+        alike = [row for row in self._execute(sql, (id,)) if tokens_of(row[0]) == tokens]
+        if not (rows := [row for row in alike if row[0] != entity[0]]) and not had_rules:
+            cause = "that is its name. Add it to `never`" if alike else "it has no such alias"
+            raise He2eelError(f"cannot remove {alias!r} from {id!r}: {cause}")
+        for spelling, count, corpus_count in rows:
+            self._execute("DELETE FROM aliases WHERE entity_id = ? AND alias = ?", (id, spelling))
+            self._add_counts(id, -count, -corpus_count)
+        if rows:
+            self._execute(_FORGET_MENTIONS, (json.dumps([row[0] for row in rows]),))
+            keep_only_mentions(self.connection)
+            self._renumber(id)
+            self.has_forgotten = True
+
     def add_prior(self, alias: str, entity_id: str, prior: float) -> None:
         """Add `prior` to the stored probability that `alias` means this entity."""
         self._merge_alias(alias, entity_id, 0, 0, listed=not prior, prior=prior)
@@ -234,9 +284,12 @@ class Writer:
         row = (alias_key(alias), alias, entity_id, count, corpus_count, int(listed), prior)
         self._execute(_MERGE_ALIAS, row)
         self._renumber(entity_id)
+        self._add_counts(entity_id, count, corpus_count)
+
+    def _add_counts(self, entity_id: str, count: float, corpus_count: int) -> None:
         if count or corpus_count:
             self._execute(
-                "UPDATE entities SET count = count + ?, corpus_count = corpus_count + ? "
+                "UPDATE entities SET count = max(count + ?, 0), corpus_count = corpus_count + ? "
                 "WHERE id = ?",
                 (count, corpus_count, entity_id),
             )

@@ -87,10 +87,6 @@ class AlignedDoc:
         """The words of a span of this Doc. A span of white space has none."""
         return Bounds(*(bisect_left(self._tokens, i) for i in (span.start, span.end)))
 
-    def offsets(self, bounds: Bounds) -> tuple[int, int]:
-        """The start and end characters of these words."""
-        return self.text.start_chars[bounds.start_word], self.text.end_chars[bounds.end_word - 1]
-
     def span(self, bounds: Bounds) -> Span:
         """The Doc's span of these words, or one of a new Doc if they are only part of a token."""
         first, last = self._tokens[bounds.start_word], self._tokens[bounds.end_word - 1]

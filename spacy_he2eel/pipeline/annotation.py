@@ -11,17 +11,20 @@ from spacy.tokens import Doc, Span
 
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.candidates.lookup import Lookup
+from spacy_he2eel.candidates.rules import Ruled, always_in
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.state import NIL_ENTITY, Link, State
 from spacy_he2eel.episode.text import Bounds
+from spacy_he2eel.formats.outputs.extensions import WAS_GIVEN
 from spacy_he2eel.inference.loop import Episode
+from spacy_he2eel.kb.rules import tokens_of
 from spacy_he2eel.pipeline import entities, span_groups
 from spacy_he2eel.pipeline.aligned_doc import AlignedDoc
 from spacy_he2eel.pipeline.alignment import UNTYPED
 from spacy_he2eel.pipeline.scorer import CharSpan
 from spacy_he2eel.pipeline.settings import Settings, Tuning
 from spacy_he2eel.pipeline.span_groups import Layer
-from spacy_he2eel.pipeline.splitting import split_at
+from spacy_he2eel.pipeline.splitting import can_split, split_at
 from spacy_he2eel.pipeline.upstream import Roles, may_yield, roles_of
 
 # The agent's links as it scored them, by character offsets, with those that `keep_nil` hides.
@@ -38,7 +41,13 @@ class Predicted(NamedTuple):
 
 
 class Annotation:
-    """Mentions that do not overlap, on their way: run `episode`, `second_pass()`, `result()`."""
+    """Mentions that do not overlap, on their way: run `episode`, `second_pass()`, `result()`.
+
+    Attributes:
+        fixed: The upstream entities that keep their bounds, whatever is detected.
+        start: The state in which mentions are detected.
+        earlier_scored: After `second_pass`, the links that the first episode scored.
+    """
 
     def __init__(
         self,
@@ -60,11 +69,16 @@ class Annotation:
             lookup = replace(lookup, types=types)
         detect = settings.mentions == "detect" and layer.is_first
         self._waiting = may_yield(self._upstream, lookup, settings) if detect else {}
-        fixed = {b: ent for b, ent in self._upstream.items() if b not in self._waiting}
-        roles = roles_of(fixed, lookup, settings, afresh=settings.overwrite is True)
+        self.fixed = {b: ent for b, ent in self._upstream.items() if b not in self._waiting}
+        roles = roles_of(self.fixed, lookup, settings, afresh=settings.overwrite is True)
         state = State(aligned.text).closing(map(aligned.bounds, layer.closed))
         state = self._with(roles, state)
-        self.episode = Episode(state, lookup, roles.given, detect, spare=list(self._waiting))
+        if ruled := always_in(lookup):
+            state = state.after(self._ruled_links(ruled, state, roles.given, detect=detect))
+        self.earlier_scored = dict[Bounds, Link]()
+        self.start = state.closing(roles.given)
+        given = list(filter(state.is_open, roles.given))
+        self.episode = Episode(state, lookup, given, detect, spare=list(self._waiting))
 
     def second_pass(self) -> Episode:
         """A new episode, to run after the first, for the upstream entities that are left.
@@ -82,8 +96,9 @@ class Annotation:
             roles = roles_of(left, lookup, self._settings, afresh=False)
             around = empty.closing(left)
             state = self._with(roles, empty.after(x for x in links if around.is_open(x.bounds)))
-        self.episode = Episode(
-            state, lookup, roles.given, detect=False, vectors=self.episode.vectors
+        self.earlier_scored = self.episode.scored
+        self.episode = replace(
+            self.episode, state=state, given=roles.given, detect=False, spare=(), scored={}
         )
         return self.episode
 
@@ -93,11 +108,30 @@ class Annotation:
         for link in self.episode.state.links.values():
             place = self._places[link.bounds] if link.bounds in self._upstream else None
             if place is None:
-                results.append(Predicted(*self._aligned.offsets(link.bounds), link, place))
+                results.append(Predicted(*self.offsets(link), link, place))
             else:
                 span = self._upstream[link.bounds]
                 results.append(Predicted(span.start_char, span.end_char, link, place))
         return results
+
+    def offsets(self, link: Link) -> tuple[int, int]:
+        """A link's characters. An `always` leaves out a full stop that its own words lack."""
+        start, end = (text := self._aligned.text).offsets(*link.bounds)
+        has_stop = link.rule and text.chars[end - 1] == "." != link.rule[-1]
+        is_ruled_so = has_stop and tokens_of(text.chars[start:end]) == tokens_of(link.rule)
+        may_split = is_ruled_so and self._settings.split_tokens and can_split(self._aligned.doc)
+        return start, end - bool(may_split)
+
+    def _ruled_links(
+        self, ruled: Sequence[Ruled], state: State, given: Sequence[Bounds], *, detect: bool
+    ) -> list[Link]:
+        free, whole = state.closing(given), set(given)
+        ruled = [x for x in ruled if x.bounds in whole or (detect and free.is_open(x.bounds))]
+        names = self._tokenizer.names([x.entity.name for x in ruled])
+        return [
+            Link(bounds, entity, name, ranking=((entity, 1.0),), rule=words)
+            for (bounds, entity, words), name in zip(ruled, names, strict=True)
+        ]
 
     def _with(self, roles: Roles, state: State) -> State:
         names = self._tokenizer.names([entity.name for entity in roles.linked.values()])
@@ -109,7 +143,7 @@ class Annotation:
         settings, tuning = self._settings, self._tuning
         if settings.overwrite is True and around_numbers.is_open(link.bounds):
             return _is_shown(link, settings, tuning)
-        return _final(link, settings, tuning).entity.id != NIL
+        return final(link, settings, tuning).entity.id != NIL
 
 
 def layers_of(doc: Doc, spans_key: str | None) -> list[Layer]:
@@ -145,7 +179,7 @@ def annotate(doc: Doc, predicted: Sequence[Predicted], settings: Settings, tunin
         links[chars], step = link, next(steps)
         if not (upstream or _is_shown(link, settings, tuning)):
             continue
-        link = _final(link, settings, tuning)
+        link = final(link, settings, tuning)
         if upstream and place is not None:
             linked[place] = span = _with_link(upstream, link)
         else:
@@ -162,6 +196,7 @@ def annotate(doc: Doc, predicted: Sequence[Predicted], settings: Settings, tunin
             "step": step,
             "round": link.round_number,
             "nil_score": link.nil_score,
+            WAS_GIVEN: upstream is not None,
         }
     if key is None:
         entities.write(doc, linked, found, keep_labels=settings.overwrite is not True)
@@ -178,7 +213,7 @@ def relink(doc: Doc, links: Links, settings: Settings, tuning: Tuning) -> None:
     """Give the entities that `links` were written to what they would get under another tuning."""
     for ent in doc.ents:
         if link := links.get((ent.start_char, ent.end_char)):
-            link = _final(link, settings, tuning)
+            link = final(link, settings, tuning)
             _set_extensions(ent, link, settings.top_k)
             if ent._.he2eel_decision:
                 ent._.he2eel_decision["kb_id"] = link.entity.id
@@ -196,15 +231,20 @@ def relink(doc: Doc, links: Links, settings: Settings, tuning: Tuning) -> None:
     )
 
 
+def is_likely_mention(link: Link, tuning: Tuning) -> bool:
+    """Whether `keep_nil` would show it with no entity."""
+    return link.nil_score + sum(score for _, score in link.ranking) >= tuning.nil_threshold
+
+
 def _is_shown(link: Link, settings: Settings, tuning: Tuning) -> bool:
-    is_mention = link.nil_score + sum(score for _, score in link.ranking) >= tuning.nil_threshold
-    return (settings.keep_nil and is_mention) or _final(link, settings, tuning).entity.id != NIL
+    is_kept = settings.keep_nil and is_likely_mention(link, tuning)
+    return is_kept or final(link, settings, tuning).entity.id != NIL
 
 
-def _final(link: Link, settings: Settings, tuning: Tuning) -> Link:
+def final(link: Link, settings: Settings, tuning: Tuning) -> Link:
+    """The link as a Doc gets it: calibrated, and NIL if it is below the threshold."""
     link = tuning.calibration.apply(link)
-    threshold = tuning.threshold if isinstance(settings.threshold, str) else settings.threshold
-    if link.score >= threshold:
+    if link.score >= tuning.threshold_for(settings):
         return link
     return link._replace(entity=NIL_ENTITY, score=link.nil_score)
 
@@ -220,7 +260,7 @@ def _set_extensions(span: Span, link: Link, top_k: int) -> None:
 
 def _reason(link: Link) -> str:
     if link.entity.id != NIL:
-        return "best candidate"
+        return "rule" if link.rule else "best candidate"
     if not link.ranking:
         return "no candidate"
     return "below the threshold" if link.ranking[0][1] >= link.nil_score else "NIL scored higher"

@@ -1,5 +1,6 @@
 """The he2eel pipeline component: its methods for linking, matching and training."""
 
+import reprlib
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -31,9 +32,17 @@ from spacy_he2eel.pipeline.annotation import Links, Predicted, annotate
 from spacy_he2eel.pipeline.gold import labelled_text
 from spacy_he2eel.pipeline.matching import NameMatcher, queries_of
 from spacy_he2eel.pipeline.persistence import SavableLinker
-from spacy_he2eel.pipeline.scheduling import batches_of, link_batch, procedure_of
+from spacy_he2eel.pipeline.scheduling import (
+    batches_of,
+    holding,
+    link_batch,
+    procedure_of,
+    run_passes,
+)
 from spacy_he2eel.pipeline.scorer import spans_of
 from spacy_he2eel.pipeline.settings import Tuning, Types
+from spacy_he2eel.pipeline.why.inquiry import Inquiry, Question, as_it_came
+from spacy_he2eel.pipeline.why.reasons import add_messages, answers
 
 
 class Linker(SavableLinker):
@@ -42,8 +51,41 @@ class Linker(SavableLinker):
     _recorded: dict[Doc, Links] | None = None
 
     def explain(self, doc: Doc) -> list[dict[str, Any]]:
-        """The decisions behind a linked Doc, in order, each with its candidates and scores."""
-        return explanation.decisions(self.spans(doc))
+        """The decisions behind a linked Doc, in order, with their candidates, scores and why."""
+        return self.explain_all([doc])[0]
+
+    def explain_all(self, docs: Sequence[Doc]) -> list[list[dict[str, Any]]]:
+        """As `explain` for each Doc, in less time."""
+        made = [explanation.decisions(self.spans(doc)) for doc in docs]
+        decided = {doc: own for doc, own in zip(docs, made, strict=True) if own}
+        for batch in batches_of(decided, len(docs)):
+            with self._inquiries(batch) as inquiries:
+                for doc, inquiry in zip(batch, inquiries, strict=True):
+                    add_messages(inquiry, decided[doc])
+        return made
+
+    def why(self, span: Span, kb_id: str | None = None) -> dict[str, Any]:
+        """Why these words get their link, or none, or not the entity `kb_id`.
+
+        The span's Doc is read again, with the KB and the settings as they are now.
+        """
+        if not isinstance(span, Span):
+            raise He2eelError(f"why takes a Span, such as doc[0:2], and not {reprlib.repr(span)}.")
+        return self.answer(span.doc, [Question(span.start_char, span.end_char, kb_id)])[0]
+
+    def answer(self, doc: Doc, questions: Sequence[Question]) -> list[dict[str, Any]]:
+        """As `why`, for any number of questions about one Doc's characters."""
+        with self._inquiries([doc]) as (inquiry,):
+            return answers(inquiry, questions)
+
+    @contextmanager
+    def _inquiries(self, docs: Sequence[Doc]) -> Iterator[list[Inquiry]]:
+        """Links copies of the Docs, for questions that are asked in the `with` block."""
+        aligner, kb, settings = self._ready(), _held(self.kb), self.settings
+        fresh = [as_it_came(doc, settings.spans_key) for doc in docs]
+        with holding(kb, aligner, settings):
+            by_doc = run_passes(fresh, aligner, kb, settings, self.tuning, keep_scorings=True)
+            yield [Inquiry(aligner.agent, layers, settings, self.tuning) for layers in by_doc]
 
     def to_displacy(self, doc: Doc) -> dict[str, Any]:
         """A linked Doc, for `displacy.render(..., style="ent", manual=True)`."""

@@ -8,7 +8,7 @@ from spacy.tokens import Doc, Span
 from spacy.util import filter_spans
 
 from spacy_he2eel.episode.entities import NIL
-from spacy_he2eel.formats.outputs.extensions import has_own_extensions, name_and_score
+from spacy_he2eel.formats.outputs.extensions import WAS_GIVEN, has_own_extensions, name_and_score
 
 UrlOf = Callable[[str], str | None]
 
@@ -26,7 +26,7 @@ def decisions(spans: Iterable[Span]) -> list[dict[str, Any]]:
             "end": ent.end_char,
             "kb_id": ent.kb_id_,
             "score": ent._.kb_score,
-            **ent._.he2eel_decision,
+            **{key: value for key, value in ent._.he2eel_decision.items() if key != WAS_GIVEN},
             "candidates": list(ent._.kb_candidates),
         }
         for ent in spans

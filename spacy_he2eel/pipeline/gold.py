@@ -1,6 +1,5 @@
 """A training example as the losses see it."""
 
-from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,7 +17,7 @@ from spacy_he2eel.candidates.withheld import Withheld
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.gold import Gold, GoldMention
 from spacy_he2eel.episode.state import NIL_ENTITY
-from spacy_he2eel.episode.text import Bounds, Text
+from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.verdicts import rejected_in
 from spacy_he2eel.kb.store import Store
@@ -82,10 +81,10 @@ def _gold(
     # Labels in a span group cannot say what is missing, so they are taken as whole.
     for token in () if is_in_group else reference:
         if token.ent_iob == _MISSING_IOB and not token.is_space:
-            annotated[_touching(text, token.idx, token.idx + len(token)).words] = False
+            annotated[text.touching(token.idx, token.idx + len(token)).words] = False
     ents = {}
     for ent in links:
-        bounds = _touching(text, ent.start_char, ent.end_char)
+        bounds = text.touching(ent.start_char, ent.end_char)
         if not bounds.words or text.surface(*bounds) != ent.text.strip():
             problems[_INSIDE_A_WORD] += 1
             annotated[bounds.words] = False
@@ -101,13 +100,9 @@ def _gold(
         mentions[bounds] = GoldMention(entity, label)
     rejected, chars = dict[Bounds, list[str]](), reference.text
     for start_char, end_char, kb_id, _ in rejected_in(reference):
-        bounds = _touching(text, start_char, end_char)
+        bounds = text.touching(start_char, end_char)
         if bounds.words and text.surface(*bounds) == chars[start_char:end_char]:
             rejected.setdefault(bounds, []).append(kb_id)
         else:
             problems[_INSIDE_A_WORD] += 1
     return Gold(mentions, annotated, rejected)
-
-
-def _touching(text: Text, start_char: int, end_char: int) -> Bounds:
-    return Bounds(bisect_right(text.end_chars, start_char), bisect_left(text.start_chars, end_char))

@@ -15,6 +15,7 @@ from spacy.util import minibatch
 from spacy.vocab import Vocab
 
 from spacy_he2eel.candidates.lookup import Lookup
+from spacy_he2eel.candidates.rules import always_in
 from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.episode.language import ENGLISH, LANGUAGE
 from spacy_he2eel.episode.text import Bounds
@@ -131,9 +132,7 @@ class NameMatcher:
             with self.kb.unchanging() if isinstance(self.kb, Store) else nullcontext():
                 ranked = self._rank(batch, allow_nil=allow_nil)
             rankings.update(zip(batch, (ranking[:kept] for ranking in ranked), strict=True))
-        threshold = self.settings.threshold
-        least = self.tuning.threshold if isinstance(threshold, str) else threshold
-        least = max(least, _LEAST_SCORE) if allow_nil else 0
+        least = max(self.tuning.threshold_for(self.settings), _LEAST_SCORE) if allow_nil else 0
         return [self._result(name, rankings.get(query, []), least) for name, query in queries]
 
     def _rank(self, queries: Sequence[Query], *, allow_nil: bool) -> list[Ranking]:
@@ -155,6 +154,8 @@ class NameMatcher:
             rankings = rank_entities(agent, aligned, calibration)
             for row in aliases:
                 rankings[row] = [(entity, _IF_MENDED * score) for entity, score in rankings[row]]
+            if isinstance(self.kb, Store) and self.kb.has_rules:
+                rankings = list(map(_by_the_rules, rankings, aligned, (q.name for q in queries)))
             lost = [n for n, ranking in enumerate(rankings) if not (ranking or allow_nil)]
             if lost and aligned[0].lookup.vectors is not None:
                 # Some vector is always the nearest, which says little.
@@ -202,5 +203,18 @@ class NameMatcher:
         }
 
 
+def _by_the_rules(ranking: Ranking, name: Name, typed: str) -> Ranking:
+    """`name` may have been respelt, and rules are about what was `typed`."""
+    store, (lookup, n_words) = name.lookup.store, name
+    assert store is not None
+    if n_words and (said := lookup.text.surface(0, n_words)) != typed:
+        place = typed, 0, len(typed)
+        ranking = [pair for pair in ranking if not store.rule_against(pair[0].id, *place, said)]
+    for bounds, entity, _ in always_in(lookup):
+        if bounds.end_word <= n_words and lookup.text.surface(*bounds) in typed:
+            return [(entity, 1.0)]
+    return ranking
+
+
 def _by_vector_alone(name: Name) -> Name:
-    return name._replace(lookup=replace(name.lookup, uses_aliases=False, cache={}, text_cache={}))
+    return name._replace(lookup=name.lookup.by_vectors())

@@ -1,7 +1,7 @@
 """How a stream of Docs is cut into batches, and the passes that a batch goes through."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 
 from spacy.kb import KnowledgeBase
@@ -46,30 +46,51 @@ def link_batch(
     Returns:
         Each Doc's links, for `annotate`.
     """
-    agent, procedure = aligner.agent, procedure_of(settings, tuning)
-
-    def link() -> list[list[Predicted]]:
-        aligned = aligner.align(docs, kb, split_tokens=settings.split_tokens)
-        by_doc = [
-            [
-                Annotation(*pair, agent.tokenizer, settings, tuning, layer)
-                for layer in layers_of(doc, settings.spans_key)
-            ]
-            for doc, pair in zip(docs, aligned, strict=True)
+    with holding(kb, aligner, settings):
+        # Its objects are gone before the block ends, so that the collector need not walk them.
+        return [
+            [made for layer in layers for made in layer.result()]
+            for layers in run_passes(docs, aligner, kb, settings, tuning)
         ]
-        work = list(chain.from_iterable(by_doc))
-        infer(agent, [annotation.episode for annotation in work], procedure)
-        second = [annotation.second_pass() for annotation in work]
-        infer(agent, [episode for episode in second if episode.given], procedure)
-        return [[made for layer in layers for made in layer.result()] for layers in by_doc]
 
+
+@contextmanager
+def holding(kb: KnowledgeBase | Store, aligner: Aligner, settings: Settings) -> Iterator[None]:
+    """A block in which the KB is indexed and does not change, and no garbage is collected."""
     with kb.unchanging() if isinstance(kb, Store) else nullcontext():
         if isinstance(kb, Store):  # Before collection is paused, since it may have to be indexed.
             aligner.vectors(kb)
         aligner.check_types(settings, kb)
-        # Its objects are gone when it returns, so that the collector need not walk them.
         with collection_paused():
-            return link()
+            yield
+
+
+def run_passes(
+    docs: Sequence[Doc],
+    aligner: Aligner,
+    kb: KnowledgeBase | Store,
+    settings: Settings,
+    tuning: Tuning,
+    *,
+    keep_scorings: bool = False,
+) -> list[list[Annotation]]:
+    """Each Doc's layers of mentions, linked. Call it while `holding` the KB."""
+    agent, procedure = aligner.agent, procedure_of(settings, tuning)
+    aligned = aligner.align(docs, kb, split_tokens=settings.split_tokens)
+    by_doc = [
+        [
+            Annotation(*pair, agent.tokenizer, settings, tuning, layer)
+            for layer in layers_of(doc, settings.spans_key)
+        ]
+        for doc, pair in zip(docs, aligned, strict=True)
+    ]
+    work = list(chain.from_iterable(by_doc))
+    for annotation in work if keep_scorings else ():
+        annotation.episode.scorings = {}
+    infer(agent, [annotation.episode for annotation in work], procedure)
+    second = [annotation.second_pass() for annotation in work]
+    infer(agent, [episode for episode in second if episode.given], procedure)
+    return by_doc
 
 
 def procedure_of(settings: Settings, tuning: Tuning) -> Procedure:

@@ -32,6 +32,10 @@ class Tuning:
         """Build one from what `dataclasses.asdict` made of it. What is missing has its default."""
         return cls(**{**saved, "calibration": Calibration(**saved.get("calibration", {}))})
 
+    def threshold_for(self, settings: "Settings") -> float:
+        """The one that the settings give, or for "auto" its own."""
+        return self.threshold if isinstance(settings.threshold, str) else settings.threshold
+
     def uncalibrated(self) -> Self:
         """A copy with no calibration, for weights that have since been trained further."""
         return replace(self, calibration=Calibration())

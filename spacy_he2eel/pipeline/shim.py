@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
+from spacy.tokens import Doc
 from thinc.api import Model, Optimizer, Shim
 
 from spacy_he2eel.agent.agent import Agent
@@ -18,10 +20,12 @@ from spacy_he2eel.agent.hugging_face import load_encoder
 from spacy_he2eel.agent.serialization import agent_to_bytes
 from spacy_he2eel.agent.tokenizer import PieceTokenizer
 from spacy_he2eel.candidates import WITH_WORDS, all_sources
+from spacy_he2eel.episode.state import State, mark_up
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.evidence import catalogue
-from spacy_he2eel.inference.loop import Episode, Procedure, infer
+from spacy_he2eel.kb.arrays import Array
 from spacy_he2eel.learning.optimizer import AgentOptimizer
+from spacy_he2eel.pipeline.aligned_doc import AlignedDoc
 from spacy_he2eel.pipeline.alignment import SpanGetter
 from spacy_he2eel.pipeline.weights import agent_from_bytes
 
@@ -51,7 +55,7 @@ class AgentShim(Shim):
         self._steps = 0
 
     def as_model(self) -> Model:
-        """A thinc Model around this shim, whose forward pass runs inference on episodes."""
+        """A thinc Model around this shim."""
         return Model("he2eel_agent", _forward, shims=[self])
 
     def new_agent(self, encoder: tuple[Any, PieceTokenizer] | None = None) -> None:
@@ -183,9 +187,16 @@ class AgentShim(Shim):
 
 
 def _forward(
-    model: Model, inputs: tuple[Sequence[Episode], Procedure], is_train: bool
-) -> tuple[Sequence[Episode], Callable[..., None]]:
-    """Inference. Gradients come from torch's autograd, in the update steps."""
+    model: Model, docs: Sequence[Doc], is_train: bool
+) -> tuple[list[Array], Callable[..., None]]:
+    """For `spacy debug model`: each Doc's `[windows, width]`, as the encoder reads them.
+
+    Links need a KB, which only the component has. Gradients come from torch's autograd.
+    """
     shim: Any = model.shims[0]
-    infer(shim.agent, *inputs)
-    return inputs[0], lambda _: None
+    agent, means = shim.agent, []
+    for doc, spans in zip(docs, shim.get_spans(list(docs)), strict=True):
+        state = State(AlignedDoc(doc, agent, spans).text)
+        markups = (mark_up(state, window, agent.frame) for window in state.text.windows)
+        means.append(np.array([agent.encoder([m]).means[0].numpy(force=True) for m in markups]))
+    return means, lambda _: None

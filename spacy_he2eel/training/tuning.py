@@ -96,7 +96,7 @@ def fit_scores(*corpora: Sequence[Prediction]) -> tuple[float, Calibration]:
         The threshold with the best mean F1 over `corpora`, and the calibration that it applies to.
     """
     judged = list(map(_judged, corpora))
-    pairs = list(chain.from_iterable(judged))
+    pairs = [pair for own in judged for pair in own if not pair[0].rule]
     calibration = fit_calibration([link for link, _ in pairs], [gold_id for _, gold_id in pairs])
     totals = dict.fromkeys(_THRESHOLDS, 0.0)
     for predictions, own in zip(corpora, judged, strict=True):

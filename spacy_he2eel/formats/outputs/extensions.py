@@ -4,6 +4,9 @@ from typing import Any
 
 from spacy.tokens import Span
 
+# In `he2eel_decision`: whether an earlier component marked the mention.
+WAS_GIVEN = "was_given"
+
 
 def register_extensions() -> None:
     """Register the linker's `Span._` attributes, but for any that exist already."""

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,13 +11,14 @@ from typing import Any, NamedTuple
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
+from spacy_he2eel.episode.entities import NIL
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.corpora.doc_bin import write_doc_bin
 from spacy_he2eel.formats.lines import JSONL_SUFFIXES, format_suffix
 from spacy_he2eel.formats.outputs import sheets
 from spacy_he2eel.formats.outputs.extensions import name_and_score
 from spacy_he2eel.formats.outputs.label_studio import write_tasks
-from spacy_he2eel.formats.outputs.pages import templates_of
+from spacy_he2eel.formats.outputs.pages import SURE, templates_of
 from spacy_he2eel.formats.text_columns import beside
 from spacy_he2eel.formats.texts import Record, own_id
 from spacy_he2eel.kb.urls import entity_url
@@ -30,7 +33,9 @@ _COLUMNS = {
 _DECISION_COLUMNS = {
     **dict.fromkeys(("step", "round"), "int64"),
     **{"reason": "string", "nil_score": "double", "candidates": "string"},
+    **{"alias": "string", "message": "string"},
 }
+_CODE = re.compile("`([a-z_]+)`")  # The name of a field or a setting, in a message.
 _TEMPLATES = templates_of("spacy_he2eel.formats.outputs")
 
 
@@ -61,7 +66,7 @@ def choose_writer(path: Path | None) -> Writer:
         He2eelError: The path is a folder, or its format cannot be written.
     """
     writers = {".csv": _sheet, ".parquet": _sheet, ".json": label_studio_tasks}
-    writers |= {".html": _page, ".htm": _page, ".ttl": _nif, ".nif": _nif}
+    writers |= {".html": page, ".htm": page, ".ttl": _nif, ".nif": _nif}
     writers |= {".spacy": _doc_bin} | dict.fromkeys(JSONL_SUFFIXES, _jsonl)
     suffix = ".jsonl" if path is None else format_suffix(path)
     if path is not None and (path.is_dir() or suffix not in writers):
@@ -84,7 +89,7 @@ def linked(record: Record, doc: Doc, decisions: list[Record], target: Target) ->
     """
     line = linked_record(record, doc, target.spans_key)
     if target.with_decisions:
-        line["decisions"] = json.loads(json.dumps(decisions), parse_float=_rounded)
+        line["decisions"] = rounded(decisions)
     wants_doc = target.path is not None and target.path.suffix == ".spacy"
     return Linked(
         line, base64.b64encode(doc.to_bytes(exclude=["tensor"])).decode() if wants_doc else None
@@ -169,13 +174,29 @@ def _nif(results: Iterable[Linked], target: Target) -> None:
         file.writelines(nif_lines(documents, target.url_template))
 
 
-def _page(results: Iterable[Linked], target: Target) -> None:
+def page(results: Iterable[Linked], target: Target) -> None:
+    """Write the results to `target.path` as one page. They are gone through twice."""
+    counts = Counter[str]()
+    for result in results:
+        counts.update(["text", *map(_kind, result.record["spans"])])
     documents = (
-        {"name": _name(r, number), "text": r.record["text"], "mentions": _mentions(r, target)}
-        for number, r in enumerate(results, 1)
+        {
+            "name": _name(result, number),
+            "text": result.record["text"],
+            "mentions": [{**own, "kind": _kind(own)} for own in _mentions(result, target)],
+        }
+        for number, result in enumerate(results, 1)
     )
+    template = _TEMPLATES.get_template("linked.html")
     with sheets.open_text(target.path, "utf-8") as file:
-        file.writelines(_TEMPLATES.get_template("linked.html").generate(documents=documents))
+        values = {"counts": counts, "sure": SURE, "with_code": _CODE.split}
+        file.writelines(template.generate(documents=documents, **values))
+
+
+def _kind(span: Record) -> str:
+    if span["kb_id"] in (NIL, ""):
+        return "nil"
+    return "sure" if span["score"] is None or span["score"] >= SURE else "unsure"
 
 
 def _mentions(result: Linked, target: Target) -> list[dict[str, Any]]:
@@ -194,6 +215,11 @@ def _mentions(result: Linked, target: Target) -> list[dict[str, Any]]:
 
 def _name(result: Linked, number: int) -> str:
     return str(own_id(result.record, number))
+
+
+def rounded(data: Any) -> Any:
+    """A copy of what JSON can hold, with its scores as they are written."""
+    return json.loads(json.dumps(data), parse_float=_rounded)
 
 
 def _rounded(score: float | str | None) -> float | None:

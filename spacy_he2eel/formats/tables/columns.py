@@ -7,13 +7,15 @@ from typing import Any, NamedTuple, Protocol
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.tables.column_templates import template_columns
 from spacy_he2eel.formats.tables.notices import warn
+from spacy_he2eel.kb.rules import KINDS
 
 HEADER_SEARCH_ROWS = 20
 # A field's cells. Only a list can have more than one.
 Row = dict[str, list[Any]]
 
 _SINGULARS = {"aliases": "alias", "types": "type", "alt_ids": "alt_id"}
-LIST_FIELDS = tuple(_SINGULARS)
+NAME_FIELDS = ("aliases", *KINDS)  # The lists that hold names.
+LIST_FIELDS = (*_SINGULARS, *KINDS)
 
 
 class Table(NamedTuple):

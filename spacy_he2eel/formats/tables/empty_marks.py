@@ -6,7 +6,7 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from spacy_he2eel.formats.tables.columns import Row
+from spacy_he2eel.formats.tables.columns import NAME_FIELDS, Row
 
 # Each row's id and its text in a field's nth column, from another reading of the table.
 ColumnTexts = Callable[[str, int], Iterator[tuple[object, str]]]
@@ -59,7 +59,7 @@ class EmptyMarks:
             return text in _SIGNS
         if text in _WHOLE_CELL_MARKS or field == "count":
             return True
-        if field in ("aliases", "alt_ids"):
+        if field in (*NAME_FIELDS, "alt_ids"):
             return self._is_shared(text, field, column)
         if text != "NA":
             return False

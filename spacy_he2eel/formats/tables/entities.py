@@ -20,10 +20,11 @@ from spacy_he2eel.formats.tables.lists import Lists
 from spacy_he2eel.formats.tables.notices import Tally, silenced, warn
 from spacy_he2eel.formats.tables.options import Options, how_to_give
 from spacy_he2eel.formats.tables.rows import Rows, holds_objects, read_rows
+from spacy_he2eel.kb.rules import KINDS, Rule
 
 _ENTITIES = Table(
     ("id", "name"),
-    ("aliases", "description", "types", "alt_ids", "count"),
+    ("aliases", "description", "types", "alt_ids", "count", *KINDS),
     {
         "aliases": {"synonyms", "synonym", "aka", "also_known_as", "other_names"},
         "description": {"desc", "descriptions", "definition"},
@@ -32,6 +33,7 @@ _ENTITIES = Table(
     "--column",
     "kb_columns",
 )
+_FLAG = re.compile("(?i:true|false|yes)|[Nn]o|[x01]")  # "NO" and "X" may be names.
 _WHOLE_FLOAT = re.compile(r"\d+\.0")
 _ALIASES = Table(
     ("alias", "id"),
@@ -52,6 +54,7 @@ class EntityLine(NamedTuple):
     types: list[str]
     alt_ids: list[str]
     count: float | None = None  # type: ignore[assignment]
+    rules: Sequence[Rule] = ()
 
 
 class AliasLine(NamedTuple):
@@ -117,14 +120,29 @@ def read_entity_table(
 def _entity_line(number: int, row: Row, lists: Lists) -> EntityLine:
     return EntityLine(
         number,
-        required(row, "id"),
+        id := required(row, "id"),
         name := required(row, "name"),
-        lists.items(row, "aliases", name),
+        aliases := lists.items(row, "aliases", name),
         single(row, "description"),
         lists.items(row, "types", name),
         lists.items(row, "alt_ids", name),
         None,
+        [
+            _rule(Rule(kind, words, id), [name, *aliases])
+            for kind in KINDS
+            if row[kind]
+            for words in lists.items(row, kind, name)
+        ],
     )
+
+
+def _rule(rule: Rule, names: Sequence[str]) -> Rule:
+    if _FLAG.fullmatch(rule.words) and rule.words not in names:
+        raise He2eelError(
+            f"the column {rule.kind!r} holds names, such as {names[0]!r}, and not "
+            f"{rule.words!r}. If it is no rule, rename the column"
+        )
+    return rule
 
 
 def read_alias_table(path: Path, columns: Sequence[str] = ()) -> Iterator[AliasLine]:

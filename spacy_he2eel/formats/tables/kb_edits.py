@@ -8,6 +8,7 @@ from spacy_he2eel.formats.lines import place
 from spacy_he2eel.formats.tables.entities import check_one_name, read_entity_table
 from spacy_he2eel.formats.tables.kb_files import put_entity
 from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
+from spacy_he2eel.kb.rules import tokens_of
 from spacy_he2eel.kb.store import Store
 
 
@@ -45,4 +46,13 @@ def remove_entities(folder: Path, ids: Iterable[str]) -> int:
         with store.edit() as writer:
             for id in distinct:
                 writer.remove(id)
+    return len(distinct)
+
+
+def remove_aliases(folder: Path, id: str, aliases: Iterable[str]) -> int:
+    """Remove aliases and rules of one entity of the KB in `folder`, and return how many."""
+    distinct = {tokens_of(alias): alias for alias in aliases}
+    with Store.changing(folder) as store, store.edit() as writer:
+        for alias in distinct.values():
+            writer.remove_alias(id, alias)
     return len(distinct)

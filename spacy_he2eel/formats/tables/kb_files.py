@@ -31,6 +31,11 @@ from spacy_he2eel.kb.writer import NewRows, Writer
 from spacy_he2eel.pool import Threads
 
 _PAGE_ROWS = 4_000
+_OF_TABLES = "A KB is the path of your own table, such as entities.csv, or of a KB folder."
+_OF_WIKIPEDIA = (
+    "No KB of Wikipedia or Wikidata comes with the package. Download a dump, and build one with: "
+    "he2eel kb wikipedia DUMP OUT, or he2eel kb wikidata DUMP OUT"
+)
 _progress = partial(progress, delay=1)  # Most tables are read in less than a second.
 
 
@@ -66,6 +71,9 @@ def open_store(source: Any, reading: Reading = AS_IT_IS) -> Store:
     if is_table(path):
         sources = Sources(path, columns=reading.columns, options=reading.options)
         return cached_store(path, reading, partial(_build_store, sources))
+    if not path.exists():
+        hint = _OF_WIKIPEDIA if path.name.casefold() in ("wikipedia", "wikidata") else _OF_TABLES
+        raise He2eelError(f"{path} does not exist. {hint}")
     store = Store.open(path)
     if reading != AS_IT_IS:
         raise He2eelError(
@@ -87,7 +95,7 @@ def put_entity(writer: Writer, row: EntityLine, *, keep_types: bool = True) -> s
 
     Returns the name that the entity had. An empty cell leaves its field as it was.
     """
-    return writer.put_entity(
+    earlier_name = writer.put_entity(
         row.id,
         name=row.name,
         aliases=row.aliases,
@@ -97,6 +105,9 @@ def put_entity(writer: Writer, row: EntityLine, *, keep_types: bool = True) -> s
         count=row.count,
         keep_types=keep_types,
     )
+    for rule in row.rules:
+        writer.add_rule(rule)
+    return earlier_name
 
 
 def _build_store(sources: Sources) -> Store:
@@ -127,7 +138,7 @@ def _add_entities(writer: Writer, sources: Sources) -> None:
         while page := list(islice(rows, _PAGE_ROWS)):
             new = NewRows([], [], [], [])
             for row in page:
-                new.add(*row[1:])
+                new.add(*row[1:-1])
             gc.collect(0)  # Any cycles that the reader has left.
             writing.result()
             writing = thread.submit(_write_page, writer, path, page, new)
@@ -135,7 +146,7 @@ def _add_entities(writer: Writer, sources: Sources) -> None:
 
 
 def _write_page(writer: Writer, path: Path, page: list[EntityLine], new: NewRows) -> None:
-    for row in () if writer.put_new(new) else page:
+    for row in (row for row in page if row.rules) if writer.put_new(new) else page:
         try:
             check_one_name(row, put_entity(writer, row))
         except He2eelError as error:

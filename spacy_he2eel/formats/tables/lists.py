@@ -6,7 +6,7 @@ from itertools import islice, permutations
 from pathlib import Path
 
 from spacy_he2eel.formats.tables.cells import cell_text
-from spacy_he2eel.formats.tables.columns import Row
+from spacy_he2eel.formats.tables.columns import NAME_FIELDS, Row
 from spacy_he2eel.formats.tables.empty_marks import MARKS, ColumnTexts
 from spacy_he2eel.formats.tables.notices import warn
 from spacy_he2eel.formats.tables.options import how_to_give
@@ -81,7 +81,7 @@ class Lists:
     def _unbarred(self, text: str, column: _Column, name: str) -> list[str]:
         if not _ANY_MARK.search(text):
             return [text]
-        field = column[0]
+        field = "aliases" if column[0] in NAME_FIELDS else column[0]
         if field == "alt_ids" and _CODES.fullmatch(text) and not self._is_barred(column):
             return text.split(",")
         marks = [found for found in _MARK_OR_NOT.finditer(text) if found["mark"]]

@@ -40,6 +40,11 @@ class Access(NamedTuple):
     host: str
     address: str
 
+    @property
+    def is_local(self) -> bool:
+        """Whether only this machine's own pages and programs can reach the service."""
+        return _is_loopback(self.address) and not self.origins
+
     def refusal(self, host: str, origin: str | None) -> str | None:
         """Why a request with these Host and Origin headers is refused, or None if it is allowed."""
         if _ANY in self.origins:

@@ -1,4 +1,4 @@
-"""The application, with the routes that link and match."""
+"""The application, with the routes that link, explain and match."""
 
 from importlib.metadata import version
 
@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 
 from spacy_he2eel.jobs.service import pages, reconciliation
 from spacy_he2eel.jobs.service.access import Access, Guard
-from spacy_he2eel.jobs.service.backend import Backend, Name, Options, Text
+from spacy_he2eel.jobs.service.backend import Asked, Backend, Name, Options, Text
 from spacy_he2eel.jobs.service.batching import Batcher
 from spacy_he2eel.jobs.service.exchange import describe, parse, read_body, results_of
 from spacy_he2eel.jobs.service.messages import (
@@ -19,14 +19,18 @@ from spacy_he2eel.jobs.service.messages import (
     LinkRequest,
     Matches,
     MatchRequest,
+    Why,
+    WhyRequest,
     takes,
 )
+from spacy_he2eel.jobs.service.overview import Served
+from spacy_he2eel.pipeline.why.inquiry import Question
 
 # Answers are returned ready-made, since checking them again would slow every request.
 _routes = APIRouter()
 
 
-def create_app(backend: Backend, access: Access) -> FastAPI:
+def create_app(backend: Backend, access: Access, served: Served | None = None) -> FastAPI:
     """The service, which answers through `backend` the requests that `access` allows."""
     batcher = Batcher()
     app = FastAPI(
@@ -39,6 +43,7 @@ def create_app(backend: Backend, access: Access) -> FastAPI:
         exception_handlers={RequestValidationError: _refuse},
     )
     app.state.backend, app.state.batcher = backend, batcher
+    app.state.served = served or Served()
     app.add_middleware(Guard, access=access)
     for routes in (_routes, reconciliation.routes, pages.routes):
         app.include_router(routes)
@@ -55,11 +60,24 @@ async def link(request: Request) -> JSONResponse:
     """Find the mentions in a text, or in several, and link them to the KB."""
     backend, asked = request.app.state.backend, parse(LinkRequest, await read_body(request))
     texts = [asked.text or ""] if asked.texts is None else asked.texts
-    if (longest := max(map(len, texts), default=0)) > backend.max_chars:
-        problem = f"A text has {longest:,} characters, and the limit is {backend.max_chars:,}."
-        raise HTTPException(413, problem)
+    _require_short(texts, backend)
     results = await results_of(request, backend.link, [Text(t, asked.explain) for t in texts])
     return JSONResponse(results[0] if asked.texts is None else {"results": results})
+
+
+@_routes.post(
+    "/why",
+    response_model=Why,
+    responses=REFUSALS,
+    openapi_extra=takes(WhyRequest.model_json_schema()),
+)
+async def why(request: Request) -> JSONResponse:
+    """Why some words of a text get their link, or none, and what would change that."""
+    backend, asked = request.app.state.backend, parse(WhyRequest, await read_body(request))
+    _require_short([asked.text], backend)
+    item = Asked(asked.text, asked.mention, Question(asked.start or 0, asked.end or 0, asked.kb_id))
+    (answer,) = await results_of(request, backend.why, [item])
+    return JSONResponse(answer)
 
 
 @_routes.post(
@@ -85,6 +103,12 @@ async def match(request: Request) -> JSONResponse:
 async def health() -> Health:
     """Answers once the model is loaded, and without waiting in the queue."""
     return Health(status="ok")
+
+
+def _require_short(texts: list[str], backend: Backend) -> None:
+    if (longest := max(map(len, texts), default=0)) > backend.max_chars:
+        problem = f"A text has {longest:,} characters, and the limit is {backend.max_chars:,}."
+        raise HTTPException(413, problem)
 
 
 async def _refuse(request: Request, error: RequestValidationError) -> JSONResponse:

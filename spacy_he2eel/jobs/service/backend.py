@@ -1,20 +1,27 @@
 """The pipeline's side of the service: each method answers a batch, with plain data."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
 from typing import Any, NamedTuple
 
 from spacy.language import Language
 
 from spacy_he2eel.episode.entities import Entity
-from spacy_he2eel.formats.outputs.linked import Target, linked
+from spacy_he2eel.formats.outputs.linked import Target, linked, rounded
 from spacy_he2eel.formats.texts import Record
+from spacy_he2eel.jobs.service.overview import Overview
 from spacy_he2eel.kb import DiskKB
+from spacy_he2eel.kb.keys import alias_key
+from spacy_he2eel.kb.rules import Rule
 from spacy_he2eel.pipeline.component import Linker
+from spacy_he2eel.pipeline.why.inquiry import Question, find_mention
 from spacy_he2eel.tokenizing import make_doc
 
 # The second is for words that are few and huge, as blocks of Base64 are.
 _MAX_VOCAB_STRINGS, _MAX_CHARS_INTO_VOCAB = 200_000, 20_000_000
+_ALIASES_COMPLETED, MAX_FRAGMENTS = 500, 50_000
 
 
 class Text(NamedTuple):
@@ -46,6 +53,27 @@ class Name(NamedTuple):
         return len(self.name) + len(str(self.context or ""))
 
 
+class Asked(NamedTuple):
+    """A `mention` takes the place of the question's offsets."""
+
+    text: str
+    mention: str | None
+    question: Question
+
+    @property
+    def n_chars(self) -> int:
+        """The text's length, as a measure of its work."""
+        return len(self.text)
+
+
+class Described(NamedTuple):
+    """An entity, as its page shows it."""
+
+    entity: Entity
+    aliases: Sequence[str] = ()
+    rules: Sequence[Rule] = ()
+
+
 class Backend:
     def __init__(self, nlp: Language, linker: Linker, url_template: str | None = None) -> None:
         """Does all that the first request would otherwise wait for."""
@@ -56,7 +84,9 @@ class Backend:
         self.type_names = [] if self._store is None else self._store.type_names()
         self._folded_types = set(map(str.casefold, self.type_names))
         self._n_chars_linked = 0
+        self.overview = Overview() if self._store is None else Overview.of(self._store)
         linker.entity_vectors()
+        self.threshold = linker.tuning.threshold_for(linker.settings)  # It comes with the weights.
         self.link([Text("Acme Corporation is ready.")])
 
     def link(self, texts: list[Text]) -> list[Record]:
@@ -64,12 +94,24 @@ class Backend:
         records = []
         self._n_chars_linked += sum(text.n_chars for text in texts)
         with self._bounded_vocab():
-            docs = self._nlp.pipe([make_doc(self._nlp, text) for text, _ in texts])
+            docs = list(self._nlp.pipe([make_doc(self._nlp, text) for text, _ in texts]))
+            asked = [doc for doc, text in zip(docs, texts, strict=True) if text.explain]
+            decisions = dict(zip(asked, self._linker.explain_all(asked), strict=True))
             for (text, explain), doc in zip(texts, docs, strict=True):
-                decisions = self._linker.explain(doc) if explain else []
                 target = Target(None, None, explain, self._linker.settings.spans_key)
-                records.append(linked({"text": text}, doc, decisions, target).record)
+                records.append(linked({"text": text}, doc, decisions.get(doc, []), target).record)
         return records
+
+    def why(self, asked: list[Asked]) -> list[Record]:
+        """What `Linker.why` gives for each question, rounded."""
+        self._n_chars_linked += sum(one.n_chars for one in asked)
+        answers = list[Record]()
+        with self._bounded_vocab():
+            for text, mention, question in asked:
+                if mention is not None:
+                    question = Question(*find_mention(text, mention), question.kb_id)
+                answers += self._linker.answer(self._nlp(make_doc(self._nlp, text)), [question])
+        return rounded(answers)
 
     def match(self, names: list[Name]) -> list[Record]:
         """What `Linker.match` gives for each name with its own options, in order and rounded."""
@@ -85,7 +127,7 @@ class Backend:
                     types=None if types is None else list(types),
                     top_k=top_k,
                 )
-                matches.update(zip(alike, map(_rounded, found), strict=True))
+                matches.update(zip(alike, rounded(found), strict=True))
         return [matches[place] for place in range(len(names))]
 
     def match_entities(self, names: list[Name]) -> list[tuple[Record, list[Entity]]]:
@@ -97,10 +139,30 @@ class Backend:
             for match in matches
         ]
 
-    def look_up(self, ids: list[Text]) -> list[Entity | None]:
+    def complete(self, prefixes: list[Text]) -> list[list[Entity]]:
+        """For each, the entity with that id, and then those with an alias that starts so."""
+        if (store := self._store) is None:
+            return [[] for _ in prefixes]
+        ids = [[p, *store.ids_by_key_start(alias_key(p), _ALIASES_COMPLETED)] for p, _ in prefixes]
+        known = store.entities(chain(*ids))
+        return [[known[id] for id in own if id in known] for own in ids]
+
+    def describe(self, ids: list[Text]) -> list[Described | None]:
         """The entity with each id, or None if it is unknown or the KB is no `DiskKB`."""
-        known = self._entities([id.text for id in ids])
-        return [known.get(id.text) for id in ids]
+        if (store := self._store) is None:
+            return [None] * len(ids)
+        known = store.entities(id for id, _ in ids)
+        return [
+            Described(known[id], store.aliases_of(id), store.rules_of(id)) if id in known else None
+            for id, _ in ids
+        ]
+
+    def starting_with(self, starts: list[Text]) -> list[list[Entity]]:
+        """For each, the first entities whose id starts so."""
+        if (store := self._store) is None:
+            return [[] for _ in starts]
+        found = (store.ids_starting(start, MAX_FRAGMENTS) for start, _ in starts)
+        return [list(store.entities(ids).values()) for ids in found]
 
     def has_type(self, name: str) -> bool:
         """Whether the KB has a type of this name, whatever its case."""
@@ -122,10 +184,3 @@ class Backend:
         )
         # A paused text may be in a zone, and the end of another would free its words.
         return self._nlp.memory_zone() if is_full and not vocab.in_memory_zone else nullcontext()
-
-
-def _rounded(match: Record) -> Record:
-    """As `he2eel link` rounds its scores."""
-    candidates = [{**c, "score": round(c["score"], 4)} for c in match["candidates"]]
-    score = match["score"]
-    return {**match, "score": None if score is None else round(score, 4), "candidates": candidates}

@@ -1,4 +1,4 @@
-"""The bodies of /link, /match and /health. The descriptions are the OpenAPI document's."""
+"""The bodies of /link, /why, /match and /health. The descriptions are the OpenAPI document's."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -46,6 +46,22 @@ class LinkRequest(_Message):
         return self
 
 
+class WhyRequest(_Message):
+    text: str
+    mention: str | None = Field(None, description="The words, at their first place in the text.")
+    start: int | None = Field(None, ge=0, description="With `end`, in place of `mention`.")
+    end: int | None = Field(None, ge=0)
+    kb_id: str | None = Field(None, description='The entity that you expected, or "NIL".')
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if not (self.start is None) == (self.end is None) == (self.mention is not None):
+            raise ValueError('Give either "mention", or "start" and "end".')
+        if (self.end or 0) > len(self.text):
+            raise ValueError(f'"end" is past the text, which has {len(self.text)} code points.')
+        return self
+
+
 class MatchRequest(_Message):
     names: list[str] = Field(max_length=MAX_ITEMS, description="The names to look for.")
     contexts: list[_Context] | None = Field(
@@ -88,7 +104,25 @@ class Decision(_Message):
     round: int
     nil_score: float
     reason: str
+    message: str = Field(description="As `/why` gives it.")
+    alias: str | None
     candidates: list[Candidate] = Field(description="Best first.")
+    descriptions: dict[str, str] = Field(description="The candidates', by id.")
+
+
+class DescribedCandidate(Candidate):
+    description: str
+
+
+class Why(_Message):
+    text: str = Field(description="The whole words that were asked about.")
+    start: int
+    end: int
+    kb_id: str = Field(description='What they are linked to, or "NIL".')
+    reason: str
+    message: str = Field(description="It ends with what would change the result.")
+    alias: str | None = Field(description="The one by which the best candidate was found.")
+    candidates: list[DescribedCandidate] = Field(description="Best first.")
 
 
 class LinkedText(_Message):

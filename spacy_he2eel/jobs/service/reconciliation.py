@@ -25,6 +25,8 @@ from spacy_he2eel.pipeline.matching import MAX_NAME_CHARS
 
 # A client takes such a match without showing it to anyone.
 _SURE = 0.9
+_LIKELY = 0.1
+_BATCH_SIZE = 100  # Each batch has a fixed cost, and a client gives up after a minute.
 _DEFAULT_LIMIT, _MAX_LIMIT = 5, 25
 _MAX_LISTED_TYPES, _MAX_FORM_FIELDS = 100, 100
 _FORM = "application/x-www-form-urlencoded"
@@ -58,15 +60,38 @@ async def reconcile(request: Request) -> JSONResponse:
 async def suggest(
     request: Request, prefix: str, cursor: Annotated[int, fastapi.Query(ge=0)] = 0
 ) -> JSONResponse:
-    """Entities for a search box: the one with this id, and the candidates for this name."""
-    backend = request.app.state.backend
-    entities = await results_of(request, backend.look_up, [Text(prefix)])
+    """Entities for a search box: by id, by the start of an alias, and as candidates for a name."""
+    backend, likely, unlikely = request.app.state.backend, list[Entity](), list[Entity]()
+    (completed,) = await results_of(request, backend.complete, [Text(prefix)])
     if _can_match(prefix):
         name = Name(prefix, None, Options(top_k=_MAX_LIMIT))
-        ((_, candidates),) = await results_of(request, backend.match_entities, [name])
-        entities += candidates
-    distinct = dict.fromkeys(filter(None, entities))
-    return JSONResponse({"result": [_described(entity) for entity in distinct][cursor:]})
+        ((match, candidates),) = await results_of(request, backend.match_entities, [name])
+        for entity, candidate in zip(candidates, match["candidates"], strict=True):
+            (likely if candidate["score"] >= _LIKELY else unlikely).append(entity)
+    by_id = [entity for entity in completed if entity.id == prefix]
+    distinct = list(dict.fromkeys([*by_id, *likely, *completed, *unlikely]))
+    return JSONResponse({"result": list(map(_described, distinct[cursor : cursor + _MAX_LIMIT]))})
+
+
+@routes.get("/suggest/type", response_model=Suggestions)
+async def suggest_type(
+    request: Request, prefix: str, cursor: Annotated[int, fastapi.Query(ge=0)] = 0
+) -> JSONResponse:
+    """The KB's types that hold these letters, with those that start so first."""
+    typed = prefix.strip().casefold()
+    names = [name for name in request.app.state.backend.type_names if typed in name.casefold()]
+    names.sort(key=lambda name: not name.casefold().startswith(typed))
+    return JSONResponse({"result": _types(names[cursor : cursor + _MAX_LIMIT])})
+
+
+@routes.get("/suggest/property", response_model=Suggestions)
+async def suggest_property(
+    prefix: str, cursor: Annotated[int, fastapi.Query(ge=0)] = 0
+) -> JSONResponse:
+    """What was typed, since the values of any property are read as the name's context."""
+    typed = prefix.strip() or "context"
+    own = {"id": typed, "name": typed, "description": "Words that tell namesakes apart"}
+    return JSONResponse({"result": [own][cursor:]})
 
 
 async def _answer(request: Request, queries: bytes | None) -> JSONResponse:
@@ -97,11 +122,15 @@ def _manifest(request: Request, backend: Backend) -> dict[str, Any]:
     manifest = {
         "versions": ["0.2"],
         "name": "he2eel",
-        "identifierSpace": "urn:he2eel:entity:",
+        "identifierSpace": _identifier_space(backend),
         "schemaSpace": "urn:he2eel:schema:",
         "serviceVersion": request.app.version,
         "defaultTypes": _types(backend.type_names[:_MAX_LISTED_TYPES]),
-        "suggest": {"entity": {"service_url": base, "service_path": "/reconcile/suggest"}},
+        "batchSize": _BATCH_SIZE,
+        "suggest": {
+            kind: {"service_url": base, "service_path": f"/reconcile/suggest{path}"}
+            for kind, path in (("entity", ""), ("type", "/type"), ("property", "/property"))
+        },
     }
     if backend.can_look_up:
         page = base + "/entity?id={{id}}"
@@ -110,6 +139,12 @@ def _manifest(request: Request, backend: Backend) -> dict[str, Any]:
     if (template := backend.url_template) not in (None, "{id}"):
         manifest["view"] = {"url": str(template).replace("{id}", "{{id}}")}
     return manifest
+
+
+def _identifier_space(backend: Backend) -> str:
+    """What the ids' own addresses start with, or else a name that no other table has."""
+    start, _, end = (backend.url_template or "").partition("{id}")
+    return start if start and not end else f"urn:he2eel:{backend.overview.digest}:"
 
 
 def _name(query: Query, backend: Backend) -> Name | None:

@@ -45,7 +45,7 @@ class EntityType(BaseModel):
 class Suggestion(BaseModel):
     id: str
     name: str
-    description: str
+    description: str = ""
 
 
 class Suggestions(BaseModel):
@@ -69,6 +69,7 @@ class Manifest(BaseModel):
     schemaSpace: str
     serviceVersion: str
     defaultTypes: list[EntityType]
+    batchSize: int
     suggest: dict[str, dict[str, str]]
     view: dict[str, str] | None = None
     preview: dict[str, str | int] | None = None

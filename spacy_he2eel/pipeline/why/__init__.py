@@ -1,0 +1,1 @@
+"""Why words got their link, or none."""
