@@ -8,8 +8,11 @@ import pytest
 import spacy
 import srsly
 import tiny
+from spacy.cli import app as spacy_app
+from spacy.cli import fill_config
 from spacy.cli.train import train as spacy_train
 from spacy.schemas import ConfigSchemaTraining
+from typer.testing import CliRunner
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.training import loop
@@ -260,6 +263,16 @@ def test_every_config_validates(path):
     plan = read_plan(filled)
     assert plan.supervised.epochs and plan.rl.epochs
     assert (plan.rl.method == "algorithm_1") == (path.name == "paper.cfg")
+
+
+def test_stock_spacy_debug_model_runs(bert, table, tmp_path):
+    corpus = tiny.write_corpus(tmp_path / "train.spacy", TEXTS)
+    fill_config(tmp_path / "full.cfg", tiny.CONFIGS / "cpu.cfg", silent=True)
+    options = ["--paths.train", corpus, "--paths.dev", corpus, "--paths.kb", table]
+    options += ["--components.he2eel.model.name", bert, "--components.he2eel.precision", "fp32"]
+    arguments = ["debug", "model", tmp_path / "full.cfg", "he2eel", *options]
+    result = CliRunner().invoke(spacy_app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0 and "model looks good" in result.output
 
 
 def test_stock_spacy_train_runs_the_supervised_stage(bert, table, tmp_path, device, capsys):
