@@ -211,3 +211,8 @@ def test_a_batch_of_several_kbs_gives_each_text_what_it_has_alone(untrained, tab
     assert entities == [entity for own, _ in expected for entity in own]
     assert {"E2", "X1", "M1"} <= {entity.id for entity in entities}
     assert columns == pytest.approx(np.vstack([own for _, own in expected]), abs=1e-4)
+
+
+def test_wikipedia_is_not_a_kb_that_comes_with_the_package(linker, tmp_path):
+    with pytest.raises(He2eelError, match="he2eel kb wikipedia DUMP"):
+        linker.set_kb(tmp_path / "Wikipedia")

@@ -31,7 +31,7 @@ from spacy_he2eel.kb.writer import NewRows, Writer
 from spacy_he2eel.pool import Threads
 
 _PAGE_ROWS = 4_000
-_OF_TABLES = "A KB is the path of your own table, such as entities.csv, or of a KB folder."
+_OF_TABLES = "Give the path of a table, such as entities.csv, or of a folder from: he2eel kb build"
 _OF_WIKIPEDIA = (
     "No KB of Wikipedia or Wikidata comes with the package. Download a dump, and build one with: "
     "he2eel kb wikipedia DUMP OUT, or he2eel kb wikidata DUMP OUT"
