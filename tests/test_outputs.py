@@ -87,8 +87,7 @@ def test_the_page_shows_the_text_with_names_and_hyperlinks(link_to):
     page = Page(link_to("out.html", "--url-template", URL).read_text(encoding="utf-8"))
     assert "We met Café Lumo" in page.text and "is the name of Café Lumo (E3)" in page.text
     assert "rose.\n<" in page.text and "img" not in page.tags
-    assert page.hrefs == ["https://kb.example/E3?a=1&b=2"]
-    assert "Why these links" not in page.text
+    assert [url for url in page.hrefs if url[0] != "#"] == ["https://kb.example/E3?a=1&b=2"]
 
 
 def test_a_kbs_strings_stay_text(link_to, hostile_kb, load):

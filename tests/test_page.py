@@ -166,6 +166,25 @@ def test_every_verdict_by_keyboard(page, tmp_path):
     assert next(iter(downloaded(page, tmp_path).values())) == spans[1:]
 
 
+def test_undo_restores_what_a_choice_displaced_and_verdicts_follow_an_added_line(page, tmp_path):
+    page.fill("#text", "Kelvara Air flew.")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#queue .open")).to_be_focused()
+    page.keyboard.type("amKelvara Air flew\n")
+    expect(page.locator("#queue .open")).to_contain_text("cannot overlap")
+    page.keyboard.press("n")
+    assert ("Kelvara Air", "C3", False) in downloaded(page, tmp_path)["Kelvara Air flew."]
+    page.keyboard.press("u")
+    page.fill("#text", longer := "🎉 Good news.\nKelvara Air flew.")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#texts")).to_contain_text("Good news")
+    assert downloaded(page, tmp_path) == {longer: [("Kelvara Air", "C3", True)]}
+    link(page)
+    page.locator("#earlier summary").click()
+    page.get_by_role("button", name="Drop").click()
+    expect(page.locator("#download")).to_be_disabled()
+
+
 def test_what_is_shown_belongs_to_the_box_and_no_work_is_lost(page, url, tmp_path, write):
     link(page, TEXTS[2:])
     page.keyboard.press("a")

@@ -63,7 +63,7 @@ def test_a_live_edit_holds_from_the_next_text(load, released, is_released, table
     linker.kb.add("E3", always="rose")
     assert "E1" not in dict(ids(nlp, "Norvik Bank rose.")).values()
     assert ("rose", "E3") in ids(nlp, "Norvik Bank rose.")
-    linker.kb.remove_alias("E1", "norvik bank")
+    linker.kb.remove_rule("E1", "norvik bank")
     linker.kb.remove("E3")
     assert ids(nlp, "Norvik Bank rose.") == [("Norvik Bank", "E1")]
 
@@ -81,7 +81,11 @@ def test_a_live_edit_holds_from_the_next_text(load, released, is_released, table
         ("C++", "C and C++ and C#", ["C++"]),
         ("露茉", "我们去露茉喝茶", ["露茉"]),
         ("Lumo", "We met Café Lumo.", ["Café Lumo"]),
-        ("Norvik", "Norvik Shipping rose.", []),
+        ("Norvik", "Norvik Shipping rose, and norvik shipping", []),
+        ("Norvik", "Norvik. Shipping costs, as Norvik shipping does", ["Norvik", "Norvik"]),
+        ("3M", "the 3M of it, and 23M", ["3M"]),
+        ("M", "a $20M deal", []),
+        ("ソニー", "ソニーTVとパソニー", ["ソニー"]),
         (
             " ".join("abcdefghijklmnop"),
             "a b c d e f g h i j k l m n o p",
@@ -96,6 +100,32 @@ def test_always_takes_whole_words_and_yields_to_a_longer_name(load, rule, text, 
     assert [(d["text"], d["kb_id"], d["score"]) for d in decisions] == [
         (x, "E3", 1) for x in linked
     ]
+
+
+def test_in_a_name_always_leaves_another_entitys_alias(linker):
+    linker.kb.add("E3", always="Oslo")
+    assert [m["kb_id"] for m in linker.match(["Norvik Bank, Oslo", "in Oslo"])] == ["E1", "E3"]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_offered"),
+    [
+        ("the JP [Norvik||X] (tower)", False),
+        ("a J.P. [Norvik||X]\n\nTower", True),
+        ("a J.P. [Norvik||X] Towering", True),
+    ],
+)
+def test_never_holds_for_the_parts_of_its_words(nlp, linker, text, is_offered):
+    linker.kb.add("E1", never="J.P. Norvik Tower")
+    linker.configure(mentions="given")
+    assert ("E1" in tiny.offered(nlp, text)) == is_offered
+
+
+def test_a_name_in_another_case_is_no_flag_and_no_empty_cell(linker, write):
+    rows = "id,name,aliases,never\nA,Nitric oxide,NO,No\nB,Sodium,Na,NA\nC,Tin,Sn,NA\nD,Lead,Pb,NA"
+    linker.set_kb(write("t.csv", rows))
+    found = [len(linker.kb.get_alias_candidates(name)) for name in ("NO", "No", "Na", "NA")]
+    assert found == [1, 0, 1, 0]
 
 
 def test_always_is_as_strict_as_exact_and_never_make_it(nlp, linker):
@@ -132,7 +162,7 @@ def test_spacys_own_candidates_obey_exact_and_never(text):
     kb.add("exact", name="Ab", exact="Ab")
     kb.add("never", name="Ba", aliases="ab", never=["ab", "ba"])
     found = {candidate.entity_ for candidate in kb.get_alias_candidates(text)}
-    assert found == {"Ab": {"exact"}, "Ba": {"never"}}.get(text.strip(), set())
+    assert found == {"Ab": {"exact"}, "Ab.": {"exact"}, "Ba": {"never"}}.get(text.strip(), set())
 
 
 @pytest.mark.parametrize(
@@ -164,6 +194,8 @@ def test_a_removed_alias_is_in_no_file_and_finds_nothing(table, write, tmp_path)
     for alias, cause in (("Norvik Bank", "its name"), ("Zorblat", "no such alias")):
         with pytest.raises(He2eelError, match=cause):
             tiny.he2eel("kb", "remove-alias", kb, "E1", "Norvik", alias)
+    tiny.he2eel("kb", "add", kb, write("no.csv", "id,name,never\nE2,Norvik Shipping,Norvik\n"))
+    tiny.he2eel("kb", "remove-rule", kb, "E2", "Norvik")
     tiny.he2eel("kb", "remove-alias", kb, "E1", "Quixwell")
     assert not any(b"quixwell" in file.read_bytes().lower() for file in kb.iterdir())
     assert len(DiskKB(spacy.Vocab()).from_disk(kb).get_alias_candidates("Norvik")) == 2

@@ -92,8 +92,8 @@ def test_never_undoes_a_link_and_is_then_the_reason(why, marked, kb_id):
     assert (field, id) == ("never", "C1")
     after = why(marked, "C1")
     assert after["reason"] == "rule" and after["kb_id"] != "C1" and words in after["message"]
-    why.linker.kb.remove_alias(id, words)
-    assert why(marked, "C1")["reason"] != "rule"
+    why.linker.kb.remove_rule(id, words)
+    assert why(marked, kb_id)["reason"] == answer["reason"]
 
 
 def test_the_other_rules(why):

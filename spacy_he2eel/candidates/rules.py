@@ -13,10 +13,11 @@ from spacy_he2eel.episode.text import Bounds, Text
 from spacy_he2eel.kb.arrays import Array
 from spacy_he2eel.kb.hashes import hash_strings
 from spacy_he2eel.kb.keys import can_name, key_of
-from spacy_he2eel.kb.rules import Rule, tokens_of
+from spacy_he2eel.kb.rules import Rule, is_inside_a_word, tokens_of
 from spacy_he2eel.kb.store import Store
 
 _WORDS_AROUND = 4  # On each side of an `always`, where it may be a part of a longer alias.
+_CHARS_CUT_OFF, _STOPS = 20, frozenset(".!?;:")
 
 
 class Ruled(NamedTuple):
@@ -60,20 +61,30 @@ def always_in(lookup: Lookup) -> list[Ruled]:
 
 
 def _matches(store: Store, text: Text) -> Iterator[tuple[Bounds, Rule]]:
-    heads = [next(iter(tokens_of(word)), "") for word in text.words]
+    """A tokenizer may have cut a rule's word, as in "3M", so the characters decide."""
+    chars, offsets = text.chars, list(zip(text.start_chars, text.end_chars, strict=True))
+    runs = (chars[start : end + _CHARS_CUT_OFF].split(maxsplit=1) for start, end in offsets)
+    heads = [next(iter(tokens_of("".join(run[:1]))), "") for run in runs]
     by_head = store.always_rules(heads)
     for start, head in enumerate(heads):
-        if rules := by_head[head]:
-            for end in range(start + 1, text.passage_at(start).stop + 1):
-                tokens = tokens_of(surface := text.surface(start, end))
-                if tokens not in rules:
-                    break
-                rule = rules[tokens]
-                is_whole = heads[end - 1] or (rule and rule.words.endswith(text.words[end - 1]))
-                if rule and is_whole and can_name(surface, rule.words):
-                    yield Bounds(start, end), rule
-                if end - 1 in text.paragraph_ends:
-                    break
+        if not (rules := by_head[head]) or not tokens_of(text.words[start] + " ."):
+            continue
+        if is_inside_a_word(chars, offsets[start][0]):
+            continue
+        for end in range(start + 1, text.passage_at(start).stop + 1):
+            if is_inside_a_word(chars, offsets[end - 1][1]):
+                continue
+            if (tokens := tokens_of(surface := text.surface(start, end))) not in rules:
+                break
+            rule, last = rules[tokens], text.words[end - 1]
+            if (
+                rule
+                and (tokens_of(last) or rule.words.endswith(last))
+                and can_name(surface, rule.words)
+            ):
+                yield Bounds(start, end), rule
+            if end - 1 in text.paragraph_ends:
+                break
 
 
 def _longer_aliases(store: Store, text: Text, inner: Bounds) -> Iterator[tuple[Bounds, set[str]]]:
@@ -85,22 +96,23 @@ def _longer_aliases(store: Store, text: Text, inner: Bounds) -> Iterator[tuple[B
     keys = [key_of(text.surface(*bounds)) for bounds in spans]
     known = np.flatnonzero(store.table.may_have_key(hash_strings(keys))).tolist()
     for place in sorted(known, key=lambda place: (-len(keys[place]), len(spans[place].words))):
-        bounds, said = spans[place], text.surface(*spans[place])
+        bounds = spans[place]
         if len(keys[place]) > len(key_of(text.surface(*inner))):
-            rows = (row for row in store.match(keys[place], -1) if _spells(said, row.alias))
-            own = (row.entity_id for row in rows if row.listed)
+            rows = (row for row in store.match(keys[place], -1) if row.listed)
+            own = (row.entity_id for row in rows if _spells(text, bounds, inner, row.alias))
             if ids := {id for id in own if _may_link(store, text, bounds, id)}:
                 yield bounds, ids
 
 
-def _spells(said: str, alias: str) -> bool:
-    """The words "in Paris" do not spell the album "In Paris"."""
-    has_capitals = sum(map(str.isupper, said)) >= sum(map(str.isupper, alias))
-    return has_capitals and tokens_of(said) == tokens_of(alias)
+def _spells(text: Text, bounds: Bounds, inner: Bounds, alias: str) -> bool:
+    """They have one key. But "in Paris" is not the album "In Paris", nor "York. City" a club."""
+    said = text.surface(*bounds)
+    others = "".join(text.words[word] for word in bounds.words if word not in inner.words)
+    has_own_capital = text.surface(*inner) != text.surface(*inner).lower()
+    lacks_capitals = sum(map(str.isupper, said)) < sum(map(str.isupper, alias))
+    is_by_chance = has_own_capital and others.islower() and lacks_capitals
+    return not is_by_chance and _STOPS.intersection(said.removesuffix(".")) <= set(alias)
 
 
 def _may_link(store: Store, text: Text, bounds: Bounds, entity_id: str) -> bool:
-    """A tokenizer may leave a sentence's full stop on its last word."""
-    start, end = text.offsets(*bounds)
-    ends = (end, end - text.chars.endswith(".", start, end))
-    return any(not store.rule_against(entity_id, text.chars, start, own) for own in ends)
+    return not store.rule_against(entity_id, text.chars, *text.offsets(*bounds))

@@ -162,10 +162,24 @@ def remove_alias(
     id: Annotated[str, Argument(help="The entity's.")],
     aliases: Annotated[list[str], Argument(metavar="ALIAS...")],
 ) -> None:
-    """Remove an entity's aliases, and its rules about them, from a KB folder, in place."""
-    from spacy_he2eel.formats.tables.kb_edits import remove_aliases
+    """Remove an entity's aliases from a KB folder, in place."""
+    from spacy_he2eel.formats.tables.kb_edits import remove_words
+    from spacy_he2eel.kb.writer import Writer
 
-    print(f"Wrote {kb}: {remove_aliases(kb, id, aliases)} aliases removed")
+    print(f"Wrote {kb}: {remove_words(kb, id, aliases, Writer.remove_alias)} aliases removed")
+
+
+@app.command()
+def remove_rule(
+    kb: _Kb,
+    id: Annotated[str, Argument(help="The entity's.")],
+    words: Annotated[list[str], Argument(metavar="WORDS...")],
+) -> None:
+    """Take words out of an entity's exact, always and never in a KB folder, in place."""
+    from spacy_he2eel.formats.tables.kb_edits import remove_words
+    from spacy_he2eel.kb.writer import Writer
+
+    print(f"Wrote {kb}: {remove_words(kb, id, words, Writer.remove_rule)} rules removed")
 
 
 @app.command()

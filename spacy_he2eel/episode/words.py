@@ -6,8 +6,8 @@ from spacy_he2eel.caching import kept_for_strings
 
 # A name may start or end at any character of these. Korean joins its particles to a name.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_KATAKANA = r"\p{Katakana}ー"
-_LETTER = rf"[[\p{{L}}\p{{Nd}}]--[{UNSPACED}{_KATAKANA}]]"
+KATAKANA = r"\p{Katakana}ー"
+_LETTER = rf"[[\p{{L}}\p{{Nd}}]--[{UNSPACED}{KATAKANA}]]"
 _INNER = rf"[{_LETTER}\p{{M}}\p{{Cf}}]"
 # "Node.js", "O'Hara", "AT&T", "1,000", "12:30", "IL-2" and "5-HT" are one word each.
 _JOINER = r"[.'’&_·]|(?<=\d)[,:/](?=\d)|-(?=\d)|(?<!\p{L}\p{L})-"
@@ -16,13 +16,13 @@ _WORD = regex.compile(
     (?<!\w)(?i:[dl])['’](?=\p{{L}}{{3}})
     | (?:^[.'’])?{_LETTER}{_INNER}*+(?:(?:{_JOINER}){_LETTER}{_INNER}*+)*+
       (?:(?<=\p{{L}})(?:\+\+|\#)(?!\p{{L}})|\.$)?
-    | [{_KATAKANA}]++
+    | [{KATAKANA}]++
     | ([^\w\s])\1++
     | \X
     """,
     regex.V1 | regex.X,
 )
-_HAS_UNSPACED = regex.compile(rf"[{UNSPACED}{_KATAKANA}]")
+_HAS_UNSPACED = regex.compile(rf"[{UNSPACED}{KATAKANA}]")
 _HAS_LETTER = regex.compile(r"[\p{L}\p{N}]")
 _ADDRESS = regex.compile(r"://|^www\.|\w@\w[\w-]*+\.\w")
 _LEAST_DATA_CHARS = 1_000

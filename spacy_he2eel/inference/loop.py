@@ -286,14 +286,19 @@ def _link(
     if episodes:
         owners, rows = np.arange(len(sizes)).repeat(sizes), np.flatnonzero(pending)
         spans = Spans.of(documents, owners, (chosen := found.take(rows)).bounds)
-        for owner, episode in enumerate(episodes):
-            if episode.scorings is not None:
-                for row in np.flatnonzero(owners == owner).tolist():
-                    scoring = Scoring(documents[owner], chosen.vectors[row])
-                    episode.scorings[Bounds(*chosen.bounds[row].tolist())] = scoring
+        keep_scorings(episodes, spans, chosen.vectors)
         for row, link in link_spans(agent, chosen.vectors, spans, least_logit=LEAST_LOGIT).items():
             linked[episodes[owners[row]]][int(rows[row])] = link._replace(round_number=round_number)
     return linked
+
+
+def keep_scorings(episodes: Sequence[Episode], spans: Spans, vectors: Tensor) -> None:
+    """Where they are wanted. Each document has an episode. `vectors` is `[spans, span width]`."""
+    for owner, episode in enumerate(episodes):
+        if episode.scorings is not None:
+            for row in np.flatnonzero(spans.owners == owner).tolist():
+                scoring = Scoring(spans.documents[owner], vectors[row])
+                episode.scorings[Bounds(*spans.bounds[row].tolist())] = scoring
 
 
 def _revised(before: State, made: State, ranked: list[Link], round_number: int) -> State:

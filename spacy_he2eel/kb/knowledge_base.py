@@ -78,9 +78,14 @@ class DiskKB(KnowledgeBase):
             writer.remove(id)
 
     def remove_alias(self, id: str, alias: str) -> None:
-        """Delete an entity's alias and rules that have these words. If none has, it is an error."""
+        """Delete an entity's alias. One that it lacks, or its name, raises He2eelError."""
         with self.store.edit() as writer:
             writer.remove_alias(id, alias)
+
+    def remove_rule(self, id: str, words: str) -> None:
+        """Delete an entity's rules that have these words. If none has, it raises He2eelError."""
+        with self.store.edit() as writer:
+            writer.remove_rule(id, words)
 
     @property
     def url_template(self) -> str | None:

@@ -2,19 +2,23 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import regex
 from rapidfuzz import fuzz
 
-from spacy_he2eel.episode.words import UNSPACED
+from spacy_he2eel.episode.words import KATAKANA, UNSPACED
 from spacy_he2eel.kb.keys import differ_in_sign, fold, key_of, plain_words, term_of
 
 EXACT, ALWAYS, NEVER = KINDS = ("exact", "always", "never")
 # So many characters on each side of a mention are searched for a longer `never` that holds it.
 REACH_CHARS = 200
 
-_TOKEN = regex.compile(rf"[{UNSPACED}]|[[\w]--[{UNSPACED}]]+|[^\s\p{{Pd}}]", regex.V1)
+_TOKEN = regex.compile(
+    rf"[{UNSPACED}]|[{KATAKANA}]+|[[\w]--[{UNSPACED}{KATAKANA}]]+|[^\s\p{{Pd}}]", regex.V1
+)
+_PARAGRAPH_END, _SENTENCE_END = regex.compile(r"\n\s*\n"), regex.compile(r"\n\s*\n|[.!?]\s")
 
 Tokens = tuple[str, ...]
 
@@ -39,6 +43,12 @@ def tokens_of(text: str) -> Tokens:
     return tokens[:-1] if tokens[-1:] == (".",) else tokens
 
 
+def is_inside_a_word(chars: str, place: int) -> bool:
+    """As the place before the M of "20M" is, where a tokenizer may have cut."""
+    found = _TOKEN.match(chars, place - 1, place + 1) if place else None
+    return found is not None and found.end() > place
+
+
 class EntityRules:
     """One entity's `exact` and `never`, beside the `aliases` that its table lists."""
 
@@ -56,7 +66,9 @@ class EntityRules:
         `alias` is the one that the entity was found by.
         """
         said = as_written(chars[start:end])
-        is_alias = said in self._exact or key_of(said) in self._free_keys
+        # A tokenizer may leave a sentence's full stop on its last word.
+        is_exact = not self._exact.isdisjoint((said, said.removesuffix(".")))
+        is_alias = is_exact or key_of(said) in self._free_keys
         for rule in self._rules:
             if rule.kind == NEVER and self._is_never(rule.words, said, chars, start, end):
                 return rule
@@ -67,14 +79,16 @@ class EntityRules:
     def _is_never(self, words: str, said: str, chars: str, start: int, end: int) -> bool:
         if _are_same(words, said):
             return said == words or said not in self._listed  # "apple" leaves the alias "Apple".
-        whole, part = tokens_of(words), tokens_of(said)
-        for place in _places(part, whole):
-            head, tail = whole[:place], whole[place + len(part) :]
-            before = tokens_of(chars[max(start - REACH_CHARS, 0) : start] + " .")
-            after = tokens_of(chars[end : end + REACH_CHARS])
-            if before[len(before) - len(head) :] == head and after[: len(tail)] == tail:
-                return True
-        return False
+        whole, part = key_of(words), key_of(said)
+        if not part or part not in whole:
+            return False
+        limit = _PARAGRAPH_END if "." in words else _SENTENCE_END
+        before = tokens_of(limit.split(chars[max(start - REACH_CHARS, 0) : start])[-1])
+        after = tokens_of(limit.split(chars[end : end + REACH_CHARS])[0])
+        heads = accumulate(map(key_of, before[::-1]), lambda rest, key: key + rest, initial="")
+        tails = set(accumulate(map(key_of, after), initial=""))
+        starts = (head + part for head in heads)
+        return any(whole.startswith(own) and whole[len(own) :] in tails for own in starts)
 
     def _depends_on(self, words: str, said: str, alias: str) -> bool:
         """Whether a mention that is no alias reaches the entity only by way of these words."""

@@ -38,6 +38,7 @@ FROM (VALUES {})
 """
 _NEW_ALIASES = "INSERT OR IGNORE INTO aliases SELECT *, 0, 0, 1, 0 FROM (VALUES {})"
 _TABLES_BY_ENTITY = ("aliases", "alt_ids", "contexts", "rules")
+_DELETE_RULES = "DELETE FROM rules WHERE entity_id = ? AND tokens = ?"
 # Its name may stand beside other entities' links.
 _FORGET_MENTIONS = """
 DELETE FROM contexts WHERE EXISTS (SELECT 1 FROM json_each(?) WHERE instr(words, value))
@@ -180,31 +181,37 @@ class Writer:
         if kind != NEVER:
             self._merge_alias(words, id, 0, 0, listed=True)
 
+    def remove_rule(self, id: str, words: str) -> None:
+        """Delete an entity's rules that have these words, in any case. Its aliases stay.
+
+        Raises:
+            He2eelError: It has none.
+        """
+        if not self._execute(_DELETE_RULES, (id, " ".join(tokens_of(words)))).rowcount:
+            raise He2eelError(f"cannot remove {words!r}: no rule of {id!r} has these words")
+
     def remove_alias(self, id: str, alias: str) -> None:
-        """Delete an entity's alias and rules that have these words, in any case. Its name stays.
+        """Delete an entity's alias in any case, with any `exact` or `always`. Its name stays.
 
         Raises:
             He2eelError: The KB has no such id, or there is nothing to delete.
         """
-        if not (
-            entity := self._execute("SELECT name FROM entities WHERE id = ?", (id,)).fetchone()
-        ):
+        sql, tokens = "SELECT name FROM entities WHERE id = ?", tokens_of(alias)
+        if not (entity := self._execute(sql, (id,)).fetchone()):
             raise He2eelError(f"cannot remove an alias of {id!r}: the KB has no such id")
-        tokens, sql = tokens_of(alias), "DELETE FROM rules WHERE entity_id = ? AND tokens = ?"
-        had_rules = self._execute(sql, (id, " ".join(tokens))).rowcount
         sql = "SELECT alias, count, corpus_count FROM aliases WHERE entity_id = ?"
         alike = [row for row in self._execute(sql, (id,)) if tokens_of(row[0]) == tokens]
-        if not (rows := [row for row in alike if row[0] != entity[0]]) and not had_rules:
+        if not (rows := [row for row in alike if row[0] != entity[0]]):
             cause = "that is its name. Add it to `never`" if alike else "it has no such alias"
             raise He2eelError(f"cannot remove {alias!r} from {id!r}: {cause}")
+        self._execute(f"{_DELETE_RULES} AND kind != '{NEVER}'", (id, " ".join(tokens)))
         for spelling, count, corpus_count in rows:
             self._execute("DELETE FROM aliases WHERE entity_id = ? AND alias = ?", (id, spelling))
             self._add_counts(id, -count, -corpus_count)
-        if rows:
-            self._execute(_FORGET_MENTIONS, (json.dumps([row[0] for row in rows]),))
-            keep_only_mentions(self.connection)
-            self._renumber(id)
-            self.has_forgotten = True
+        self._execute(_FORGET_MENTIONS, (json.dumps([row[0] for row in rows]),))
+        keep_only_mentions(self.connection)
+        self._renumber(id)
+        self.has_forgotten = True
 
     def add_prior(self, alias: str, entity_id: str, prior: float) -> None:
         """Add `prior` to the stored probability that `alias` means this entity."""

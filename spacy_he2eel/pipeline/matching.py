@@ -22,6 +22,7 @@ from spacy_he2eel.episode.text import Bounds
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.formats.lines import SURROGATE
 from spacy_he2eel.inference.names import Name, Ranking, rank_entities
+from spacy_he2eel.kb.keys import split_words
 from spacy_he2eel.kb.processes import collection_paused
 from spacy_he2eel.kb.store import Store
 from spacy_he2eel.pipeline.alignment import Aligner
@@ -211,8 +212,14 @@ def _by_the_rules(ranking: Ranking, name: Name, typed: str) -> Ranking:
         place = typed, 0, len(typed)
         ranking = [pair for pair in ranking if not store.rule_against(pair[0].id, *place, said)]
     for bounds, entity, _ in always_in(lookup):
-        if bounds.end_word <= n_words and lookup.text.surface(*bounds) in typed:
-            return [(entity, 1.0)]
+        if bounds.end_word <= n_words and (words := lookup.text.surface(*bounds)) in typed:
+            # A name gets one entity, and a rule on "Oslo" leaves "Kelvara Air, Oslo" open.
+            rest = f" {' '.join(split_words(typed.replace(words, ' ')))} "
+            aliases = (
+                store.aliases_of(ranking[0][0].id) if ranking and ranking[0][0] != entity else []
+            )
+            if not any(f" {' '.join(own)} " in rest for own in map(split_words, aliases) if own):
+                return [(entity, 1.0)]
     return ranking
 
 

@@ -162,7 +162,7 @@ def _run_rounds(agent: FirstAgent, episodes: Sequence[Episode], procedure: Proce
             return
         found = loop.read_windows(agent, windows, may_recall=round_number == 1)
         documents, owners, rows = list[Document](), list[int](), list[int]()
-        for episode, own in loop.by_episode(windows, found.views).items():
+        for episode, own in (by_episode := loop.by_episode(windows, found.views)).items():
             # Neighbouring windows may propose mentions that overlap.
             kept = own[_without_overlaps(found.bounds[own], found.logits[own])]
             bounds, firsts = found.bounds[kept], np.unique(found.views[kept], return_index=True)[1]
@@ -172,6 +172,7 @@ def _run_rounds(agent: FirstAgent, episodes: Sequence[Episode], procedure: Proce
                 Document(episode.lookup, episode.state, bounds, bounds, found.logits[kept])
             )
         spans = Spans.of(documents, np.array(owners, np.int64), found.bounds[rows])
+        loop.keep_scorings(list(by_episode), spans, found.vectors[rows])
         made = _link_spans(
             agent, found.vectors[rows], spans, shortlist_first=procedure.shortlist_first
         )

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from spacy_he2eel.formats.tables.columns import NAME_FIELDS, Row
+from spacy_he2eel.kb.rules import NEVER
 
 # Each row's id and its text in a field's nth column, from another reading of the table.
 ColumnTexts = Callable[[str, int], Iterator[tuple[object, str]]]
@@ -38,6 +39,12 @@ _TWO_CAPITALS = re.compile("[A-Z]{2}")
 _CODES_EXAMINED = 1_000
 
 
+def _is_in_another_case(text: str, row: Row) -> bool:
+    """Whether it is one of the row's names, as "NA" is sodium's "Na"."""
+    words = re.findall(r"\w+", str([row["name"], row["aliases"]]))
+    return text not in words and text.casefold() in map(str.casefold, words)
+
+
 class EmptyMarks:
     def __init__(self, texts_of: ColumnTexts) -> None:
         self._texts_of, self._is_mark = texts_of, cache(self._judge)
@@ -47,6 +54,8 @@ class EmptyMarks:
         for field, cells in row.items():
             for cell in cells:
                 if isinstance(cell, str) and cell.strip() in _ALL:
+                    if field == NEVER and _is_in_another_case(cell.strip(), row):
+                        continue
                     cells[:] = [self._cleared(cell, field, at) for at, cell in enumerate(cells)]
                     break
 

@@ -33,7 +33,7 @@ _ENTITIES = Table(
     "--column",
     "kb_columns",
 )
-_FLAG = re.compile("(?i:true|false|yes)|[Nn]o|[x01]")  # "NO" and "X" may be names.
+_FLAG = re.compile("true|false|yes|no|[ynx01]", re.IGNORECASE)
 _WHOLE_FLOAT = re.compile(r"\d+\.0")
 _ALIASES = Table(
     ("alias", "id"),
@@ -137,10 +137,11 @@ def _entity_line(number: int, row: Row, lists: Lists) -> EntityLine:
 
 
 def _rule(rule: Rule, names: Sequence[str]) -> Rule:
-    if _FLAG.fullmatch(rule.words) and rule.words not in names:
+    if _FLAG.fullmatch(rule.words) and rule.words.casefold() not in map(str.casefold, names):
         raise He2eelError(
             f"the column {rule.kind!r} holds names, such as {names[0]!r}, and not "
-            f"{rule.words!r}. If it is no rule, rename the column"
+            f"{rule.words!r}. If that is a name, list it in the aliases too. "
+            "If the column is no rule, rename it"
         )
     return rule
 

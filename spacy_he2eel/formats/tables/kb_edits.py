@@ -1,6 +1,6 @@
 """Change a KB folder in place: all of the changes, or none."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from spacy_he2eel.errors import He2eelError
@@ -10,6 +10,7 @@ from spacy_he2eel.formats.tables.kb_files import put_entity
 from spacy_he2eel.formats.tables.reading import AS_IT_IS, Reading
 from spacy_he2eel.kb.rules import tokens_of
 from spacy_he2eel.kb.store import Store
+from spacy_he2eel.kb.writer import Writer
 
 
 def add_entities(folder: Path, table: Path, reading: Reading = AS_IT_IS) -> tuple[int, int]:
@@ -49,10 +50,12 @@ def remove_entities(folder: Path, ids: Iterable[str]) -> int:
     return len(distinct)
 
 
-def remove_aliases(folder: Path, id: str, aliases: Iterable[str]) -> int:
-    """Remove aliases and rules of one entity of the KB in `folder`, and return how many."""
-    distinct = {tokens_of(alias): alias for alias in aliases}
+def remove_words(
+    folder: Path, id: str, strings: Iterable[str], remove: Callable[[Writer, str, str], None]
+) -> int:
+    """`remove` each of the strings from one entity of the KB in `folder`, and return how many."""
+    distinct = {tokens_of(words): words for words in strings}
     with Store.changing(folder) as store, store.edit() as writer:
-        for alias in distinct.values():
-            writer.remove_alias(id, alias)
+        for words in distinct.values():
+            remove(writer, id, words)
     return len(distinct)

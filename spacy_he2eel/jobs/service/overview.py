@@ -56,7 +56,7 @@ class Served(NamedTuple):
         def shown(path: Path) -> str:
             return str(path) if with_paths else path.name
 
-        table = "the demo table" if model == STARTER else f"the table of {Path(model).name}"
+        table = "the demo table" if model == STARTER else f"the table of {shown(Path(model))}"
         own = DEMO_KB if nlp.path is None else nlp.path / linker.name / "kb"
         words = ["he2eel", "fine-tune", REVIEWED, "--kb", shown(kb or own)]
         words += [word for column in reading.columns for word in ("--column", column)]

@@ -110,16 +110,16 @@ class Inquiry:
             He2eelError: A question has no words or too many, or the KB lacks its entity.
         """
         opened = list(map(self._open, questions))
-        attributions = attribute(self.agent, [contest for _, contest in opened])
-        for (case, _), attribution in zip(opened, attributions, strict=True):
-            case.attribution = attribution
-        unmatched = {case: contest for case, contest in opened if not case.link.ranking}
+        scored = {case: contest for case, contest in opened if contest}
+        for case, own in zip(scored, attribute(self.agent, list(scored.values())), strict=True):
+            case.attribution = own
+        unmatched = {case: contest for case, contest in scored.items() if not case.link.ranking}
         lookup, contests = self.layers[0].episode.lookup, list(unmatched.values())
         for case, entities in zip(unmatched, nearest(self.agent, lookup, contests), strict=True):
             case.nearest = entities
         return [case for case, _ in opened]
 
-    def _open(self, question: Question) -> tuple["Case", Contest]:
+    def _open(self, question: Question) -> tuple["Case", Contest | None]:
         text = (lookup := self.layers[0].episode.lookup).text
         if not (bounds := text.touching(*question[:2])).words or question.start >= question.end:
             raise He2eelError("There are no words to ask about: the span is empty, or white space.")
@@ -128,6 +128,9 @@ class Inquiry:
         episode = layer.episode
         made = episode.state.links.get(bounds.start_word)
         made = made if made and made.bounds == bounds else None
+        expected = _entity(lookup, question.kb_id)
+        if made and (made.rule or made.is_from_outside):
+            return Case(self, layer, made, None, True, False, expected), None
         unread = episode.scored.get(bounds) or layer.earlier_scored.get(bounds)
         link, scoring = made or unread, (episode.scorings or {}).get(bounds)
         is_proposed = bool(link or scoring)
@@ -138,7 +141,6 @@ class Inquiry:
             link = link or as_mention(given, max(logit, _LEAST_LOGIT))
         elif link is None:  # Too unlikely a mention to be kept.
             link = rescore(self.agent, scoring, bounds)
-        expected = _entity(lookup, question.kb_id)
         case = Case(self, layer, link, unread, made is not None, is_proposed, expected)
         ids = (entity.id if entity else None for entity in (case.best, case.rival))
         return case, Contest(bounds, scoring, *ids)

@@ -72,12 +72,12 @@ def _name(case: Case, best: Entity, rival: Entity) -> str:
 
 def _description(case: Case, best: Entity, rival: Entity) -> str:
     text, (start, end) = case.lookup.text, case.bounds
-    telling = _terms(_about(best)) - _terms(_about(rival)) - _terms(case.words)
+    telling = terms_of(_about(best)) - terms_of(_about(rival)) - terms_of(case.words)
     near = range(max(start - _WORDS_AROUND, 0), min(end + _WORDS_AROUND, len(text)))
     words = dict.fromkeys(
         text.words[n]
         for n in sorted(near, key=lambda n: abs(n - start))
-        if text.commonness[n] < _ORDINARY and _terms(text.words[n]) & telling
+        if text.commonness[n] < _ORDINARY and terms_of(text.words[n]) & telling
     )
     if not words:
         return "its row suits the text better"
@@ -93,14 +93,14 @@ def _count(case: Case, best: Entity, rival: Entity) -> str:
 
 def _mentions(case: Case, best: Entity, rival: Entity) -> str:
     state, start = case.layer.episode.state, case.bounds.start_word
-    telling = _terms(_about(best)) - _terms(_about(rival))
+    telling = terms_of(_about(best)) - terms_of(_about(rival))
     near = range(start - _WORDS_AROUND, start + _WORDS_AROUND)
     for link in filter(None, map(state.links.get, sorted(near, key=lambda n: abs(n - start)))):
         words, entity = state.text.surface(*link.bounds), case.shown(link).entity
         if entity.name and key_of(words) != key_of(case.words):
             if entity.id == best.id:
                 return f"{quoted(words)} is linked to it too"
-            if frozenset() < _terms(entity.name) <= telling:
+            if frozenset() < terms_of(entity.name) <= telling:
                 return f"{quoted(words)} is linked to {named(entity)}, which its row names"
     return "the text's other mentions"
 
@@ -109,7 +109,8 @@ def _about(entity: Entity) -> str:
     return " ".join((entity.name, *entity.types, entity.description))
 
 
-def _terms(text: str) -> frozenset[str]:
+def terms_of(text: str) -> frozenset[str]:
+    """Its words, as the word index compares them."""
     return frozenset(map(term_of, plain_words(text)))
 
 

@@ -13,7 +13,7 @@ from spacy_he2eel.kb.keys import alias_key, can_name
 from spacy_he2eel.kb.rules import EXACT
 from spacy_he2eel.pipeline.annotation import is_likely_mention
 from spacy_he2eel.pipeline.why.inquiry import MAX_MENTION_CHARS, Case, Inquiry, Question
-from spacy_he2eel.pipeline.why.phrases import grounds, listed, matching, named, quoted
+from spacy_he2eel.pipeline.why.phrases import grounds, listed, matching, named, quoted, terms_of
 
 _NEAREST, _LIKELY = 3, 0.5
 
@@ -75,7 +75,7 @@ def _decided_elsewhere(case: Case) -> Reason | None:
     if case.stands and not case.link.is_from_outside:
         return None
     if ent := next((ent for bounds, ent in fixed.items() if bounds.overlaps(case.bounds)), None):
-        said = f"An earlier component marked {quoted(ent.text)} as {ent.label_ or 'a mention'}"
+        said = f"Another component marked {quoted(ent.text)} as {ent.label_ or 'a mention'}"
         return Reason("upstream", _of_upstream(case, ent, said))
     if settings.mentions == "given":
         problem = f"No earlier component marked {quoted(case.words)}, and only theirs are linked."
@@ -180,7 +180,9 @@ def _overlapped(case: Case, other: Link) -> Reason:
     own = f"scored {case.calibrated.score:.2f}" if case.is_proposed else "was not proposed"
     said = f"{quoted(words)} was taken {taken}, with {other.score:.2f}, and links cannot overlap."
     is_longer = len(other.bounds.words) > len(case.bounds.words) and other.entity.id != NIL
-    if is_longer and other.entity.id == _id(entity):
+    if _id(case.expected) == NIL != other.entity.id:
+        remedy = f"To rule that link out, {_never(words, other.entity)}."
+    elif is_longer and other.entity.id == _id(entity):
         remedy = (
             "Both name the same entity. To teach other bounds, correct such texts and fine-tune."
         )
@@ -226,14 +228,19 @@ def _below_threshold(case: Case, best: Entity) -> Reason:
 
 
 def _not_found(case: Case, entity: Entity) -> str:
+    left_out = f"was not among the {len(case.link.ranking)} candidates that were compared"
     if _is_crowded_out(case, entity):
-        most = case.lookup.max_candidates
-        return f"{named(entity)} has this alias too, but only the {most} likeliest are compared."
+        return f"{named(entity)} has this alias too, but {left_out}."
+    aliases = case.lookup.store.aliases_of(entity.id) if case.lookup.store else []
+    if terms_of(case.words) & terms_of(" ".join(aliases)):
+        return f"{named(entity)} shares a word with {quoted(case.words)}, but {left_out}."
     return f"No name of {named(entity)} resembles {quoted(case.words)}."
 
 
 def _to_link(case: Case, entity: Entity | None) -> str:
     words = quoted(case.words)
+    if _id(case.expected) == NIL:
+        return "It has no link, as you expected."
     if entity is None:
         return f"If the table has it, add {words} to its `aliases`. If not, add a row."
     always = f"add {words} to `always` for {entity.id}"

@@ -12,7 +12,13 @@ export function listenForKeys(view) {
     const control = [...document.querySelectorAll("#queue [aria-keyshortcuts]")].find(
       (node) => node.ariaKeyShortcuts === key.toLowerCase(),
     );
-    const action = { j: () => view.step(1), k: () => view.step(-1), m: () => find("#words").select() }[key.toLowerCase()];
+    const actions = {
+      j: () => view.step(1),
+      k: () => view.step(-1),
+      m: () => find("#words").select(),
+      u: () => view.actions.undoLast(),
+    };
+    const action = !control && actions[key.toLowerCase()];
     if (!(control || action)) return;
     event.preventDefault();
     if (action) action();

@@ -2,7 +2,7 @@
 
 import { counted, element, find, settings } from "./dom.js";
 import { listenForKeys } from "./keys.js";
-import { NIL, addMissed, entityOf, hasWork, judge, recordOf, reviewOf } from "./review.js";
+import { NIL, addMissed, entityOf, hasWork, judge, recordOf, reviewOf, within } from "./review.js";
 import * as service from "./service.js";
 import { readFile, textsOf } from "./source.js";
 import * as storage from "./storage.js";
@@ -12,7 +12,7 @@ import { View } from "./view.js";
 const [box, form, words] = [find("#text"), find("#form"), find("#words")];
 // `linked` is the source whose `texts` are shown. `reviews` also keeps earlier texts that have work.
 const blank = () => ({ source: { box: "", form: "text" }, linked: null, texts: [], reviews: new Map() });
-let [work, underWay, selection] = [blank(), null, null];
+let [work, underWay, selection, lastJudged] = [blank(), null, null, null];
 
 const view = new View({
   open: (review, link) => view.goTo({ review, link }),
@@ -20,7 +20,11 @@ const view = new View({
     judge(review, link, verdict);
     view.goTo({ review, link });
     if (verdict) view.step(1);
+    lastJudged = verdict && { review, link };
     changed();
+  },
+  undoLast() {
+    if (view.reviews.includes(lastJudged?.review)) this.judge(lastJudged.review, lastJudged.link, null);
   },
   check(review) {
     review.isChecked = !review.isChecked;
@@ -47,6 +51,20 @@ function summarise() {
   find("#finish").hidden = !isCurrent && !finished().length;
 }
 
+// The download has these too, so each can be seen and dropped.
+function drawEarlier() {
+  const shown = new Set(work.texts);
+  const rows = finished()
+    .filter(({ text }) => !shown.has(text))
+    .map(({ text }) => {
+      const onclick = () => (work.reviews.delete(text), drawEarlier(), changed());
+      return element("li", { className: "controls" }, [element("button", { onclick }, ["Drop"]), element("bdi", {}, [text.slice(0, 120)])]);
+    });
+  find("#earlier").hidden = !rows.length;
+  find("#earlier summary").textContent = `With your work on ${counted(rows.length, "earlier text")}`;
+  find("#earlier ul").replaceChildren(...rows);
+}
+
 function changed() {
   summarise();
   storage.save(work).catch(() => say("This browser cannot keep your work. Download it before you leave.", true));
@@ -55,6 +73,7 @@ function changed() {
 function draw() {
   [box.value, form.value] = [work.source.box, work.source.form];
   view.show(work.texts.map((text) => work.reviews.get(text)));
+  drawEarlier();
   summarise();
 }
 
@@ -71,8 +90,13 @@ async function linkTexts() {
   try {
     const texts = textsOf(work.source);
     const results = await service.link(texts, signal, (done) => say(`Linking… ${done} of ${texts.length}`));
-    const reviews = [...finished(), ...results.map((result) => reviewOf(result, work.reviews.get(result.text)))];
-    Object.assign(work, { linked: work.source, texts, reviews: new Map(reviews.map((review) => [review.text, review])) });
+    const reviews = new Map(finished().map((review) => [review.text, review]));
+    const [last] = work.texts.length === 1 && work.source.form === "text" ? view.reviews : [];
+    if (last && texts[0]?.includes(last.text) && !reviews.has(texts[0]) && reviews.delete(last.text)) {
+      reviews.set(texts[0], within(texts[0], last));
+    }
+    for (const result of results) reviews.set(result.text, reviewOf(result, reviews.get(result.text)));
+    Object.assign(work, { linked: work.source, texts, reviews });
     draw();
     changed();
     view.step(0);

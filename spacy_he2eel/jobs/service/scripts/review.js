@@ -47,12 +47,26 @@ export function addMissed(review, { start, end, message, candidates }) {
   return known ?? link;
 }
 
+// A choice rejects the links that it overlaps. It keeps their verdicts in `displaced`, to undo that.
 export function judge(review, link, verdict) {
+  const displacer = review.links.find((other) => other.displaced?.has(link));
+  if (displacer && !verdict) return judge(review, displacer, null);
+  displacer?.displaced.delete(link);
+  link.displaced?.forEach((earlier, other) => (other.verdict = earlier));
   link.verdict = verdict === WRONG && !link.made ? null : verdict;
-  for (const other of review.links) {
-    const isRival = other !== link && overlap(other, link) && entityOf(other) && entityOf(link);
-    if (isRival) other.verdict = other.made ? WRONG : null;
-  }
+  const rivals = review.links.filter((other) => other !== link && overlap(other, link) && entityOf(other) && entityOf(link));
+  link.displaced = new Map(rivals.map((other) => [other, other.verdict]));
+  for (const other of rivals) other.verdict = other.made ? WRONG : null;
+}
+
+// The review of a text that has since been added to, with its verdicts at their new places.
+export function within(text, { text: part, links, isChecked }) {
+  const shift = Array.from(text.slice(0, text.indexOf(part))).length;
+  const moved = ({ start, end, made, verdict, ...rest }) => ({
+    ...{ ...rest, made, start: start + shift, end: end + shift, displaced: null },
+    verdict: verdict ?? (isChecked ? made : null),
+  });
+  return { text, links: links.map(moved), isChecked: false };
 }
 
 // A line of labelled JSONL.
