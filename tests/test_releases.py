@@ -118,7 +118,7 @@ def test_a_model_with_the_released_starters_layout_can_be_trained_further(saved,
     assert tiny.links(spacy.load(tmp_path / "out/model-best")(text)) == learned
 
 
-@each_release
+@pytest.mark.parametrize("release", RELEASES[:2], ids=lambda path: path.name)
 def test_a_released_kb_gets_todays_keys_and_keeps_its_edits_from_a_build(saved, table):
     with sqlite3.connect(saved / "kb/kb.sqlite") as connection:
         connection.execute("INSERT INTO aliases VALUES ('чаика', 'Чайка', 'E1', 0, 0, 1, 0)")

@@ -27,7 +27,7 @@ class Margins:
     least_revised: float = 0.001  # A candidate with less of its mention's chance is past saving.
     # A reader reads so many candidates at most, each with this share of all the candidates' score.
     most_read: int = 4
-    least_read: float = 0.01
+    least_read: float = 0.05
 
 
 @dataclass(frozen=True)
