@@ -9,7 +9,7 @@ vars:
   # The demo and custom workflows fine-tune the starter. The benchmarks train from scratch.
   config: "configs/fine-tune.cfg"
   scratch_config: "configs/cpu.cfg"
-  aida_config: "configs/cpu-base.cfg"
+  aida_config: "configs/cpu.cfg"
   gpu_id: -1
   version: "0.1.0"
   # The files of the custom workflow, inside vars.data. The labelled one may be in any format of
@@ -49,7 +49,7 @@ assets:
 
 workflows:
   demo: [demo-kb, demo-convert, demo-train, demo-evaluate, demo-package, demo-link]
-  aida: [aida-kb, aida-convert, aida-train, aida-evaluate, aida-package]
+  aida: [aida-kb, aida-convert, aida-train, aida-reader, aida-evaluate, aida-package]
   ncbi: [ncbi-kb, ncbi-convert, ncbi-train, ncbi-evaluate, ncbi-package]
   custom: [custom-convert, custom-kb, custom-train, custom-evaluate, custom-package]
   starter: [starter-data, starter-train]
@@ -188,17 +188,31 @@ commands:
       - "data/aida/test.spacy"
 
   - name: aida-train
-    help: "Train: the supervised stage, then reinforcement learning"
+    help: "Train the first pass, without reinforcement learning, which adds nothing here"
     script:
       - >-
-        python -m spacy_he2eel train ${vars.aida_config} --output training/aida
-        --gpu-id ${vars.gpu_id}
+        python -m spacy_he2eel train ${vars.aida_config} --output training/aida-first-pass
+        --gpu-id ${vars.gpu_id} --stages.supervised.epochs 3 --stages.rl.epochs 0
         --paths.kb data/aida/kb --paths.train data/aida/train.spacy --paths.dev data/aida/dev.spacy
     deps:
       - "${vars.aida_config}"
       - "data/aida/kb"
       - "data/aida/train.spacy"
       - "data/aida/dev.spacy"
+    outputs: ["training/aida-first-pass/model-best"]
+
+  - name: aida-reader
+    help: "Train a reader for its close calls, on Wikipedia's paragraphs and then on AIDA"
+    script:
+      - >-
+        python -m spacy_he2eel train experiments/reproduce/reader.cfg --output training/aida
+        --gpu-id ${vars.gpu_id} --components.he2eel.pretrained training/aida-first-pass/model-best
+        --paths.pretrain '${vars.data}/wikipedia/paragraphs.jsonl.gz'
+        --paths.kb data/aida/kb --paths.train data/aida/train.spacy --paths.dev data/aida/dev.spacy
+    deps:
+      - "experiments/reproduce/reader.cfg"
+      - "${vars.data}/wikipedia/paragraphs.jsonl.gz"
+      - "training/aida-first-pass/model-best"
     outputs: ["training/aida/model-best"]
 
   - name: aida-evaluate
