@@ -13,7 +13,8 @@ from spacy.tokens import Span
 
 from spacy_he2eel.kb import DiskKB
 
-RELEASES = sorted(Path(__file__).parent.glob("releases/*/kb"))
+# Those that kept words of their texts.
+RELEASES = [tiny.RELEASES / version / "kb" for version in ("0.1", "0.1.1")]
 NOTE = "Patient Zebulon Quaxworth has xanthomatosis and owes [Norvik Bank|E1] {} to [Lumo|E3]."
 UNLINKED = ("zebulon", "quaxworth", "xanthomatosis")
 
