@@ -9,6 +9,7 @@ import tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from simulated_gpu import simulated_gpus
+from transformers import AutoModel
 
 from spacy_he2eel.errors import He2eelError
 from spacy_he2eel.training.run import Run
@@ -123,3 +124,15 @@ def test_text_with_no_namesake_is_an_error_before_any_training(tmp_path, bert):
     with pytest.raises(He2eelError, match="has a namesake"):
         tiny.train(write_config(tmp_path, bert, **{"paths.pretrain": str(plain)}), tmp_path / "out")
     assert not (tmp_path / "out/model-last").exists()
+
+
+def test_with_trained_layers_only_the_last_ones_learn(tmp_path):
+    encoder = tiny.save_encoder(tmp_path / "encoder", kind="bert", n_layers=2)
+    changes = {"stages.reader_pretrain.trained_layers": 1, "stages.reader_pretrain.epochs": 1}
+    changes["stages.supervised.epochs"] = 0
+    tiny.train(write_config(tmp_path, encoder, **changes), tmp_path / "out")
+    reader = tiny.load(tmp_path / "out/model-last").get_pipe("he2eel").agent.low_level.reader
+    before = AutoModel.from_pretrained(encoder).state_dict()
+    after = reader.encoder.transformer.state_dict()
+    changed = [name for name in before if not before[name].equal(after[name])]
+    assert changed and all(name.startswith("encoder.layer.1.") for name in changed)
